@@ -1,0 +1,110 @@
+//! Handing out actions. Each is state of its link, peer or request until polled, so none can overflow a queue.
+
+use super::Engine;
+use crate::action::{Action, Cause};
+use crate::names::{ReceiveId, RegionId, SendId};
+use crate::request::{Completion, RequestError};
+use crate::state::{KNOCK, Notices, PeerNotices, Phase};
+use crate::storage::Storage;
+
+impl<S: Storage> Engine<S> {
+    /// The next thing to do or to know. Call it until it returns `None`.
+    #[inline]
+    pub fn poll(&mut self) -> Option<Action> {
+        if !(self.copies.is_empty() & self.withdrawals.is_empty() & self.link_notices.is_empty())
+            && let Some(action) = self.poll_work()
+        {
+            return Some(action);
+        }
+        while let Some(index) = self.received.pop_front(&mut self.receives) {
+            let (request, receive) = (ReceiveId(self.receives.id(index)), &self.receives[index]);
+            let (buffer, result) = (receive.buffer, receive.result);
+            self.receives.remove(index);
+            if let Some(result) = result {
+                return Some(Action::Received(Completion { request, buffer, result }));
+            }
+        }
+        if let Some(index) = self.sent.pop_front(&mut self.sends) {
+            let (request, send) = (SendId(self.sends.id(index)), &self.sends[index]);
+            let result = send.failure.map_or(Ok(()), |end| Err(RequestError::PeerEnded(end)));
+            let buffer = send.transfer.buffer;
+            self.sends.remove(index);
+            return Some(Action::Sent(Completion { request, buffer, result }));
+        }
+        self.peer_notices.front().and_then(|session| self.poll_peer(session))
+    }
+
+    /// The actions that must come before completions.
+    fn poll_work(&mut self) -> Option<Action> {
+        if let Some(message) = self.copies.pop_front(&mut self.messages) {
+            return Some(self.unstash(message));
+        }
+        if let Some(region) = self.withdrawals.pop_front(&mut self.regions) {
+            let id = RegionId(self.regions.id(region));
+            self.regions.remove(region);
+            return Some(Action::Withdraw(id));
+        }
+        while let Some(link) = self.link_notices.front() {
+            let notices = &mut self.links[link].notices;
+            let notice = notices.iter().next().unwrap_or_default();
+            notices.remove(notice);
+            if notices.is_empty() {
+                self.link_notices.pop_front(&mut self.links);
+            }
+            if let Some(action) = self.link_action(link, notice) {
+                return Some(action);
+            }
+        }
+        None
+    }
+
+    /// The action for a notice, unless the link has moved on since.
+    fn link_action(&self, index: u32, notice: Notices) -> Option<Action> {
+        let link = &self.links[index];
+        let current = self.connection(index, link.dial.map_or(link.epoch, |dial| dial.epoch));
+        Some(match (notice, link.phase) {
+            (Notices::RESTART, Phase::Fencing(cause)) => {
+                Action::Restart(self.connection(index, link.epoch), cause)
+            }
+            (Notices::END_KNOCK, _) => Action::Restart(self.connection(index, KNOCK), Cause::Dial),
+            (Notices::CONNECT, _) if link.dial.is_some() => Action::Connect {
+                connection: current,
+                peer: self.peer_id(link.session),
+                local: link.local,
+                remote: link.remote,
+            },
+            (Notices::CHECK, _) if link.is_up() || link.dial.is_some() => Action::Check(current),
+            (Notices::RESTORED, Phase::Up) => Action::Restored(current),
+            _ => return None,
+        })
+    }
+
+    #[cold]
+    fn poll_peer(&mut self, index: u32) -> Option<Action> {
+        let (peer, session) = (self.peer_id(index), &mut self.sessions[index]);
+        let (notice, end) = (session.notices.iter().next()?, session.life.end());
+        session.notices.remove(notice);
+        if session.notices.is_empty() {
+            self.peer_notices.pop_front(&mut self.sessions);
+        }
+        match notice {
+            PeerNotices::FIRST_USE => Some(Action::FirstUse(peer)),
+            PeerNotices::EXHAUSTED => Some(Action::Exhausted(peer)),
+            _ => end.map(|end| Action::PeerEnded(peer, end)),
+        }
+    }
+
+    pub(super) fn notify_link(&mut self, link: u32, notice: Notices) {
+        if self.links[link].notices.is_empty() {
+            self.link_notices.push_back(&mut self.links, link);
+        }
+        self.links[link].notices.insert(notice);
+    }
+
+    pub(super) fn notify_peer(&mut self, session: u32, notices: PeerNotices) {
+        if self.sessions[session].notices.is_empty() && !notices.is_empty() {
+            self.peer_notices.push_back(&mut self.sessions, session);
+        }
+        self.sessions[session].notices.insert(notices);
+    }
+}

@@ -1,0 +1,104 @@
+//! Dialling and knocking (rules R6 and R7).
+
+use super::Engine;
+use crate::action::Cause;
+use crate::event::Fault;
+use crate::names::Connection;
+use crate::report::Path;
+use crate::state::{Dial, KNOCK, Notices, Phase};
+use crate::storage::Storage;
+use crate::time::{Nanos, backoff};
+
+impl<S: Storage> Engine<S> {
+    /// The link of a connection that is being dialled.
+    pub(super) fn dialling(&self, connection: Connection) -> Option<u32> {
+        let dial = self.links.find(connection.link.0)?.dial?;
+        (dial.epoch == connection.epoch).then_some(connection.link.0.index)
+    }
+
+    /// Starts or times out a link's dial. Returns when to look again.
+    /// `awake` says that the peer answers on some link.
+    pub(super) fn tend_dial(&mut self, index: u32, awake: bool) -> Option<Nanos> {
+        let link = &self.links[index];
+        let session = &self.sessions[link.session];
+        if let Some(dial) = link.dial {
+            // A busy peer's host takes a dial long before the peer answers it (rule H5).
+            let due = dial.began
+                + self.timeouts.dial * if dial.reached { awake.then_some(2)? } else { 1 };
+            if self.now < due {
+                return Some(due);
+            }
+            self.took(Path::DialTimedOut);
+            self.end_dial(index, None);
+            return Some(self.now + self.timeouts.tick);
+        }
+        let knocks = !awake && self.peers[session.peer.index].listens;
+        if link.phase != Phase::Idle || !(session.dials || knocks) {
+            return None;
+        }
+        if self.now < link.redial_at {
+            return Some(link.redial_at);
+        }
+        let dials = session.dials;
+        let link = &mut self.links[index];
+        if dials {
+            (link.phase, link.epoch) = (Phase::Dialling, link.floor);
+        }
+        link.dial = Some(Dial {
+            epoch: if dials { link.epoch } else { KNOCK },
+            began: self.now,
+            reached: false,
+        });
+        link.redial_at =
+            self.now + backoff(2 * self.timeouts.tick, link.failures, self.timeouts.dial);
+        link.failures = link.failures.saturating_add(1);
+        link.counters.0.dials += 1;
+        if !dials {
+            self.took(Path::Knocked);
+        }
+        self.notify_link(index, Notices::CONNECT);
+        Some(self.now + self.timeouts.dial)
+    }
+
+    /// Ends a dial or a knock, if one is under way. `refusal` says how the far host turned it down.
+    pub(super) fn end_dial(&mut self, index: u32, refusal: Option<Fault>) {
+        let link = &mut self.links[index];
+        let Some(dial) = link.dial.take() else { return };
+        link.refusal = refusal;
+        let session = link.session;
+        if dial.epoch == KNOCK {
+            self.notify_link(index, Notices::END_KNOCK);
+            self.heat(session);
+        } else {
+            self.restart(index, Cause::Dial);
+        }
+    }
+
+    pub(super) fn failed(&mut self, connection: Connection, fault: Fault) -> Option<()> {
+        if let Some(link) = self.live(connection) {
+            self.restart(link, Cause::Fault);
+        } else {
+            let link = self.dialling(connection)?;
+            self.took(Path::DialFailed);
+            self.end_dial(link, (fault != Fault::Broken).then_some(fault));
+        }
+        Some(())
+    }
+
+    pub(super) fn reached(&mut self, connection: Connection) -> Option<()> {
+        let link = self.live(connection).or(self.dialling(connection))?;
+        let link = &mut self.links[link];
+        link.excused = true;
+        if let Some(dial) = &mut link.dial {
+            dial.reached = true;
+        }
+        Some(())
+    }
+
+    /// The peer has work, so we dial for it for a while.
+    pub(super) fn prompt(&mut self, session: u32) {
+        self.sessions[session].prompted_until =
+            self.now + 2 * self.timeouts.dial.max(self.timeouts.probe);
+        self.heat(session);
+    }
+}

@@ -1,0 +1,92 @@
+//! Reports on an engine's state. None of them changes it.
+
+use core::time::Duration;
+
+use super::{BYTES, ENVELOPES, Engine};
+use crate::names::{Identity, LinkId, PeerId};
+use crate::report::{Credit, LinkReport, PATH_NAMES, PeerReport, Usage};
+use crate::state::{Life, Session};
+use crate::storage::Storage;
+use crate::table::some;
+
+fn credit(amount: impl Fn(usize) -> u64) -> Credit {
+    Credit { envelopes: amount(ENVELOPES), bytes: amount(BYTES) }
+}
+
+impl<S: Storage> Engine<S> {
+    /// Who this end is.
+    pub fn identity(&self) -> Identity {
+        self.identity
+    }
+
+    /// How full the tables are.
+    pub fn usage(&self) -> Usage {
+        Usage {
+            sends: self.sends.len(),
+            receives: self.receives.len(),
+            messages: self.messages.len(),
+            chunks: self.chunks.len(),
+            regions: self.regions.len(),
+            reserved: credit(|kind| self.pools[kind].reserved()),
+        }
+    }
+
+    /// All peers, ended ones included.
+    pub fn peers(&self) -> impl Iterator<Item = PeerId> {
+        let first = self.peers.position(0, |_| true);
+        core::iter::successors(first, |&peer| self.peers.position(peer + 1, |_| true))
+            .map(|peer| PeerId(self.peers.id(peer)))
+    }
+
+    fn session_of(&self, peer: PeerId) -> Option<&Session> {
+        some(self.peers.find(peer.0)?.session).map(|session| &self.sessions[session])
+    }
+
+    /// The state of a peer.
+    pub fn peer(&self, id: PeerId) -> Option<PeerReport> {
+        let (peer, session) = (self.peers.find(id.0)?, self.session_of(id));
+        let (spending, granting) =
+            session.map(|session| (session.spending, session.granting)).unwrap_or_default();
+        Some(PeerReport {
+            identity: peer.identity,
+            end: peer
+                .end
+                .filter(|_| session.is_none_or(|session| matches!(session.life, Life::Ended(_)))),
+            credit: credit(|kind| spending[kind].available),
+            granted: credit(|kind| granting[kind].unused),
+            stored: credit(|kind| granting[kind].stored),
+            reserved: credit(|kind| granting[kind].reserved),
+        })
+    }
+
+    /// The links to a peer. They stay when it has ended.
+    pub fn links(&self, peer: PeerId) -> impl Iterator<Item = LinkReport> {
+        let links = self.session_of(peer).map_or(&[][..], |session| &session.links);
+        links.iter().filter_map(|&link| self.link(LinkId(self.links.id(link))))
+    }
+
+    /// The state of a link.
+    pub fn link(&self, id: LinkId) -> Option<LinkReport> {
+        let link = self.links.find(id.0)?;
+        Some(LinkReport {
+            link: id,
+            peer: self.peer_id(link.session),
+            local: link.local,
+            remote: link.remote,
+            state: link.state(),
+            epoch: link.epoch,
+            frames_sent: link.sent,
+            frames_counted: link.counted,
+            frames_taken: link.taken,
+            window: link.terms.window,
+            bytes_in_flight: link.pace.in_flight,
+            round_trip: link.round_trip.map(Duration::from_nanos),
+            counters: link.counters.0,
+        })
+    }
+
+    /// How often each path off the fast one was taken, by name. Later versions may add names.
+    pub fn paths(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        PATH_NAMES.iter().copied().zip(self.paths.0)
+    }
+}

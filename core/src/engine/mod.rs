@@ -1,0 +1,185 @@
+//! The engine's state. Each module beside this one adds the methods for one concern.
+
+mod actions;
+mod arrive;
+mod chunks;
+mod counts;
+mod credits;
+mod dial;
+mod ending;
+mod envelopes;
+mod health;
+mod hello;
+mod inspect;
+mod peers;
+mod pull;
+mod receive;
+mod recovery;
+mod regions;
+mod rendezvous;
+mod schedule;
+mod timers;
+
+use crate::names::{Connection, Identity, LinkId, MAX_LINKS, MAX_RAILS, PeerId, RailId};
+use crate::report::{Aside, PATH_NAMES, Path};
+use crate::settings::{Rail, SettingError, Settings, Timeouts, require};
+use crate::state::{
+    Chunk, InboundSlab, LinkSlab, Outbound, Owner, Peer, PeerSlab, Pool, Posted, Receive, Region,
+    RequestSlab, Session, Side, Transfer, Unmatched,
+};
+use crate::storage::Storage;
+use crate::table::{Entry, Heap, Index, List, Slab, Timer};
+use crate::time::Nanos;
+
+/// Places in the pairs of credit accounts.
+const ENVELOPES: usize = 0;
+const BYTES: usize = 1;
+
+/// The unused envelope credit of a peer bounds how far ahead its envelopes can be (rule W3).
+const MOST_ENVELOPE_CREDIT: u64 = 4096;
+
+/// One end of the protocol: all its peers, links and requests, as plain data.
+///
+/// The [crate's documentation](crate) shows the order of calls.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Engine<S: Storage> {
+    identity: Identity,
+    settings: Settings,
+    timeouts: Timeouts,
+    now: Nanos,
+    rails: [Option<Rail>; MAX_RAILS],
+    /// Set by [`Self::close_all`]: no peer is added any more.
+    closed: bool,
+
+    peers: PeerSlab<S, Peer>,
+    /// The latest incarnation of each identity.
+    peer_index: Index<S::Peers<Entry>>,
+    sessions: PeerSlab<S, Session>,
+    timers: Heap<S::Peers<Timer>>,
+    links: LinkSlab<S>,
+
+    sends: RequestSlab<S, Outbound>,
+    receives: RequestSlab<S, Receive>,
+    messages: InboundSlab<S>,
+    chunks: RequestSlab<S, Chunk>,
+    regions: RequestSlab<S, Region>,
+
+    posted: Posted<S>,
+    /// How many of those accept any source.
+    posted_for_any: u32,
+    unmatched: Unmatched<S>,
+    /// Envelopes that came early, by session and sequence number.
+    early: Index<S::Messages<Entry>>,
+    pools: [Pool; 2],
+    starved: List<1>,
+
+    /// Links that may have something to pull.
+    ready: List,
+    /// What [`Self::poll`] has to say, in this order.
+    copies: List,
+    withdrawals: List,
+    link_notices: List<1>,
+    received: List,
+    sent: List,
+    peer_notices: List,
+
+    paths: Aside<[u64; PATH_NAMES.len()]>,
+}
+
+impl<S: Storage> Engine<S> {
+    /// An engine with no rails and no peers, at time zero.
+    ///
+    /// # Errors
+    /// If a setting is out of range, or the storage is too small to work.
+    pub fn new(identity: Identity, settings: Settings) -> Result<Self, SettingError> {
+        settings.check()?;
+        let chunks: RequestSlab<S, Chunk> = Slab::new(settings.max_requests);
+        let messages: InboundSlab<S> = Slab::new(settings.unmatched_messages);
+        require(chunks.room() >= 2, "REQUESTS", "at least 2")?;
+        require(messages.room() >= 1, "MESSAGES", "at least 1")?;
+        Ok(Self {
+            identity,
+            timeouts: Timeouts::from(&settings),
+            now: 0,
+            rails: [None; MAX_RAILS],
+            closed: false,
+            peers: Slab::new(u32::MAX),
+            peer_index: Index::default(),
+            sessions: Slab::new(u32::MAX),
+            timers: Heap::default(),
+            links: Slab::new(u32::MAX),
+            sends: Slab::new(settings.max_requests),
+            receives: Slab::new(settings.max_requests),
+            chunks,
+            regions: Slab::new(settings.max_requests),
+            posted: Posted::new(),
+            posted_for_any: 0,
+            unmatched: Unmatched::new(),
+            early: Index::default(),
+            pools: [
+                Pool::new(messages.room().into(), 32, MOST_ENVELOPE_CREDIT),
+                Pool::new(settings.unmatched_bytes, 64 << 10, 16 << 20),
+            ],
+            messages,
+            starved: List::default(),
+            ready: List::default(),
+            copies: List::default(),
+            withdrawals: List::default(),
+            link_notices: List::default(),
+            received: List::default(),
+            sent: List::default(),
+            peer_notices: List::default(),
+            paths: Aside([0; PATH_NAMES.len()]),
+            settings,
+        })
+    }
+
+    /// Describes a local rail. Links that are up keep their terms until they restart.
+    ///
+    /// # Errors
+    /// If `id` or a field of `rail` is out of range.
+    pub fn set_rail(&mut self, id: RailId, rail: Rail) -> Result<(), SettingError> {
+        rail.check(self.settings.eager_limit)?;
+        require(usize::from(id.0) < MAX_RAILS, "rail", "numbered below 32")?;
+        self.rails[usize::from(id.0)] = Some(rail);
+        Ok(())
+    }
+
+    fn rail(&self, id: RailId) -> Option<Rail> {
+        *self.rails.get(usize::from(id.0))?
+    }
+
+    #[inline]
+    fn took(&mut self, path: Path) {
+        self.paths.0[path as usize] += 1;
+    }
+
+    /// The link of a connection that is up.
+    #[inline(always)]
+    fn live(&self, connection: Connection) -> Option<u32> {
+        let link = self.links.find(connection.link.0)?;
+        (link.is_up() && link.epoch == connection.epoch).then_some(connection.link.0.index)
+    }
+
+    #[inline]
+    fn connection(&self, link: u32, epoch: u64) -> Connection {
+        Connection { link: LinkId(self.links.id(link)), epoch }
+    }
+
+    #[inline]
+    fn peer_id(&self, session: u32) -> PeerId {
+        PeerId(self.sessions[session].peer)
+    }
+
+    /// A copy, so that the engine can change while it is walked.
+    fn links_of(&self, session: u32) -> heapless::Vec<u32, MAX_LINKS> {
+        self.sessions[session].links.clone()
+    }
+
+    fn transfer(&mut self, owner: Owner) -> &mut Transfer {
+        match owner.side {
+            Side::Sender => &mut self.sends[owner.index].transfer,
+            Side::Receiver => &mut self.messages[owner.index].transfer,
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! Which links carry data, and which have something to pull (rules S1 and S3).
+
+use core::cmp::Ordering;
+
+use super::Engine;
+use crate::names::Connection;
+use crate::report::Path;
+use crate::settings::Methods;
+use crate::state::{Link, Owes};
+use crate::storage::Storage;
+
+impl<S: Storage> Engine<S> {
+    /// The next connection that may have something to [`pull`](Self::pull).
+    ///
+    /// It need not be named again until a pull on it has returned `None`.
+    #[inline]
+    pub fn poll_ready(&mut self) -> Option<Connection> {
+        loop {
+            let index = self.ready.pop_front(&mut self.links)?;
+            let link = &mut self.links[index];
+            link.ready = false;
+            if link.is_up() {
+                let epoch = link.epoch;
+                return Some(self.connection(index, epoch));
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn make_ready(&mut self, link: u32) {
+        if !core::mem::replace(&mut self.links[link].ready, true) {
+            self.ready.push_back(&mut self.links, link);
+        }
+    }
+
+    #[inline]
+    pub(super) fn owe(&mut self, link: u32, frame: Owes) {
+        self.links[link].owes.insert(frame);
+        self.make_ready(link);
+    }
+
+    /// Offers a peer's work to each link that carries data.
+    #[inline]
+    pub(super) fn wake(&mut self, session: u32) {
+        for link in self.sessions[session].carriers() {
+            if !core::mem::replace(&mut self.links[link].ready, true) {
+                self.ready.push_back(&mut self.links, link);
+            }
+        }
+    }
+
+    /// Chooses the carriers anew: all links of the best rank (rule S1).
+    pub(super) fn elect(&mut self, session: u32) {
+        let rank = |link: &Link| {
+            link.is_up()
+                .then(|| (link.probation.is_none(), link.terms.class, link.stalled.is_none()))
+        };
+        let links = self.links_of(session);
+        let best = links.iter().filter_map(|&link| rank(&self.links[link])).max();
+        let mut carriers = 0;
+        for (place, &index) in links.iter().enumerate() {
+            let link = &self.links[index];
+            let carrier = best.is_some() && rank(link) == best;
+            let outclassed = |&other: &u32| self.links[other].terms.class > link.terms.class;
+            if carrier && !link.carrier && links.iter().any(outclassed) {
+                self.took(Path::StandbyUsed);
+            }
+            self.links[index].carrier = carrier;
+            carriers |= u16::from(carrier) << place;
+        }
+        self.sessions[session].carriers = carriers;
+        self.wake(session);
+    }
+
+    /// Whether this link should take a chunk now. If a less loaded carrier
+    /// that can do `needs` should, that one is made ready instead (rule S3).
+    pub(super) fn takes_chunk(&mut self, index: u32, needs: Methods) -> bool {
+        if !self.links[index].pace.admits() {
+            return false;
+        }
+        let link = &self.links[index];
+        let session = &self.sessions[link.session];
+        let better = session.carriers().filter(|&other| other != index).find(|&other| {
+            let other = &self.links[other];
+            let less_loaded = match other.pace.compare_load(&link.pace) {
+                Ordering::Equal => session.last_chunk_link == index,
+                order => order.is_lt(),
+            };
+            less_loaded
+                && other.has_credit()
+                && other.want.is_none()
+                && other.terms.methods.contains(needs)
+        });
+        better.inspect(|&other| self.make_ready(other)).is_none()
+    }
+}

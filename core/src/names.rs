@@ -1,0 +1,101 @@
+//! What peers, rails, links, requests and memory are called.
+
+use crate::table::Id;
+
+/// The most rails that one engine can have.
+pub const MAX_RAILS: usize = 32;
+
+/// The most links to one peer.
+pub const MAX_LINKS: usize = 16;
+
+/// One incarnation of a process, as the whole job knows it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Identity {
+    /// Unique in the job: a rank, or a random number.
+    pub id: u64,
+    /// Higher each time that a process starts with this `id`.
+    pub incarnation: u64,
+}
+
+/// A rail's number at its own end, below [`MAX_RAILS`]. The embedder chooses it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RailId(pub u8);
+
+macro_rules! handles {
+    ($($(#[$doc:meta])* $name:ident,)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $name(pub(crate) Id);
+
+        impl $name {
+            /// A small number for the embedder's own tables. No two that exist at once share it.
+            #[inline]
+            pub fn index(self) -> usize {
+                self.0.index as usize
+            }
+        }
+    )*};
+}
+
+handles! {
+    /// A peer of one engine.
+    PeerId,
+    /// A link of one engine, through all its epochs.
+    LinkId,
+    /// A send that has not completed.
+    SendId,
+    /// A receive that has not completed.
+    ReceiveId,
+    /// A buffer that is exposed on one link for RDMA.
+    RegionId,
+    /// An RDMA read in flight.
+    ReadId,
+}
+
+/// A link in one epoch: one connection of a driver.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Connection {
+    /// The link.
+    pub link: LinkId,
+    /// Its epoch. A link has at most two connections at once, and then one has epoch 1.
+    pub epoch: u64,
+}
+
+/// The embedder's name for the memory of a request. The engine only hands it back.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Buffer(pub u64);
+
+/// A range of bytes in a [`Buffer`]. It never reaches past the length given with the request.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Span {
+    /// The buffer. It means nothing if `len` is 0.
+    pub buffer: Buffer,
+    /// The first byte.
+    pub offset: u64,
+    /// The number of bytes.
+    pub len: u64,
+}
+
+/// The embedder's copy of a payload that no receive has claimed yet.
+///
+/// One holds at most [`eager_limit`](crate::Settings::eager_limit) bytes, and all
+/// together at most [`unmatched_bytes`](crate::Settings::unmatched_bytes).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Stash(pub(crate) u32);
+
+impl Stash {
+    /// Below [`unmatched_messages`](crate::Settings::unmatched_messages). No two that exist at once share it.
+    #[inline]
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// What the far end's driver needs to reach an exposed buffer. The engine only carries it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct RemoteKey {
+    /// Where the buffer begins.
+    pub address: u64,
+    /// The right to access it.
+    pub key: u64,
+}

@@ -1,0 +1,189 @@
+//! What an engine says about itself.
+
+use core::hash::{Hash, Hasher};
+use core::time::Duration;
+
+use crate::names::{Identity, LinkId, PeerId, RailId};
+use crate::request::PeerEnd;
+
+/// Statistics: part of the state, but not of its equality or hash.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Aside<T>(pub T);
+
+impl<T> PartialEq for Aside<T> {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl<T> Eq for Aside<T> {}
+
+impl<T> Hash for Aside<T> {
+    fn hash<H: Hasher>(&self, _: &mut H) {}
+}
+
+macro_rules! paths {
+    ($($path:ident = $name:literal,)*) => {
+        /// A path off the fast one. The engine counts how often it takes each.
+        #[derive(Clone, Copy)]
+        pub(crate) enum Path { $($path,)* }
+
+        pub(crate) const PATH_NAMES: &[&str] = &[$($name,)*];
+    };
+}
+
+paths! {
+    RestartOnFault = "restart_on_fault",
+    RestartOnSuspicion = "restart_on_suspicion",
+    RestartOnPeerFence = "restart_on_peer_fence",
+    RestartOnSilence = "restart_on_silence",
+    RestartOnMalformed = "restart_on_malformed",
+    DialFailed = "dial_failed",
+    DialTimedOut = "dial_timed_out",
+    Knocked = "knocked",
+    HelloBelowFloor = "hello_below_floor",
+    HelloBeforeFence = "hello_before_fence",
+    HelloRejected = "hello_rejected",
+    FloorAdopted = "floor_adopted",
+    Stalled = "link_stalled",
+    StallEnded = "stall_ended",
+    SilenceExcused = "silence_excused",
+    Restored = "link_restored",
+    StandbyUsed = "standby_used",
+    CountedAfterFence = "counted_after_fence",
+    EnvelopeReturned = "envelope_returned",
+    ChunkReturned = "chunk_returned",
+    ChunkCutAnew = "chunk_cut_anew",
+    ReadReturned = "read_returned",
+    ReplyReturned = "reply_returned",
+    CreditReturned = "credit_frame_returned",
+    LandingUndone = "landing_undone",
+    GrantVoided = "grant_voided",
+    GrantWanted = "grant_wanted",
+    RdmaRefused = "rdma_refused",
+    GetBecameAsk = "get_became_ask",
+    Reordered = "envelope_reordered",
+    Stale = "stale_input",
+    NoLinkCredit = "no_link_credit",
+    NoPayloadCredit = "no_payload_credit",
+    NoEnvelopeCredit = "no_envelope_credit",
+    CreditHandedBack = "credit_handed_back",
+    Exhausted = "exhaustion_reported",
+    PeerClosed = "peer_closed",
+    PeerGivenUp = "peer_given_up",
+}
+
+/// An amount of peer credit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Credit {
+    /// Messages.
+    pub envelopes: u64,
+    /// Bytes of payload that travel with envelopes.
+    pub bytes: u64,
+}
+
+/// How full an engine's tables are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Usage {
+    /// Sends whose completion has not been polled.
+    pub sends: u32,
+    /// Receives whose completion has not been polled.
+    pub receives: u32,
+    /// Arrived messages that are unmatched or in transfer.
+    pub messages: u32,
+    /// Chunks in flight, or waiting to go again.
+    pub chunks: u32,
+    /// Regions that have not been withdrawn.
+    pub regions: u32,
+    /// The part of the pool that peers hold.
+    pub reserved: Credit,
+}
+
+/// The state of one peer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PeerReport {
+    /// Who it is.
+    pub identity: Identity,
+    /// Why it is gone, if it is.
+    pub end: Option<PeerEnd>,
+    /// What we may still send it.
+    pub credit: Credit,
+    /// What it may still send us.
+    pub granted: Credit,
+    /// What its messages occupy here.
+    pub stored: Credit,
+    /// Its part of the pool.
+    pub reserved: Credit,
+}
+
+/// What a link is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum LinkState {
+    /// It has no connection.
+    Down,
+    /// It is being dialled.
+    Dialling,
+    /// It is connected again after a failure, and not trusted yet.
+    Probation,
+    /// It works, but a better link carries the data.
+    Standby,
+    /// It carries data.
+    Carrying,
+    /// It has work outstanding and makes no progress. The peer may just be busy.
+    Stalled,
+    /// Its connection is being fenced.
+    Fencing,
+}
+
+/// Running totals for one link, through all its epochs. Bytes are payload bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LinkCounters {
+    /// Bytes posted in frames or written by RDMA.
+    pub bytes_sent: u64,
+    /// Bytes taken in or read by RDMA.
+    pub bytes_received: u64,
+    /// Restarts of a connection that was up, other than at the peer's end of life.
+    pub restarts: u64,
+    /// Bytes that were in flight at those restarts.
+    pub bytes_stranded: u64,
+    /// Those of them that had not arrived, and so travel twice.
+    pub bytes_resent: u64,
+    /// Dials begun.
+    pub dials: u64,
+}
+
+/// The state of one link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LinkReport {
+    /// The link.
+    pub link: LinkId,
+    /// Its peer.
+    pub peer: PeerId,
+    /// Our rail.
+    pub local: RailId,
+    /// The peer's rail.
+    pub remote: RailId,
+    /// What it is doing.
+    pub state: LinkState,
+    /// Its current or last epoch.
+    pub epoch: u64,
+    /// The number of its next frame.
+    pub frames_sent: u64,
+    /// How many of those the peer has counted.
+    pub frames_counted: u64,
+    /// Frames taken in.
+    pub frames_taken: u64,
+    /// The most uncounted frames that it can have.
+    pub window: u16,
+    /// Payload that is posted and not yet counted.
+    pub bytes_in_flight: u64,
+    /// Its round trip when unloaded, once measured.
+    pub round_trip: Option<Duration>,
+    /// Its totals.
+    pub counters: LinkCounters,
+}

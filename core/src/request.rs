@@ -1,0 +1,203 @@
+//! Sends and receives, as a caller describes them, and how they can end.
+
+use crate::names::{Buffer, PeerId};
+
+bitflags::bitflags! {
+    /// How a message is sent.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+    pub struct SendFlags: u8 {
+        /// The send does not complete before a receive has matched it.
+        const SYNCHRONOUS = 1;
+        /// The buffer is a copy, and nobody waits for it. The peer may then delay
+        /// its count a little, which saves a frame for each message.
+        const COPIED = 2;
+        /// The buffer must not be exposed for RDMA.
+        const NO_RDMA = 4;
+    }
+}
+
+/// A message to send.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Message {
+    /// Its destination.
+    pub peer: PeerId,
+    /// Only a receive in the same context can match it.
+    pub context: u32,
+    /// Its tag.
+    pub tag: u64,
+    /// 64 bits of the caller's that travel in the envelope.
+    pub data: Option<u64>,
+    /// How it is sent.
+    pub flags: SendFlags,
+}
+
+impl Message {
+    /// A plain message in context 0.
+    #[inline]
+    pub fn new(peer: PeerId, tag: u64) -> Self {
+        Self { peer, context: 0, tag, data: None, flags: SendFlags::empty() }
+    }
+
+    /// The same in another context.
+    #[inline]
+    #[must_use]
+    pub fn context(self, context: u32) -> Self {
+        Self { context, ..self }
+    }
+
+    /// The same with `data` in its envelope.
+    #[inline]
+    #[must_use]
+    pub fn data(self, data: u64) -> Self {
+        Self { data: Some(data), ..self }
+    }
+
+    /// The same with `flags` added.
+    #[inline]
+    #[must_use]
+    pub fn flags(self, flags: SendFlags) -> Self {
+        Self { flags: self.flags | flags, ..self }
+    }
+}
+
+/// Which messages a receive accepts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Selector {
+    /// Their sender, or `None` for any.
+    pub source: Option<PeerId>,
+    /// Their context.
+    pub context: u32,
+    /// Their tag.
+    pub tag: u64,
+    /// The bits of the tag that may differ.
+    pub ignore: u64,
+    /// Whether the buffer may be exposed for RDMA.
+    pub rdma: bool,
+}
+
+impl Selector {
+    /// Messages from `source` with this tag, in context 0.
+    #[inline]
+    pub fn new(source: PeerId, tag: u64) -> Self {
+        Self { source: Some(source), ..Self::any_source(tag) }
+    }
+
+    /// Messages from anyone with this tag, in context 0.
+    #[inline]
+    pub fn any_source(tag: u64) -> Self {
+        Self { source: None, context: 0, tag, ignore: 0, rdma: true }
+    }
+
+    /// The same in another context.
+    #[inline]
+    #[must_use]
+    pub fn context(self, context: u32) -> Self {
+        Self { context, ..self }
+    }
+
+    /// The same, whatever these bits of the tag are. `u64::MAX` accepts any tag.
+    #[inline]
+    #[must_use]
+    pub fn ignore(self, ignore: u64) -> Self {
+        Self { ignore, ..self }
+    }
+}
+
+/// What is known of a message besides its payload.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Envelope {
+    /// Its sender.
+    pub source: PeerId,
+    /// Its context.
+    pub context: u32,
+    /// Its tag.
+    pub tag: u64,
+    /// Its whole length, even if it was truncated.
+    pub len: u64,
+    /// The sender's 64 bits.
+    pub data: Option<u64>,
+}
+
+/// Why a peer is gone for good.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+#[non_exhaustive]
+pub enum PeerEnd {
+    /// It closed.
+    #[error("the peer closed")]
+    Closed,
+    /// We closed, with everything delivered.
+    #[error("this end closed")]
+    ClosedHere,
+    /// We closed, and the deadline came before everything was delivered.
+    #[error("this end closed, and its deadline passed with messages undelivered")]
+    CloseTimedOut,
+    /// A higher incarnation took its place.
+    #[error("the peer was restarted")]
+    Replaced,
+    /// It has given us up, or knows a higher incarnation of us.
+    #[error("the peer has given this end up")]
+    Rejected,
+    /// It refused our dials for [`refusal_timeout`](crate::Settings::refusal_timeout).
+    #[error("the peer refuses every connection, so it has probably died")]
+    Refused,
+    /// As [`Refused`](Self::Refused), and the job keys differ.
+    #[error("the peer has another job key")]
+    WrongKey,
+    /// Nothing came from it for [`peer_timeout`](crate::Settings::peer_timeout).
+    #[error("no link to the peer worked within the peer timeout")]
+    Silent,
+}
+
+/// Why a call was refused. It has changed nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+#[non_exhaustive]
+pub enum CallError {
+    /// A table is full, or this peer has its share of it. For requests, try again after progress.
+    #[error("a table is full")]
+    Full,
+    /// The engine has no such peer.
+    #[error("no such peer")]
+    UnknownPeer,
+    /// The engine has no such rail.
+    #[error("no such rail")]
+    UnknownRail,
+    /// The peer is gone, or going.
+    #[error(transparent)]
+    PeerEnded(PeerEnd),
+    /// The identity is this engine's own.
+    #[error("the peer has this end's own identity")]
+    OwnIdentity,
+    /// The message is longer than [`MAX_MESSAGE`].
+    #[error("the message is longer than 256 TiB")]
+    TooLong,
+}
+
+/// The length of the longest message.
+pub const MAX_MESSAGE: u64 = 1 << 48;
+
+/// Why a request failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+#[non_exhaustive]
+pub enum RequestError {
+    /// The message is longer than the buffer, which holds its first bytes.
+    #[error("a message of {} bytes is longer than its buffer", .0.len)]
+    Truncated(Envelope),
+    /// The peer is gone. A send that ends so may or may not have been delivered.
+    #[error(transparent)]
+    PeerEnded(PeerEnd),
+}
+
+/// The end of a request. From now on nothing reads or writes its buffer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Completion<Request, Value> {
+    /// The request, whose name is now free.
+    pub request: Request,
+    /// Its buffer.
+    pub buffer: Buffer,
+    /// How it ended.
+    pub result: Result<Value, RequestError>,
+}

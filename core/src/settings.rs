@@ -1,0 +1,211 @@
+//! What an embedder can tune, and the checks on it.
+
+use core::time::Duration;
+
+use crate::time::{Nanos, nanos};
+use crate::wire::MAX_HEADER;
+
+/// A setting that cannot be used.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+#[error("the setting `{name}` must be {rule}")]
+#[non_exhaustive]
+pub struct SettingError {
+    /// The name of its field.
+    pub name: &'static str,
+    /// What it must be.
+    pub rule: &'static str,
+}
+
+pub(crate) fn require(
+    holds: bool,
+    name: &'static str,
+    rule: &'static str,
+) -> Result<(), SettingError> {
+    if holds { Ok(()) } else { Err(SettingError { name, rule }) }
+}
+
+/// The settings of one engine. Peers need agree only on `job`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Settings {
+    /// A hello from another job is refused. Default 0.
+    pub job: u64,
+    /// Whether peers can dial this end. Default true.
+    pub listens: bool,
+    /// The longest message that goes in one frame; the lower of the two ends' limits applies.
+    /// At most 1 MiB. Default 32 KiB.
+    pub eager_limit: u32,
+    /// How much of a longer message goes with its envelope, up to the eager limit. Default 4 KiB.
+    pub leading_bytes: u32,
+    /// The largest chunk. Slow links use smaller ones. Default 1 MiB.
+    pub chunk_size: u32,
+    /// The most payload in flight on a link, and so about the most that a cut makes us send twice.
+    /// Slow links keep less. Default 8 MiB.
+    pub flight_limit: u32,
+    /// The most sends that can be incomplete, and likewise receives. Default 2^20.
+    pub max_requests: u32,
+    /// The most messages, from all peers, that can wait for a receive or be in transfer. Default 2^18.
+    pub unmatched_messages: u32,
+    /// The most payload that waiting messages can hold. Default 64 MiB.
+    pub unmatched_bytes: u64,
+    /// How long a link may make no progress before work avoids it. It is restarted after as
+    /// long again if the peer answers elsewhere. Long round trips extend both. Default 5 ms.
+    pub stall_timeout: Duration,
+    /// How often the links of an active peer are probed. Default 250 ms.
+    pub probe_interval: Duration,
+    /// How long a dial may take to reach the far end, and the longest pause between dials. Default 500 ms.
+    pub dial_timeout: Duration,
+    /// While a peer is silent on all links, one is restarted this often. Default 1 s.
+    pub silence_timeout: Duration,
+    /// The same for a link whose transport still [reaches](crate::Event::Reached) the far host. Default 60 s.
+    pub patience: Duration,
+    /// How long a peer stays active after its last message. Default 2 s.
+    pub idle_timeout: Duration,
+    /// A peer that refuses our dials for this long is given up. Default 60 s.
+    pub refusal_timeout: Duration,
+    /// A peer that is silent for this long while requests wait on it is given up. Default: never.
+    pub peer_timeout: Option<Duration>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            job: 0,
+            listens: true,
+            eager_limit: 32 << 10,
+            leading_bytes: 4 << 10,
+            chunk_size: 1 << 20,
+            flight_limit: 8 << 20,
+            max_requests: 1 << 20,
+            unmatched_messages: 1 << 18,
+            unmatched_bytes: 64 << 20,
+            stall_timeout: Duration::from_millis(5),
+            probe_interval: Duration::from_millis(250),
+            dial_timeout: Duration::from_millis(500),
+            silence_timeout: Duration::from_secs(1),
+            patience: Duration::from_secs(60),
+            idle_timeout: Duration::from_secs(2),
+            refusal_timeout: Duration::from_secs(60),
+            peer_timeout: None,
+        }
+    }
+}
+
+impl Settings {
+    pub(crate) fn check(&self) -> Result<(), SettingError> {
+        require(self.eager_limit <= 1 << 20, "eager_limit", "at most 1 MiB")?;
+        require((1..=1 << 30).contains(&self.chunk_size), "chunk_size", "from 1 byte to 1 GiB")?;
+        require(self.flight_limit >= self.chunk_size, "flight_limit", "at least `chunk_size`")?;
+        require(self.max_requests >= 2, "max_requests", "at least 2")?;
+        require(self.unmatched_messages >= 1, "unmatched_messages", "at least 1")?;
+        require(self.unmatched_bytes <= 1 << 48, "unmatched_bytes", "at most 256 TiB")?;
+        let timeouts = [
+            ("stall_timeout", Some(self.stall_timeout)),
+            ("probe_interval", Some(self.probe_interval)),
+            ("dial_timeout", Some(self.dial_timeout)),
+            ("silence_timeout", Some(self.silence_timeout)),
+            ("patience", Some(self.patience)),
+            ("idle_timeout", Some(self.idle_timeout)),
+            ("refusal_timeout", Some(self.refusal_timeout)),
+            ("peer_timeout", self.peer_timeout),
+        ];
+        timeouts.into_iter().try_for_each(|(name, timeout)| {
+            require(
+                timeout.is_none_or(|timeout| timeout >= Duration::from_micros(100)),
+                name,
+                "at least 100 µs",
+            )
+        })
+    }
+}
+
+/// The timeouts of [`Settings`], in the engine's unit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Timeouts {
+    /// How often a busy peer is looked at.
+    pub tick: Nanos,
+    pub stall: Nanos,
+    pub probe: Nanos,
+    pub dial: Nanos,
+    pub silence: Nanos,
+    pub patience: Nanos,
+    pub idle: Nanos,
+    pub refusal: Nanos,
+    pub peer: Option<Nanos>,
+}
+
+impl From<&Settings> for Timeouts {
+    fn from(settings: &Settings) -> Self {
+        Self {
+            tick: nanos(settings.stall_timeout) / 5,
+            stall: nanos(settings.stall_timeout),
+            probe: nanos(settings.probe_interval),
+            dial: nanos(settings.dial_timeout),
+            silence: nanos(settings.silence_timeout),
+            patience: nanos(settings.patience),
+            idle: nanos(settings.idle_timeout),
+            refusal: nanos(settings.refusal_timeout),
+            peer: settings.peer_timeout.map(nanos),
+        }
+    }
+}
+
+bitflags::bitflags! {
+    /// The ways in which a rail can move chunks, besides sending them in frames.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+    pub struct Methods: u8 {
+        /// The sender writes into the receiver's buffer.
+        const PUT = 1;
+        /// The receiver reads from the sender's buffer. Preferred where a link has both.
+        const GET = 2;
+    }
+}
+
+/// What a rail can do. A link gets the lesser of its two rails.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Rail {
+    /// How many uncounted frames this end can take on a link: from 4 to 16,384. Default 256.
+    pub window: u16,
+    /// The largest frame, header included: at least the eager limit plus [`MAX_HEADER`].
+    /// Default: no limit.
+    pub max_frame: u32,
+    /// The largest RDMA write or read. Default: no limit.
+    pub max_rdma: u32,
+    /// Default: none.
+    pub methods: Methods,
+    /// A link stands by while one of a higher class works. Default 0.
+    pub class: u8,
+}
+
+impl Default for Rail {
+    fn default() -> Self {
+        Self {
+            window: 256,
+            max_frame: u32::MAX,
+            max_rdma: u32::MAX,
+            methods: Methods::empty(),
+            class: 0,
+        }
+    }
+}
+
+impl Rail {
+    pub(crate) fn check(&self, eager_limit: u32) -> Result<(), SettingError> {
+        require((4..=1 << 14).contains(&self.window), "window", "from 4 to 16,384")?;
+        let fits = u64::from(self.max_frame) >= u64::from(eager_limit) + MAX_HEADER as u64;
+        require(fits, "max_frame", "at least `eager_limit` plus `MAX_HEADER`")?;
+        require(self.max_rdma > 0, "max_rdma", "at least 1")
+    }
+
+    /// The terms of a link from this rail to `far`.
+    pub(crate) fn meet(&self, far: &Self) -> Self {
+        Self {
+            window: self.window.min(far.window),
+            max_frame: self.max_frame.min(far.max_frame),
+            max_rdma: self.max_rdma.min(far.max_rdma),
+            methods: self.methods & far.methods,
+            class: self.class.min(far.class),
+        }
+    }
+}

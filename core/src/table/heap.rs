@@ -1,0 +1,90 @@
+//! One deadline for each of a growing set of owners, earliest first.
+
+use crate::storage::Table;
+
+/// Timer `i` holds both place `i` of the heap and the place of owner `i`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Timer {
+    due: u64,
+    owner: u32,
+    place: u32,
+}
+
+/// A binary min-heap that always holds every owner. One with no deadline is due at [`u64::MAX`].
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Heap<V> {
+    timers: V,
+}
+
+impl<V: Table<Timer>> Heap<V> {
+    /// Makes sure that there is a timer for `owner`.
+    #[must_use]
+    pub fn reserve(&mut self, owner: u32) -> bool {
+        (self.timers.len() as u32..=owner)
+            .all(|next| self.timers.try_push(Timer { due: u64::MAX, owner: next, place: next }))
+    }
+
+    /// The earliest deadline and its owner.
+    #[inline]
+    pub fn first(&self) -> Option<(u64, u32)> {
+        self.timers
+            .first()
+            .filter(|timer| timer.due != u64::MAX)
+            .map(|timer| (timer.due, timer.owner))
+    }
+
+    /// Moves a deadline to `due` if that is earlier.
+    pub fn hasten(&mut self, owner: u32, due: u64) {
+        if due < self.timers[self.timers[owner as usize].place as usize].due {
+            self.set(owner, due);
+        }
+    }
+
+    pub fn set(&mut self, owner: u32, due: u64) {
+        let mut place = self.timers[owner as usize].place as usize;
+        loop {
+            let parent = place.saturating_sub(1) / 2;
+            let children = 2 * place + 1..(2 * place + 3).min(self.timers.len());
+            let other = match children.min_by_key(|&child| self.timers[child].due) {
+                _ if place > 0 && self.timers[parent].due > due => parent,
+                Some(child) if self.timers[child].due < due => child,
+                _ => return self.put(place, owner, due),
+            };
+            let moved = self.timers[other];
+            self.put(place, moved.owner, moved.due);
+            self.put(other, owner, due);
+            place = other;
+        }
+    }
+
+    fn put(&mut self, place: usize, owner: u32, due: u64) {
+        (self.timers[place].owner, self.timers[place].due) = (owner, due);
+        self.timers[owner as usize].place = place as u32;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::table::seeded())]
+
+        #[test]
+        fn yields_the_earliest(steps in prop::collection::vec((0..12u32, prop::option::of(0..50u64)), 0..100)) {
+            let mut heap = Heap::<heapless::Vec<Timer, 12>>::default();
+            let mut model = [None; 12];
+            for (owner, due) in steps {
+                prop_assert!(heap.reserve(owner));
+                heap.set(owner, due.unwrap_or(u64::MAX));
+                model[owner as usize] = due;
+                prop_assert_eq!(heap.first().map(|first| first.0), model.iter().flatten().min().copied());
+                if let Some((due, owner)) = heap.first() {
+                    prop_assert_eq!(model[owner as usize], Some(due));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,323 @@
+//! Frame headers.
+
+use zerocopy::little_endian::{U16, U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes, Unaligned};
+
+use super::{Malformed, Status, Writer, ensure, take};
+use crate::names::RemoteKey;
+use crate::table::Id;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes)]
+#[repr(u8)]
+pub(crate) enum Kind {
+    Envelope = 1,
+    Chunk = 2,
+    Written = 3,
+    Ask = 4,
+    Done = 5,
+    WantRead = 6,
+    WantWrite = 7,
+    Grant = 8,
+    Credit = 9,
+    Count = 10,
+    Status = 11,
+    Probe = 12,
+    Answer = 13,
+    Close = 14,
+}
+
+bitflags::bitflags! {
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+    pub(crate) struct Flags: u8 {
+        /// Count this frame without delay.
+        const URGENT = 1;
+        /// The caller's 64 bits follow.
+        const DATA = 2;
+        /// A [`Reply`] follows: the sender waits for Done.
+        const REPLY = 4;
+        /// The buffer at this end can be exposed.
+        const RDMA = 8;
+        /// A key to that buffer follows, for this link and epoch.
+        const KEY = 16;
+        /// More payload would have come with more credit.
+        const SHORT = 32;
+    }
+}
+
+/// The start of every frame.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
+#[repr(C)]
+pub(crate) struct Prefix {
+    pub kind: u8,
+    pub flags: u8,
+    /// The low bits of this frame's number on its link.
+    pub number: U16,
+    /// The low bits of how many frames its sender has taken in on this link.
+    pub count: U16,
+}
+
+impl Prefix {
+    #[inline]
+    pub fn flags(&self) -> Flags {
+        Flags::from_bits_retain(self.flags)
+    }
+}
+
+#[derive(FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
+#[repr(C)]
+struct Match {
+    sequence: U16,
+    context: U32,
+    tag: U64,
+}
+
+/// Whom to tell when a message is received, and how long it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Reply {
+    pub send: Id,
+    pub len: u64,
+}
+
+/// What follows the prefix of an Envelope frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct EnvelopeHeader {
+    pub sequence: u16,
+    pub context: u32,
+    pub tag: u64,
+    pub data: Option<u64>,
+    pub reply: Option<Reply>,
+    pub key: Option<RemoteKey>,
+}
+
+/// Some bytes of a message.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Range {
+    pub offset: u64,
+    pub len: u64,
+}
+
+impl Range {
+    pub fn end(self) -> u64 {
+        self.offset.saturating_add(self.len)
+    }
+
+    pub fn contains(self, inner: Self) -> bool {
+        inner.offset >= self.offset && inner.end() <= self.end()
+    }
+
+    /// Splits off at most `len` bytes from the front.
+    pub fn cut(&mut self, len: u64) -> Self {
+        let front = Self { offset: self.offset, len: len.min(self.len) };
+        self.offset += front.len;
+        self.len -= front.len;
+        front
+    }
+}
+
+/// The running totals of peer credit in both directions. Pairs are envelopes, then bytes.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned,
+)]
+#[repr(C)]
+pub(crate) struct CreditTotals {
+    /// All that the frame's receiver was ever allowed to send.
+    pub granted: [U64; 2],
+    /// How much unused credit it may keep while idle.
+    pub keep: [U64; 2],
+    /// All that the frame's sender has handed back.
+    pub returned: [U64; 2],
+    /// The total of granted envelopes that the frame's sender last found itself waiting for.
+    pub wanted: U64,
+}
+
+/// What follows the prefix of every other frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Body<'a> {
+    /// With `written`, the bytes came by RDMA and the frame has no payload.
+    Chunk {
+        inbound: Id,
+        range: Range,
+        written: bool,
+    },
+    Ask {
+        send: Id,
+        inbound: Id,
+        range: Range,
+        key: Option<RemoteKey>,
+    },
+    Done {
+        send: Id,
+    },
+    WantRead {
+        send: Id,
+    },
+    WantWrite {
+        inbound: Id,
+    },
+    Grant {
+        key: Option<RemoteKey>,
+    },
+    Credit(CreditTotals),
+    Count,
+    /// A Status, Probe, Answer or Close.
+    Status(Kind, Status<'a>),
+}
+
+#[inline(always)]
+fn word(bytes: &mut &[u8]) -> Result<u64, Malformed> {
+    Ok(take::<U64>(bytes)?.get())
+}
+
+fn id(bytes: &mut &[u8]) -> Result<Id, Malformed> {
+    word(bytes).map(Id::from_bits)
+}
+
+fn range(bytes: &mut &[u8]) -> Result<Range, Malformed> {
+    let range = Range { offset: word(bytes)?, len: word(bytes)? };
+    ensure(range.len > 0).map(|()| range)
+}
+
+#[inline(always)]
+fn key(flags: Flags, bytes: &mut &[u8]) -> Result<Option<RemoteKey>, Malformed> {
+    flags
+        .contains(Flags::KEY)
+        .then(|| Ok(RemoteKey { address: word(bytes)?, key: word(bytes)? }))
+        .transpose()
+}
+
+#[inline(always)]
+fn put_words<const N: usize>(out: &mut Writer, words: [u64; N]) {
+    out.put(words.map(U64::new));
+}
+
+#[inline(always)]
+fn put_key(out: &mut Writer, key: Option<RemoteKey>) {
+    if let Some(key) = key {
+        put_words(out, [key.address, key.key]);
+    }
+}
+
+#[inline(always)]
+fn flag_if(present: bool, flag: Flags) -> Flags {
+    if present { flag } else { Flags::empty() }
+}
+
+impl EnvelopeHeader {
+    #[inline(always)]
+    pub fn parse(flags: Flags, bytes: &mut &[u8]) -> Result<Self, Malformed> {
+        let fixed = take::<Match>(bytes)?;
+        let data = flags.contains(Flags::DATA).then(|| word(bytes)).transpose()?;
+        let reply =
+            flags.contains(Flags::REPLY).then(|| Ok(Reply { send: id(bytes)?, len: word(bytes)? }));
+        Ok(Self {
+            sequence: fixed.sequence.get(),
+            context: fixed.context.get(),
+            tag: fixed.tag.get(),
+            data,
+            reply: reply.transpose()?,
+            key: key(flags, bytes)?,
+        })
+    }
+
+    /// The flags that announce its optional parts.
+    #[inline(always)]
+    pub fn flags(&self) -> Flags {
+        flag_if(self.data.is_some(), Flags::DATA)
+            | flag_if(self.reply.is_some(), Flags::REPLY)
+            | flag_if(self.key.is_some(), Flags::KEY)
+    }
+
+    #[inline(always)]
+    pub fn write(&self, out: &mut Writer) {
+        out.put(Match {
+            sequence: self.sequence.into(),
+            context: self.context.into(),
+            tag: self.tag.into(),
+        });
+        if let Some(data) = self.data {
+            put_words(out, [data]);
+        }
+        if let Some(reply) = self.reply {
+            put_words(out, [reply.send.to_bits(), reply.len]);
+        }
+        put_key(out, self.key);
+    }
+}
+
+impl<'a> Body<'a> {
+    /// The length of a Chunk frame's header.
+    pub const CHUNK_HEADER: usize = size_of::<Prefix>() + 24;
+
+    pub fn parse(prefix: &Prefix, bytes: &mut &'a [u8]) -> Result<Self, Malformed> {
+        let kind = Kind::try_read_from_bytes(&[prefix.kind]).map_err(|_| Malformed)?;
+        Ok(match kind {
+            Kind::Envelope => return Err(Malformed),
+            Kind::Chunk | Kind::Written => Self::Chunk {
+                inbound: id(bytes)?,
+                range: range(bytes)?,
+                written: kind == Kind::Written,
+            },
+            Kind::Ask => Self::Ask {
+                send: id(bytes)?,
+                inbound: id(bytes)?,
+                range: range(bytes)?,
+                key: key(prefix.flags(), bytes)?,
+            },
+            Kind::Done => Self::Done { send: id(bytes)? },
+            Kind::WantRead => Self::WantRead { send: id(bytes)? },
+            Kind::WantWrite => Self::WantWrite { inbound: id(bytes)? },
+            Kind::Grant => Self::Grant { key: key(prefix.flags(), bytes)? },
+            Kind::Credit => Self::Credit(*take(bytes)?),
+            Kind::Count => Self::Count,
+            Kind::Status | Kind::Probe | Kind::Answer | Kind::Close => {
+                Self::Status(kind, Status::parse(bytes)?)
+            }
+        })
+    }
+
+    /// Its kind, and the flags that announce its optional parts.
+    pub fn kind(&self) -> (Kind, Flags) {
+        let kind = match *self {
+            Self::Chunk { written: false, .. } => Kind::Chunk,
+            Self::Chunk { written: true, .. } => Kind::Written,
+            Self::Ask { .. } => Kind::Ask,
+            Self::Done { .. } => Kind::Done,
+            Self::WantRead { .. } => Kind::WantRead,
+            Self::WantWrite { .. } => Kind::WantWrite,
+            Self::Grant { .. } => Kind::Grant,
+            Self::Credit(_) => Kind::Credit,
+            Self::Count => Kind::Count,
+            Self::Status(kind, _) => kind,
+        };
+        let keyed = matches!(self, Self::Ask { key: Some(_), .. } | Self::Grant { key: Some(_) });
+        (kind, flag_if(keyed, Flags::KEY))
+    }
+
+    pub fn write(&self, out: &mut Writer) {
+        match *self {
+            Self::Chunk { inbound, range, .. } => {
+                put_words(out, [inbound.to_bits(), range.offset, range.len])
+            }
+            Self::Ask { send, inbound, range, key } => {
+                put_words(out, [send.to_bits(), inbound.to_bits(), range.offset, range.len]);
+                put_key(out, key);
+            }
+            Self::Done { send: id }
+            | Self::WantRead { send: id }
+            | Self::WantWrite { inbound: id } => {
+                put_words(out, [id.to_bits()]);
+            }
+            Self::Grant { key } => put_key(out, key),
+            Self::Credit(totals) => out.put(totals),
+            Self::Count => {}
+            Self::Status(_, status) => status.write(out),
+        }
+    }
+}
+
+impl Kind {
+    /// Whether a frame's sender waits for its count (rule L3).
+    pub fn is_vital(self) -> bool {
+        !matches!(self, Self::Count | Self::Status | Self::Answer)
+    }
+}
