@@ -1,0 +1,3 @@
+//! The `rerail` command.
+
+fn main() {}
