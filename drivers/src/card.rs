@@ -1,0 +1,157 @@
+//! Address cards, and the lists of ways in that they and hellos carry.
+
+use rerail_core::{Identity, RailId};
+use zerocopy::little_endian::U64;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::Error;
+
+const VERSION: u8 = 1;
+
+/// Equal at two endpoints that share their loopback addresses.
+pub(crate) type HostTag = [u8; 4];
+
+/// How to dial one rail. On the wire: driver, rail, the address's length, the address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Way<'a> {
+    /// Not 0, which ends a list.
+    pub driver: u8,
+    pub rail: RailId,
+    pub address: &'a [u8],
+}
+
+/// A host tag, and then ways in.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Routes(Box<[u8]>);
+
+impl Routes {
+    /// As many of `ways` as fit in `limit` bytes, first come first.
+    pub fn new<'a>(host: HostTag, ways: impl IntoIterator<Item = Way<'a>>, limit: usize) -> Self {
+        let mut bytes = host.to_vec();
+        for way in ways {
+            if bytes.len() + 3 + way.address.len() <= limit {
+                bytes.extend([way.driver, way.rail.0, way.address.len() as u8]);
+                bytes.extend(way.address);
+            }
+        }
+        Self(bytes.into())
+    }
+
+    /// Any bytes will do: the ways end where they stop making sense.
+    pub fn from_bytes(bytes: &[u8]) -> Self {
+        Self(bytes.into())
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    pub fn same_host(&self, other: &Self) -> bool {
+        self.0.first_chunk::<4>() == other.0.first_chunk::<4>()
+    }
+
+    pub fn ways(&self) -> impl Iterator<Item = Way<'_>> {
+        let mut rest = self.0.get(size_of::<HostTag>()..).unwrap_or_default();
+        std::iter::from_fn(move || {
+            let (&[driver, rail, len], after) =
+                rest.split_first_chunk().filter(|(head, _)| head[0] != 0)?;
+            let address;
+            (address, rest) = after.split_at_checked(len.into())?;
+            Some(Way { driver, rail: RailId(rail), address })
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Layout {
+    version: u8,
+    id: U64,
+    incarnation: U64,
+    routes: [u8; 47],
+}
+
+/// All that is needed to reach an endpoint, in 64 bytes: who it is, and as many of its rails as fit.
+/// The first connection brings the rest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Card(Layout);
+
+impl Card {
+    pub(crate) fn new(identity: Identity, routes: &Routes) -> Self {
+        let mut card = Layout {
+            version: VERSION,
+            id: identity.id.into(),
+            incarnation: identity.incarnation.into(),
+            routes: [0; _],
+        };
+        let host = routes.0.first_chunk().copied().unwrap_or_default();
+        let fitting = Routes::new(host, routes.ways(), card.routes.len());
+        card.routes[..fitting.0.len()].copy_from_slice(&fitting.0);
+        Self(card)
+    }
+
+    /// The card as it travels.
+    pub fn to_bytes(&self) -> [u8; 64] {
+        zerocopy::transmute!(self.0)
+    }
+
+    /// The card that [`to_bytes`](Self::to_bytes) gave these bytes for.
+    ///
+    /// # Errors
+    /// If they are not a card of a known version.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self, Error> {
+        let card =
+            Layout::read_from_bytes(bytes).map_err(|_| Error::Card("it is not 64 bytes long"))?;
+        if card.version == VERSION {
+            Ok(Self(card))
+        } else {
+            Err(Error::Card("its version is unknown"))
+        }
+    }
+
+    /// Whose card it is.
+    pub fn identity(&self) -> Identity {
+        Identity { id: self.0.id.get(), incarnation: self.0.incarnation.get() }
+    }
+
+    pub(crate) fn routes(&self) -> Routes {
+        Routes::from_bytes(&self.0.routes)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn way(rail: u8, address: &[u8]) -> Way<'_> {
+        Way { driver: 1, rail: RailId(rail), address }
+    }
+
+    #[test]
+    fn version_1_keeps_its_bytes() {
+        let mut sample = [0; 64];
+        sample[..30].copy_from_slice(
+            b"\x01\x07\0\0\0\0\0\0\0\x09\0\0\0\0\0\0\0host\x01\x02\x06\x0a\0\0\x01\x39\x30",
+        );
+        let ways = [way(2, &[10, 0, 0, 1, 0x39, 0x30])];
+        let card = Card::new(Identity { id: 7, incarnation: 9 }, &Routes::new(*b"host", ways, 999));
+        assert_eq!(card.to_bytes(), sample);
+        assert_eq!(Card::from_bytes(&sample).unwrap().routes().ways().collect::<Vec<_>>(), ways);
+    }
+
+    #[test]
+    fn a_card_holds_the_ways_that_fit() {
+        let ways = [way(0, &[6; 18]), way(1, &[4; 6]), way(2, &[6; 18]), way(3, &[4; 6])];
+        let card = Card::new(Identity::default(), &Routes::new([0; 4], ways, 999));
+        assert_eq!(card.routes().ways().map(|way| way.rail.0).collect::<Vec<_>>(), [0, 1, 3]);
+    }
+
+    #[test]
+    fn junk_is_refused_or_has_no_ways() {
+        assert!(Card::from_bytes(&[1; 63]).is_err());
+        assert!(Card::from_bytes(&[2; 64]).is_err());
+        let mut long_way = [0xff; 64];
+        long_way[0] = VERSION;
+        assert_eq!(Card::from_bytes(&long_way).unwrap().routes().ways().count(), 0);
+    }
+}

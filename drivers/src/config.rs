@@ -1,0 +1,56 @@
+//! What an endpoint is opened with.
+
+use std::env;
+use std::os::unix::ffi::OsStrExt;
+
+use rerail_core::Settings;
+
+use crate::{Error, JobKey, RailSpec};
+
+/// What an [`Endpoint`](crate::Endpoint) is opened with.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Config {
+    /// This process's identity in the job, such as its rank. A later endpoint with the same one
+    /// replaces it at its peers, provided that the wall clock has not gone back. Default: a random one.
+    pub id: Option<u64>,
+    /// The rails to use. Default: every usable one.
+    pub rails: Vec<RailSpec>,
+    /// Default: none, so anyone who can reach a rail can connect.
+    pub key: Option<JobKey>,
+    /// The most payload that copied sends may hold until they are delivered. Default 64 MiB.
+    pub copy_limit: usize,
+    /// The protocol's settings.
+    pub settings: Settings,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            id: None,
+            rails: Vec::new(),
+            key: None,
+            copy_limit: 64 << 20,
+            settings: Settings::default(),
+        }
+    }
+}
+
+impl Config {
+    /// The defaults, with the rails of `RERAIL_RAILS` (separated by commas) and the key of `RERAIL_KEY`.
+    ///
+    /// # Errors
+    /// If `RERAIL_RAILS` is not a list of rails.
+    pub fn from_env() -> Result<Self, Error> {
+        let name = "RERAIL_RAILS";
+        let list = env::var_os(name).unwrap_or_default();
+        let list = list.to_string_lossy();
+        let rails: Result<_, Error> =
+            list.split(',').filter(|rail| !rail.trim().is_empty()).map(str::parse).collect();
+        Ok(Self {
+            rails: rails.map_err(|error| Error::Variable { name, problem: error.to_string() })?,
+            key: env::var_os("RERAIL_KEY").map(|key| JobKey::new(key.as_bytes())),
+            ..Self::default()
+        })
+    }
+}

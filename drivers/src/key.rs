@@ -1,0 +1,49 @@
+//! The job key.
+
+use std::fmt;
+
+use hmac::{Hmac, Mac};
+use sha2::Sha256;
+
+/// A secret that all processes of a job share. Only an end that proves to know it can connect.
+/// It encrypts nothing.
+///
+/// The default is the empty key, which anyone knows.
+#[derive(Clone)]
+pub struct JobKey(Hmac<Sha256>);
+
+impl JobKey {
+    /// The key with these bytes. There should be at least 16 random ones.
+    pub fn new(secret: &[u8]) -> Self {
+        Self(Hmac::new_from_slice(secret).expect("HMAC takes a key of any length"))
+    }
+
+    fn mac(&self, parts: &[&[u8]]) -> Hmac<Sha256> {
+        parts.iter().fold(self.0.clone(), |mac, part| {
+            mac.chain_update((part.len() as u64).to_le_bytes()).chain_update(part)
+        })
+    }
+
+    /// The HMAC-SHA-256 of `parts`, each after its length in 8 little-endian bytes.
+    /// It lets the exchange of address cards use the same key as the links.
+    pub fn sign(&self, parts: &[&[u8]]) -> [u8; 32] {
+        self.mac(parts).finalize().into_bytes().into()
+    }
+
+    /// Whether `mac` is what [`sign`](Self::sign) gives. It compares in constant time.
+    pub fn verify(&self, parts: &[&[u8]], mac: &[u8]) -> bool {
+        self.mac(parts).verify_slice(mac).is_ok()
+    }
+}
+
+impl Default for JobKey {
+    fn default() -> Self {
+        Self::new(&[])
+    }
+}
+
+impl fmt::Debug for JobKey {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("JobKey(..)")
+    }
+}

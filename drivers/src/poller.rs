@@ -1,0 +1,129 @@
+//! The one descriptor that an endpoint sleeps on: its sockets, its timer and its wakers.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::time::Duration;
+use std::{io, mem};
+
+use rustix::buffer::spare_capacity;
+use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
+use rustix::event::{EventfdFlags, eventfd};
+use rustix::time::{
+    Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create,
+    timerfd_settime,
+};
+
+const TIMER: u64 = u64::MAX;
+const WAKER: u64 = u64::MAX - 1;
+const ZERO: Timespec = Timespec { tv_sec: 0, tv_nsec: 0 };
+
+/// Ends an endpoint's [`sleep`](crate::Endpoint::sleep) from another thread or a signal handler.
+#[derive(Clone, Debug)]
+pub struct Waker(Arc<OwnedFd>);
+
+impl Waker {
+    /// Ends the endpoint's present sleep, or its next one, and makes its descriptor readable.
+    pub fn wake(&self) {
+        // This fails only if the counter is full, and then the descriptor is readable already.
+        let _ = rustix::io::write(&*self.0, &1u64.to_ne_bytes());
+    }
+}
+
+pub(crate) type Events = Vec<epoll::Event>;
+
+#[derive(Debug)]
+pub(crate) struct Poller {
+    epoll: OwnedFd,
+    timer: OwnedFd,
+    /// When the timer will fire, if it has not.
+    alarm: Option<Duration>,
+    waker: Waker,
+    /// A waker has fired since the last sleep.
+    woken: bool,
+}
+
+impl Poller {
+    pub fn new() -> io::Result<Self> {
+        let poller = Self {
+            epoll: epoll::create(CreateFlags::CLOEXEC)?,
+            timer: timerfd_create(
+                TimerfdClockId::Monotonic,
+                TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK,
+            )?,
+            alarm: None,
+            waker: Waker(Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?)),
+            woken: false,
+        };
+        poller.add(&poller.timer, TIMER, EventFlags::IN)?;
+        poller.add(&*poller.waker.0, WAKER, EventFlags::IN)?;
+        Ok(poller)
+    }
+
+    pub fn waker(&self) -> &Waker {
+        &self.waker
+    }
+
+    pub fn add(&self, source: impl AsFd, token: u64, interest: EventFlags) -> io::Result<()> {
+        Ok(epoll::add(&self.epoll, source, EventData::new_u64(token), interest)?)
+    }
+
+    pub fn modify(&self, source: impl AsFd, token: u64, interest: EventFlags) -> io::Result<()> {
+        Ok(epoll::modify(&self.epoll, source, EventData::new_u64(token), interest)?)
+    }
+
+    /// Closing is not enough: a forked child may hold the same socket.
+    pub fn remove(&self, source: impl AsFd) {
+        // This fails only if the source was never added.
+        let _ = epoll::delete(&self.epoll, source);
+    }
+
+    /// Makes the descriptor readable at `due` or before. Both are times since the same origin.
+    pub fn set_alarm(&mut self, now: Duration, due: Duration) {
+        if self.alarm.is_some_and(|alarm| alarm <= due) {
+            return;
+        }
+        // Zero would stop the timer.
+        let delay = due.saturating_sub(now).max(Duration::from_nanos(1));
+        let it_value =
+            Timespec::try_from(delay).unwrap_or(Timespec { tv_sec: i32::MAX.into(), tv_nsec: 0 });
+        match timerfd_settime(
+            &self.timer,
+            TimerfdTimerFlags::empty(),
+            &Itimerspec { it_interval: ZERO, it_value },
+        ) {
+            Ok(_) => self.alarm = Some(due),
+            Err(_) => self.waker.wake(),
+        }
+    }
+
+    /// Fills `events` with the sources that are ready, first waiting for one if `block` is set.
+    /// A signal ends the wait.
+    #[inline]
+    pub fn wait(&mut self, events: &mut Events, block: bool) {
+        events.clear();
+        let forever = block && !mem::take(&mut self.woken);
+        let _ = epoll::wait(&self.epoll, spare_capacity(events), (!forever).then_some(&ZERO));
+        events.retain(|event| {
+            let own = match event.data.u64() {
+                TIMER => {
+                    self.alarm = None;
+                    &self.timer
+                }
+                WAKER => {
+                    // A wake that a poll has swallowed must still end the next sleep.
+                    self.woken = !block;
+                    &*self.waker.0
+                }
+                _ => return true,
+            };
+            let _ = rustix::io::read(own, &mut [0; 8]);
+            false
+        });
+    }
+}
+
+impl AsFd for Poller {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.epoll.as_fd()
+    }
+}

@@ -1,0 +1,97 @@
+//! The sockets of a rail, and what the kernel knows about them.
+
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::os::fd::AsRawFd;
+use std::time::Duration;
+
+use socket2::{Domain, Socket, Type};
+
+use super::Interface;
+
+/// An address as a way in carries it: the IP address, then the port in little-endian.
+pub(super) fn encode(address: SocketAddr) -> Vec<u8> {
+    let port = address.port().to_le_bytes();
+    match address.ip() {
+        IpAddr::V4(ip) => [&ip.octets()[..], &port].concat(),
+        IpAddr::V6(ip) => [&ip.octets()[..], &port].concat(),
+    }
+}
+
+pub(super) fn decode(bytes: &[u8]) -> Option<SocketAddr> {
+    let (ip, port) = bytes.split_last_chunk()?;
+    let ip = <[u8; 4]>::try_from(ip)
+        .map(IpAddr::from)
+        .or_else(|_| <[u8; 16]>::try_from(ip).map(IpAddr::from));
+    Some(SocketAddr::new(ip.ok()?, u16::from_le_bytes(*port)))
+}
+
+/// A non-blocking socket at the rail's address. Accepted sockets inherit its options.
+fn open(rail: &Interface) -> io::Result<Socket> {
+    let address = SocketAddr::new(rail.address.addr(), 0);
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+    socket.set_tcp_nodelay(true)?;
+    // The address may be tentative, or gone while its interface is down. This option serves both families.
+    socket.set_freebind_v4(true)?;
+    socket.bind(&address.into())?;
+    Ok(socket)
+}
+
+pub(super) fn listen(rail: &Interface) -> io::Result<(Socket, SocketAddr)> {
+    let socket = open(rail)?;
+    socket.listen(4096)?;
+    let address = socket.local_addr()?.as_socket().ok_or(io::ErrorKind::AddrNotAvailable)?;
+    Ok((socket, address))
+}
+
+/// Begins to connect. The socket becomes writable when that has ended.
+pub(super) fn dial(rail: &Interface, to: SocketAddr, same_host: bool) -> io::Result<Socket> {
+    let socket = open(rail)?;
+    if !same_host {
+        // Otherwise two rails in one subnet would both leave by its first route. Before
+        // Linux 5.7 this needs privilege; the routing table then decides.
+        let _ = socket.bind_device(Some(rail.device.as_bytes()));
+    }
+    match socket.connect(&to.into()) {
+        Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
+        _ => Ok(socket),
+    }
+}
+
+/// Makes closing reset the connection, and drop what is queued on it.
+pub(super) fn reset_on_close(socket: &Socket) {
+    // If this fails the close is orderly, which fences our memory just as well.
+    let _ = socket.set_linger(Some(Duration::ZERO));
+}
+
+/// Whether the far host has acknowledged all that it has room for.
+pub(super) fn is_acknowledged(socket: &Socket) -> bool {
+    // Offsets in `struct tcp_info` of `linux/tcp.h`, which only ever grows at its end.
+    const STATE: usize = 0;
+    const PROBES: usize = 3;
+    const UNACKED: usize = 24;
+    const NOTSENT_BYTES: usize = 144;
+    const SND_WND: usize = 228;
+    const ESTABLISHED: u8 = 1;
+
+    // A field that an older kernel lacks keeps these bits, and so vouches for nothing.
+    let mut info = [0xff_u8; SND_WND + 4];
+    let mut len = info.len() as libc::socklen_t;
+    // SAFETY: the kernel writes at most `len` bytes to `info`.
+    let result = unsafe {
+        libc::getsockopt(
+            socket.as_raw_fd(),
+            libc::IPPROTO_TCP,
+            libc::TCP_INFO,
+            info.as_mut_ptr().cast(),
+            &mut len,
+        )
+    };
+    let is_zero = |field: usize| info[field..field + 4] == [0; 4];
+    // While the far window is shut, our kernel probes it, and counts the probes that go unanswered.
+    let waits_for_reader = is_zero(SND_WND) && info[PROBES] == 0;
+    result == 0
+        && info[STATE] == ESTABLISHED
+        && is_zero(UNACKED)
+        && (is_zero(NOTSENT_BYTES) || waits_for_reader)
+}

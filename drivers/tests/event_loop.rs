@@ -1,0 +1,90 @@
+//! Sleeping, nesting in another loop, and what the steady state costs.
+
+mod common;
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+
+use common::{PATIENCE, Pair, pattern};
+use rerail_drivers::{Endpoint, Message, Selector};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
+
+struct Counting;
+
+// SAFETY: it only passes calls on to the system's allocator.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: our caller's promise.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
+        // SAFETY: our caller's promise.
+        unsafe { System.dealloc(start, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+#[test]
+fn the_steady_state_allocates_nothing() {
+    let mut pair = Pair::connected();
+    let mut buffers = [8, 4096, 30_000, 1 << 20].map(|len| [vec![1; len], vec![0; len]]);
+    let mut round = |pair: &mut Pair| {
+        let before = ALLOCATIONS.get();
+        for (unexpected, size) in (0..400).map(|turn| (turn % 8 < 4, turn % 4)) {
+            let send = pair
+                .a
+                .send(Message::new(pair.to_b, 1), std::mem::take(&mut buffers[size][0]))
+                .unwrap();
+            pair.until(|pair| !unexpected || pair.b.usage().messages > 0);
+            let receive = pair
+                .b
+                .receive(Selector::new(pair.to_a, 1), std::mem::take(&mut buffers[size][1]))
+                .unwrap();
+            buffers[size] = [pair.finish_a(send).buffer, pair.finish_b(receive).buffer];
+        }
+        ALLOCATIONS.get() - before
+    };
+    // Tables grow until they have seen the load's peak, which timing can put off for a few rounds.
+    assert!(round(&mut pair) > 0);
+    assert!((0..10).any(|_| round(&mut pair) == 0));
+}
+
+#[test]
+fn descriptors_alone_drive_a_transfer() {
+    let Pair { mut a, mut b, to_b, to_a } = Pair::new();
+    let receive = b.receive(Selector::new(to_a, 1), vec![0; 16 << 20]).unwrap();
+    let send = a.send(Message::new(to_b, 1), pattern(1, 16 << 20)).unwrap();
+    while !(a.is_complete(&send) && b.is_complete(&receive)) {
+        let mut sources = [PollFd::new(&a, PollFlags::IN), PollFd::new(&b, PollFlags::IN)];
+        assert!(poll(&mut sources, Some(&Timespec::try_from(PATIENCE).unwrap())).unwrap() > 0);
+        let readable = sources.map(|source| !source.revents().is_empty());
+        [&mut a, &mut b].into_iter().zip(readable).filter(|end| end.1).for_each(|end| end.0.poll());
+    }
+    assert!(b.wait(receive).buffer == a.wait(send).buffer);
+}
+
+#[test]
+fn a_waker_ends_a_sleep_even_if_a_poll_came_between() {
+    let mut endpoint = Endpoint::open(common::config(common::TWO_RAILS)).unwrap();
+    let waker = endpoint.waker();
+    let (done, ended) = std::sync::mpsc::channel();
+    waker.wake();
+    std::thread::spawn(move || {
+        endpoint.poll();
+        for _ in 0..2 {
+            endpoint.sleep(None);
+            done.send(()).unwrap();
+        }
+    });
+    ended.recv_timeout(PATIENCE).unwrap();
+    // With no peer it has no timer, so only the waker can end the second.
+    assert!(ended.recv_timeout(std::time::Duration::from_millis(50)).is_err());
+    waker.wake();
+    ended.recv_timeout(PATIENCE).unwrap();
+}
