@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{io, mem};
 
-use rustix::buffer::spare_capacity;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::time::{
@@ -29,7 +28,10 @@ impl Waker {
     }
 }
 
-pub(crate) type Events = Vec<epoll::Event>;
+/// The tokens of sources that are ready, and for what.
+pub(crate) type Events = Vec<(u64, EventFlags)>;
+
+const MOST_EVENTS: usize = 128;
 
 #[derive(Debug)]
 pub(crate) struct Poller {
@@ -102,8 +104,12 @@ impl Poller {
     pub fn wait(&mut self, events: &mut Events, block: bool) {
         events.clear();
         let forever = block && !mem::take(&mut self.woken);
-        let _ = epoll::wait(&self.epoll, spare_capacity(events), (!forever).then_some(&ZERO));
-        events.retain(|event| {
+        let mut space = [const { mem::MaybeUninit::uninit() }; MOST_EVENTS];
+        let Ok((ready, _)) = epoll::wait(&self.epoll, &mut space, (!forever).then_some(&ZERO))
+        else {
+            return;
+        };
+        for event in ready {
             let own = match event.data.u64() {
                 TIMER => {
                     self.alarm = None;
@@ -114,11 +120,13 @@ impl Poller {
                     self.woken = !block;
                     &*self.waker.0
                 }
-                _ => return true,
+                token => {
+                    events.push((token, event.flags));
+                    continue;
+                }
             };
             let _ = rustix::io::read(own, &mut [0; 8]);
-            false
-        });
+        }
     }
 }
 

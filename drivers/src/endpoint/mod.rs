@@ -95,7 +95,7 @@ impl Endpoint {
             tcp,
             host,
             opened: Instant::now(),
-            events: Events::with_capacity(256),
+            events: Events::new(),
             abandoned: Arc::default(),
             eager_limit: eager_limit as usize,
             copy_limit: config.copy_limit,

@@ -52,8 +52,8 @@ impl Endpoint {
     fn turn(&mut self, block: bool) {
         self.host.poller.wait(&mut self.events, block);
         self.read_clock();
-        for event in &self.events {
-            self.tcp.ready(&mut self.host, event.data.u64(), event.flags);
+        for &(token, flags) in &self.events {
+            self.tcp.ready(&mut self.host, token, flags);
         }
         while let Some(peer) = self.host.directory.changed.pop() {
             self.add_links(peer);
