@@ -1,17 +1,47 @@
 //! The subcommands, and the exit status that they share.
 
+mod bench;
+mod black_hole;
+mod demo;
+mod end;
+mod links;
+mod meeting;
+mod options;
+mod outage;
+mod partner;
+mod rails;
+mod recv;
+mod send;
 pub mod terminal;
+mod transfer;
 
 use std::fmt::Display;
 use std::process::ExitCode;
 
 /// What `rerail` is asked to do.
 #[derive(Debug, clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// Move a file between two processes while one of two loopback rails is cut and mended.
+    Demo(demo::Args),
+    /// Send a file to `rerail recv`, over every rail that reaches it.
+    Send(send::Args),
+    /// Take one transfer from `rerail send`.
+    Recv(recv::Args),
+    /// List the rails found, and why any is unusable.
+    Rails(rails::Args),
+    /// Measure latency, message rate, bandwidth and recovery, on one host or two.
+    Bench(bench::Args),
+}
 
 impl Command {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        match self {}
+        match self {
+            Self::Demo(args) => demo::run(args),
+            Self::Send(args) => send::run(args),
+            Self::Recv(args) => recv::run(args),
+            Self::Rails(args) => rails::run(args),
+            Self::Bench(args) => bench::run(args),
+        }
     }
 }
 
@@ -26,5 +56,6 @@ pub fn usage(text: impl Display) -> anyhow::Error {
 }
 
 pub fn exit_code(error: &anyhow::Error) -> ExitCode {
-    ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
+    let bad_setting = error.downcast_ref().is_some_and(rerail_drivers::Error::is_usage);
+    ExitCode::from(if bad_setting || error.is::<Usage>() { 2 } else { 1 })
 }

@@ -4,7 +4,9 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::sync::LazyLock;
 
-use indicatif::MultiProgress;
+use anyhow::Context;
+use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
+use serde::Serialize;
 use tracing_subscriber::EnvFilter;
 
 use super::usage;
@@ -42,4 +44,59 @@ pub fn start_logging() -> anyhow::Result<()> {
 /// Writes a line to standard error, if that is still open.
 pub fn note(line: impl Display) {
     let _ = AboveBars.write_all(format!("{line}\n").as_bytes());
+}
+
+/// How a command prints its report.
+#[derive(Clone, Copy, Debug, clap::Args)]
+pub struct Format {
+    /// Print the report as JSON.
+    #[arg(long)]
+    json: bool,
+}
+
+impl Format {
+    /// Prints `report` on standard output.
+    pub fn print(self, report: &(impl Display + Serialize)) -> anyhow::Result<()> {
+        self.write(io::stdout(), report)
+    }
+
+    pub fn write(
+        self,
+        mut stream: impl Write,
+        report: &(impl Display + Serialize),
+    ) -> anyhow::Result<()> {
+        let text = if self.json { serde_json::to_string(report)? } else { report.to_string() };
+        let line = format!("{}\n", text.trim_end());
+        stream.write_all(line.as_bytes()).context("cannot print the report")
+    }
+}
+
+/// A bar that shows only on a terminal, and goes when it is dropped.
+pub fn progress_bar(template: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template(template).expect("the templates are constants");
+    BARS.add(ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear))
+}
+
+/// Text from a peer, with nothing left in it that a terminal would obey.
+pub fn sanitised(text: &[u8]) -> String {
+    let mut clean = String::new();
+    for character in String::from_utf8_lossy(text).chars() {
+        match character {
+            '"' | '\'' | '\\' => clean.push(character),
+            _ => clean.extend(character.escape_debug()),
+        }
+    }
+    clean
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn control_characters_are_escaped_and_words_are_kept() {
+        let text = "can't write é\x1b[2J\r\n\u{9b}\u{202e}";
+        assert_eq!(sanitised(text.as_bytes()), r"can't write é\u{1b}[2J\r\n\u{9b}\u{202e}");
+        assert_eq!(sanitised(b"a\xffb"), "a\u{fffd}b");
+    }
 }

@@ -1,0 +1,173 @@
+//! `rerail bench`: latency, message rate, bandwidth and recovery, on one host or two.
+//!
+//! The *leader* decides what to measure, times it and reports. The *follower* obeys its orders.
+
+mod cores;
+mod orders;
+mod recovery;
+mod report;
+mod speed;
+
+use std::net::SocketAddr;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use rerail_drivers::{Config, PeerId};
+
+use super::end::End;
+use super::meeting::{self, Purpose};
+use super::options::{PeerOptions, seconds};
+use super::outage::use_two_loopback_rails;
+use super::partner::{self, Partner};
+use super::terminal::{Format, progress_bar};
+use super::usage;
+use cores::Role;
+use report::Report;
+use speed::{LARGEST_MESSAGE, Speed};
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// What to measure [default: all; between two hosts, all but recovery].
+    #[arg(value_name = "MEASURE", conflicts_with = "listen")]
+    measures: Vec<Measure>,
+    /// Follow a benchmark that is run with --to on another host.
+    #[arg(long, value_name = "IP:PORT", conflicts_with = "to")]
+    listen: Option<SocketAddr>,
+    /// Measure against a benchmark that is run with --listen on another host.
+    #[arg(long, value_name = "HOST:PORT")]
+    to: Option<String>,
+    /// A message size to measure in place of the usual ones. May be repeated.
+    #[arg(long = "size", value_name = "BYTES", conflicts_with = "listen")]
+    #[arg(value_parser = clap::value_parser!(u32).range(..=i64::from(LARGEST_MESSAGE)))]
+    sizes: Vec<u32>,
+    /// How long to spend on each figure.
+    #[arg(long, default_value = "1", value_parser = seconds, conflicts_with = "listen")]
+    seconds: Duration,
+    #[command(flatten)]
+    peer: PeerOptions,
+    #[command(flatten)]
+    format: Format,
+    #[arg(long, hide = true)]
+    partner: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+enum Measure {
+    /// Half the round trip of a ping-pong.
+    Latency,
+    /// Small messages a second, in windows of 64.
+    Rate,
+    /// Bytes a second, in windows of 64.
+    Bandwidth,
+    /// The stall of a steady stream when a rail is cut, and the time until that rail is back.
+    Recovery,
+}
+
+impl Measure {
+    fn speed(self) -> Option<Speed> {
+        match self {
+            Self::Latency => Some(Speed::Latency),
+            Self::Rate => Some(Speed::Rate),
+            Self::Bandwidth => Some(Speed::Bandwidth),
+            Self::Recovery => None,
+        }
+    }
+}
+
+/// The figures to take.
+struct Plan {
+    speeds: Vec<(Speed, u32)>,
+    recovery: bool,
+    time: Duration,
+}
+
+impl Plan {
+    fn new(args: &Args) -> Self {
+        let all = <Measure as clap::ValueEnum>::value_variants();
+        let measures = if args.measures.is_empty() { all } else { &args.measures };
+        let speeds = measures.iter().filter_map(|measure| measure.speed()).flat_map(|speed| {
+            let sizes = if args.sizes.is_empty() { speed.usual_sizes() } else { &args.sizes };
+            sizes.iter().map(move |&size| (speed, size))
+        });
+        let recovery = args.measures.contains(&Measure::Recovery)
+            || (args.measures.is_empty() && args.to.is_none());
+        Self { speeds: speeds.collect(), recovery, time: args.seconds }
+    }
+
+    fn measure_speeds(&self, end: &mut End, peer: PeerId) -> anyhow::Result<Vec<report::Figure>> {
+        let bar = progress_bar("{bar:30} {pos}/{len} figures");
+        bar.set_length(self.speeds.len() as u64);
+        let _pinned = cores::pin(Role::Leader);
+        let measure =
+            |&(speed, size): &_| speed::measure(&mut end.endpoint, peer, speed, size, self.time);
+        bar.wrap_iter(self.speeds.iter()).map(measure).collect()
+    }
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let plan = Plan::new(&args);
+    if args.partner {
+        let (end, peer) = partner::join()?;
+        orders::follow(end, peer)?;
+    } else if let Some(address) = args.listen {
+        let mut end = End::open(args.peer.config()?)?;
+        let peer = meeting::listen(&mut end, address, Purpose::Bench)?;
+        orders::follow(end, peer)?;
+    } else if let Some(follower) = &args.to {
+        args.format.print(&on_two_hosts(&plan, args.peer.config()?, follower)?)?;
+    } else {
+        let insist = args.measures.contains(&Measure::Recovery);
+        args.format.print(&on_one_host(plan, args.peer.config()?, insist)?)?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn on_two_hosts(plan: &Plan, config: Config, follower: &str) -> anyhow::Result<Report> {
+    let mut end = End::open(config)?;
+    let peer = meeting::call(&mut end, follower, Purpose::Bench)?;
+    let figures = plan.measure_speeds(&mut end, peer)?;
+    let recovery = plan.recovery.then(|| recovery::measure(&mut end, peer, None, plan.time));
+    let report = Report { figures, recovery: recovery.transpose()? };
+    orders::dismiss(&mut end, peer)?;
+    Ok(report)
+}
+
+/// Unless rails are named, speed is measured on one loopback rail and recovery on two.
+/// With one named rail recovery is left out, or is an error if the user `insist`s on it.
+fn on_one_host(mut plan: Plan, config: Config, insist: bool) -> anyhow::Result<Report> {
+    let (mut for_speed, mut for_recovery) = (config.clone(), config);
+    if for_speed.rails.is_empty() {
+        for_speed.rails = vec!["tcp:127.0.0.1".parse()?];
+        use_two_loopback_rails(&mut for_recovery)?;
+    }
+    let rails = rerail_drivers::find_rails(&for_recovery.rails)?;
+    if rails.iter().filter(|rail| rail.problem.is_none()).count() < 2 {
+        if insist {
+            return Err(usage("recovery needs two usable rails: one to cut, and one to take over"));
+        }
+        plan.recovery = false;
+    }
+
+    let mut report = Report::default();
+    if !plan.speeds.is_empty() {
+        report.figures = with_partner(for_speed, |end, peer, _| plan.measure_speeds(end, peer))?;
+    }
+    if plan.recovery {
+        report.recovery = Some(with_partner(for_recovery, |end, peer, partner| {
+            recovery::measure(end, peer, Some(partner), plan.time)
+        })?);
+    }
+    Ok(report)
+}
+
+fn with_partner<T>(
+    config: Config,
+    measure: impl FnOnce(&mut End, PeerId, &mut Partner) -> anyhow::Result<T>,
+) -> anyhow::Result<T> {
+    let (mut end, peer, mut partner) =
+        Partner::start(config, &["bench".as_ref(), "--partner".as_ref()])?;
+    let measured = measure(&mut end, peer, &mut partner)?;
+    orders::dismiss(&mut end, peer)?;
+    partner.finish()?;
+    Ok(measured)
+}

@@ -1,0 +1,111 @@
+//! A steady stream, and how it fares when a rail is cut.
+
+use std::collections::{HashMap, VecDeque};
+use std::time::{Duration, Instant};
+
+use rerail_drivers::{Endpoint, LinkId, LinkState, Message, PeerId, Selector, SendFlags};
+
+use super::orders::{Order, hear, tell};
+use super::report::Recovery;
+use crate::command::end::End;
+use crate::command::links::{Links, Stall, milliseconds};
+use crate::command::outage::{Outage, Stage};
+use crate::command::partner::Partner;
+
+const STREAM: u64 = 3;
+/// One message of this size in each interval makes 50 MB/s.
+const MESSAGE: usize = 50_000;
+const INTERVAL: Duration = Duration::from_millis(1);
+/// The follower keeps this many receives posted. As many empty messages end the stream.
+const WINDOW: usize = 64;
+
+/// Streams for at least `time`. With a partner, a rail is cut halfway and the stream goes on until
+/// it is back. Between two hosts any cutting is the user's.
+pub fn measure(
+    end: &mut End,
+    peer: PeerId,
+    partner: Option<&mut Partner>,
+    time: Duration,
+) -> anyhow::Result<Recovery> {
+    tell(&mut end.endpoint, peer, &Order::Stream)?;
+    let message = Message::new(peer, STREAM);
+    let mut staged = partner.map(|partner| (Outage::new(peer), partner));
+    let mut absences = Absences::default();
+    let mut idle = vec![vec![b'a'; MESSAGE]; WINDOW];
+    let mut sends = VecDeque::new();
+    let start = Instant::now();
+    let mut due = start;
+    while start.elapsed() < time
+        || staged.as_ref().is_some_and(|(outage, _)| outage.stage() != Stage::Over)
+    {
+        let endpoint = &mut end.endpoint;
+        while sends.front().is_some_and(|send| endpoint.is_complete(send)) {
+            let sent = endpoint.wait(sends.pop_front().expect("it has a front"));
+            sent.result?;
+            idle.push(sent.buffer);
+        }
+        absences.watch(endpoint, peer);
+        if let Some((outage, partner)) = &mut staged {
+            outage.advance(endpoint, partner, start.elapsed() >= time / 2)?;
+        }
+        let now = Instant::now();
+        if now >= due {
+            if let Some(buffer) = idle.pop() {
+                let request = endpoint.send(message.flags(SendFlags::SYNCHRONOUS), buffer);
+                sends.push_back(request?);
+            }
+            due = (due + INTERVAL).max(now);
+        }
+        end.sleep(Some(due - now))?;
+    }
+    (0..WINDOW).try_for_each(|_| end.endpoint.send_copy(message, &[]))?;
+    let stall = hear(&mut end.endpoint, peer)?;
+    sends.into_iter().try_for_each(|send| end.endpoint.wait(send).result)?;
+    Ok(Recovery {
+        longest_stall_ms: milliseconds(stall),
+        longest_absence_ms: absences.longest.map(milliseconds),
+        outage: staged.map(|(outage, _)| outage.into_report()),
+        links: Links::to(peer, &end.endpoint),
+    })
+}
+
+/// Takes the stream in, and returns the longest gap between two of its messages.
+pub fn follow(endpoint: &mut Endpoint, peer: PeerId) -> anyhow::Result<Duration> {
+    let post =
+        |endpoint: &mut Endpoint, buffer| endpoint.receive(Selector::new(peer, STREAM), buffer);
+    let mut receives: VecDeque<_> =
+        (0..WINDOW).map(|_| post(endpoint, vec![b'b'; MESSAGE])).collect::<Result<_, _>>()?;
+    let mut stall = Stall::default();
+    while let Some(request) = receives.pop_front() {
+        let received = endpoint.wait(request);
+        stall.progress();
+        stall.wait();
+        if received.result?.len > 0 {
+            receives.push_back(post(endpoint, received.buffer)?);
+        }
+    }
+    Ok(stall.longest())
+}
+
+/// Times each link from its restart until it is a carrier again.
+#[derive(Default)]
+struct Absences {
+    /// Each link's restarts so far, and since when it has been away.
+    links: HashMap<LinkId, (u64, Option<Instant>)>,
+    longest: Option<Duration>,
+}
+
+impl Absences {
+    fn watch(&mut self, endpoint: &Endpoint, peer: PeerId) {
+        for link in endpoint.links(peer) {
+            let (restarts, away) =
+                self.links.entry(link.link).or_insert((link.counters.restarts, None));
+            if std::mem::replace(restarts, link.counters.restarts) != link.counters.restarts {
+                away.get_or_insert_with(Instant::now);
+            }
+            if let Some(since) = away.take_if(|_| link.state == LinkState::Carrying) {
+                self.longest = self.longest.max(Some(since.elapsed()));
+            }
+        }
+    }
+}

@@ -1,0 +1,241 @@
+//! Latency, message rate and bandwidth, by the method of the OSU benchmarks.
+//!
+//! `tests/compare/mpi_bench.c` is the same method over MPI. Change the two together.
+
+use std::time::{Duration, Instant};
+
+use anyhow::ensure;
+use rerail_drivers::{Endpoint, Envelope, Message, PeerId, Request, Selector};
+use serde::{Deserialize, Serialize};
+
+use super::orders::{Order, hear, tell};
+use super::report::Figure;
+
+pub const LARGEST_MESSAGE: u32 = 1 << 30;
+
+const DATA: u64 = 1;
+const ACKNOWLEDGEMENT: u64 = 2;
+
+/// Messages up to this size are sent by copy, and longer ones from where they are.
+const COPY_LIMIT: usize = 8 << 10;
+/// Rounds are doubled until a batch takes this long, which also warms everything up.
+const BATCH_TIME: Duration = Duration::from_millis(10);
+const FEWEST_BATCHES: usize = 5;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Speed {
+    Latency,
+    Rate,
+    Bandwidth,
+}
+
+impl Speed {
+    pub fn usual_sizes(self) -> &'static [u32] {
+        match self {
+            Self::Latency => &[8, 4 << 10],
+            Self::Rate => &[8],
+            Self::Bandwidth => &[64 << 10, 1 << 20, 16 << 20],
+        }
+    }
+
+    pub fn unit(self) -> &'static str {
+        match self {
+            Self::Latency => "µs",
+            Self::Rate => "M/s",
+            Self::Bandwidth => "GB/s",
+        }
+    }
+}
+
+/// Rounds that are timed together. A round is a ping and its pong, or a window of messages and
+/// one acknowledgement.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Batch {
+    speed: Speed,
+    size: u32,
+    rounds: u32,
+}
+
+impl Batch {
+    fn window(self) -> u32 {
+        if self.size < 16 << 20 { 64 } else { 8 }
+    }
+
+    /// The figure, in [`Speed::unit`], of a batch that took `time`.
+    fn figure(self, time: Duration) -> f64 {
+        let round = time.as_secs_f64() / f64::from(self.rounds);
+        let rate = f64::from(self.window()) / round;
+        match self.speed {
+            Speed::Latency => round / 2.0 * 1e6,
+            Speed::Rate => rate / 1e6,
+            Speed::Bandwidth => rate * f64::from(self.size) / 1e9,
+        }
+    }
+}
+
+/// One buffer that every send reads, and one that every receive fills.
+#[derive(Default)]
+pub struct Buffers {
+    outgoing: Vec<u8>,
+    incoming: Vec<u8>,
+}
+
+/// Takes one figure, spending about `time` on it.
+pub fn measure(
+    endpoint: &mut Endpoint,
+    peer: PeerId,
+    speed: Speed,
+    size: u32,
+    time: Duration,
+) -> anyhow::Result<Figure> {
+    let mut buffers = Buffers::default();
+    let mut lead = |batch: Batch| -> anyhow::Result<Duration> {
+        tell(endpoint, peer, &Order::Batch(batch))?;
+        hear::<()>(endpoint, peer)?;
+        let mut traffic = Traffic::new(endpoint, peer, batch, &mut buffers);
+        let start = Instant::now();
+        (0..batch.rounds).try_for_each(|_| traffic.lead_round(batch))?;
+        Ok(start.elapsed())
+    };
+    let mut batch = Batch { speed, size, rounds: 1 };
+    // One slow batch may be a cold start or a hiccup, so it takes two to stop the doubling.
+    while lead(batch)? < BATCH_TIME || lead(batch)? < BATCH_TIME {
+        batch.rounds *= 2;
+    }
+    let (start, mut samples) = (Instant::now(), Vec::new());
+    while samples.len() < FEWEST_BATCHES || start.elapsed() < time {
+        samples.push(batch.figure(lead(batch)?));
+    }
+    Ok(Figure::new(speed, size, samples))
+}
+
+/// The follower's side of one batch.
+pub fn follow(
+    endpoint: &mut Endpoint,
+    peer: PeerId,
+    batch: Batch,
+    buffers: &mut Buffers,
+) -> anyhow::Result<()> {
+    ensure!(batch.size <= LARGEST_MESSAGE, "the leading end asks for messages above 1 GiB");
+    let mut traffic = Traffic::new(endpoint, peer, batch, buffers);
+    tell(traffic.endpoint, peer, &())?;
+    traffic.endpoint.poll();
+    (0..batch.rounds).try_for_each(|_| traffic.follow_round(batch))
+}
+
+/// The requests of one round. They share [`Buffers`], so they take the raw calls.
+/// Dropping this waits for them, and it borrows the buffers until then.
+struct Traffic<'a> {
+    endpoint: &'a mut Endpoint,
+    peer: PeerId,
+    buffers: &'a mut Buffers,
+    sends: Vec<Request<()>>,
+    receives: Vec<Request<Envelope>>,
+}
+
+impl<'a> Traffic<'a> {
+    fn new(
+        endpoint: &'a mut Endpoint,
+        peer: PeerId,
+        batch: Batch,
+        buffers: &'a mut Buffers,
+    ) -> Self {
+        // Not zeros, which would leave the pages unmapped.
+        buffers.outgoing.resize(batch.size as usize, b'a');
+        buffers.incoming.resize(batch.size as usize, b'b');
+        let window = batch.window() as usize;
+        let (sends, receives) = (Vec::with_capacity(window), Vec::with_capacity(window));
+        Self { endpoint, peer, buffers, sends, receives }
+    }
+
+    fn lead_round(&mut self, batch: Batch) -> anyhow::Result<()> {
+        let size = batch.size as usize;
+        if batch.speed == Speed::Latency {
+            self.send(DATA, size)?;
+            self.receive(DATA, size)?;
+        } else {
+            (0..batch.window()).try_for_each(|_| self.send(DATA, size))?;
+            self.endpoint.flush();
+            self.receive(ACKNOWLEDGEMENT, 0)?;
+        }
+        self.complete()
+    }
+
+    fn follow_round(&mut self, batch: Batch) -> anyhow::Result<()> {
+        let size = batch.size as usize;
+        let (messages, reply, reply_size) = match batch.speed {
+            Speed::Latency => (1, DATA, size),
+            _ => (batch.window(), ACKNOWLEDGEMENT, 0),
+        };
+        (0..messages).try_for_each(|_| self.receive(DATA, size))?;
+        self.complete()?;
+        self.send(reply, reply_size)?;
+        self.endpoint.flush();
+        self.complete()
+    }
+
+    fn send(&mut self, tag: u64, size: usize) -> anyhow::Result<()> {
+        let (message, bytes) = (Message::new(self.peer, tag), &self.buffers.outgoing[..size]);
+        if size <= COPY_LIMIT {
+            return Ok(self.endpoint.send_copy(message, bytes)?);
+        }
+        // SAFETY: the bytes are not changed or freed before the request is waited for.
+        let request = unsafe { self.endpoint.send_raw(message, bytes.as_ptr(), size) }?;
+        self.sends.push(request);
+        Ok(())
+    }
+
+    fn receive(&mut self, tag: u64, size: usize) -> anyhow::Result<()> {
+        let (selector, incoming) = (Selector::new(self.peer, tag), &mut self.buffers.incoming);
+        assert!(size <= incoming.len());
+        // SAFETY: the buffer is long enough, and is not read or freed before the request is waited
+        // for. Receives overlap, but only the endpoint writes to them, on this thread.
+        let request = unsafe { self.endpoint.receive_raw(selector, incoming.as_mut_ptr(), size) }?;
+        self.receives.push(request);
+        Ok(())
+    }
+
+    /// Polls without pause until every request has ended.
+    fn complete(&mut self) -> anyhow::Result<()> {
+        let received = spin(self.endpoint, &mut self.receives);
+        spin(self.endpoint, &mut self.sends).and(received)
+    }
+}
+
+impl Drop for Traffic<'_> {
+    fn drop(&mut self) {
+        // Requests are left only when a call has failed, which is the error to report.
+        let _ = self.complete();
+    }
+}
+
+fn spin<T>(endpoint: &mut Endpoint, requests: &mut Vec<Request<T>>) -> anyhow::Result<()> {
+    let mut outcome = Ok(());
+    for request in requests.drain(..) {
+        while !endpoint.is_complete(&request) {
+            endpoint.poll();
+        }
+        if let Err(error) = endpoint.wait(request).result {
+            outcome = Err(error);
+        }
+    }
+    Ok(outcome?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn figures_have_their_units() {
+        let figure = |speed, size| {
+            let figure = Batch { speed, size, rounds: 1000 }.figure(Duration::from_secs(2));
+            (figure * 1e3).round() / 1e3
+        };
+        assert_eq!(figure(Speed::Latency, 8), 1000.0);
+        assert_eq!(figure(Speed::Rate, 8), 0.032);
+        assert_eq!(figure(Speed::Bandwidth, 1_000_000), 32.0);
+        assert_eq!(figure(Speed::Bandwidth, 20_000_000), 80.0);
+    }
+}

@@ -1,0 +1,126 @@
+//! `rerail demo`: moves a file between two processes while one of two rails is cut and mended.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+use std::{env, fmt};
+
+use anyhow::{Context, ensure};
+use rerail_drivers::Config;
+use serde::Serialize;
+use sha2::{Digest, Sha256};
+
+use super::outage::{Outage, OutageReport, Stage, use_two_loopback_rails};
+use super::partner::{self, Partner};
+use super::terminal::Format;
+use super::transfer::{self, BLOCK_SIZE, Sender, Sink, Source};
+use super::usage;
+
+/// The executable is repeated to at least this length.
+const DEFAULT_LEN: usize = 128 << 20;
+/// A file goes in at least this many blocks, so that each third of it has some.
+const FEWEST_BLOCKS: u64 = 16;
+const TURN: Duration = Duration::from_millis(1);
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The file to move [default: this executable, repeated].
+    file: Option<PathBuf>,
+    #[command(flatten)]
+    format: Format,
+    /// Be the second process, and store the file here.
+    #[arg(long, hide = true)]
+    partner: Option<PathBuf>,
+}
+
+#[derive(Serialize)]
+struct Report {
+    outage: OutageReport,
+    #[serde(flatten)]
+    transfer: transfer::Report,
+    sha256_sent: String,
+    sha256_received: String,
+    intact: bool,
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{}\n{}", self.outage, self.transfer)?;
+        writeln!(f, "SHA-256 sent      {}", self.sha256_sent)?;
+        writeln!(f, "SHA-256 received  {}", self.sha256_received)?;
+        writeln!(f, "The file arrived {}.", if self.intact { "intact" } else { "damaged" })
+    }
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    if let Some(copy) = args.partner {
+        let (mut end, sender) = partner::join()?;
+        transfer::receive(&mut end, sender, Sink::create(&copy)?)?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let report = demonstrate(args.file)?;
+    args.format.print(&report)?;
+    ensure!(report.intact, "the digests differ");
+    Ok(ExitCode::SUCCESS)
+}
+
+fn demonstrate(file: Option<PathBuf>) -> anyhow::Result<Report> {
+    let folder = tempfile::tempdir().context("cannot make a temporary folder")?;
+    let copy = folder.path().join("copy");
+    let mut config = Config::default();
+    use_two_loopback_rails(&mut config)?;
+    let (end, peer, mut partner) =
+        Partner::start(config, &["demo".as_ref(), "--partner".as_ref(), copy.as_ref()])?;
+    let mut end = end.catch_signals()?;
+
+    let original = file.map_or_else(|| repeat_executable(folder.path()), Ok)?;
+    let source = Source::open(&original)?;
+    let len = source.expected_len().filter(|&len| len >= 3).ok_or_else(|| {
+        usage("the demo needs a regular file of at least 3 bytes: it cuts and mends between thirds")
+    })?;
+    let block_size = (len / FEWEST_BLOCKS).clamp(1, BLOCK_SIZE as u64) as usize;
+
+    // Loopback would finish before the rail is mended. So the second third of the file waits
+    // for the cut, and the last for the rail's return.
+    let mut outage = Outage::new(peer);
+    let transfer =
+        Sender::start(&mut end, peer, source, block_size)?.run(&mut end, |end, sender| {
+            outage.advance(&end.endpoint, &mut partner, sender.posted() >= len / 3)?;
+            let limit = match outage.stage() {
+                Stage::Cut => len / 3,
+                Stage::Restart | Stage::Mend | Stage::Return => len / 3 * 2,
+                Stage::Data | Stage::Over => u64::MAX,
+            };
+            sender.post(&mut end.endpoint, limit)?;
+            end.sleep(Some(TURN))
+        })?;
+    outage.advance(&end.endpoint, &mut partner, true)?;
+    partner.finish()?;
+
+    let (sha256_sent, sha256_received) = (sha256(&original)?, sha256(&copy)?);
+    let intact = sha256_sent == sha256_received;
+    Ok(Report { outage: outage.into_report(), transfer, sha256_sent, sha256_received, intact })
+}
+
+fn repeat_executable(folder: &Path) -> anyhow::Result<PathBuf> {
+    let executable =
+        env::current_exe().and_then(fs::read).context("cannot read this executable")?;
+    let path = folder.join("original");
+    File::create(&path)
+        .and_then(|mut file| {
+            (0..DEFAULT_LEN.div_ceil(executable.len()))
+                .try_for_each(|_| file.write_all(&executable))
+        })
+        .with_context(|| format!("cannot write {}", path.display()))?;
+    Ok(path)
+}
+
+fn sha256(path: &Path) -> anyhow::Result<String> {
+    let mut hasher = Sha256::new();
+    File::open(path)
+        .and_then(|mut file| io::copy(&mut file, &mut hasher))
+        .with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(format!("{:x}", hasher.finalize()))
+}

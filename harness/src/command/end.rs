@@ -1,0 +1,97 @@
+//! One end of a command: its endpoint, and the signals that stop it.
+
+use std::sync::mpsc::{self, Receiver};
+use std::sync::{Arc, OnceLock};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use rerail_drivers::{Config, Endpoint, JobKey, Waker};
+use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
+use signal_hook::iterator::Signals;
+
+/// How long a command that has its outcome goes on trying to tell the other end.
+const FAREWELL: Duration = Duration::from_secs(2);
+
+pub struct End {
+    pub endpoint: Endpoint,
+    pub key: JobKey,
+    /// How long to wait for the other end to appear.
+    pub peer_timeout: Duration,
+    signal: Arc<OnceLock<i32>>,
+}
+
+impl End {
+    pub fn open(config: Config) -> anyhow::Result<Self> {
+        Ok(Self {
+            key: config.key.clone().unwrap_or_default(),
+            peer_timeout: config.settings.refusal_timeout,
+            endpoint: Endpoint::open(config)?,
+            signal: Arc::default(),
+        })
+    }
+
+    /// From now on SIGINT and SIGTERM make [`Self::sleep`] fail, and a write beyond the limit on
+    /// file size is an error like any other.
+    pub fn catch_signals(self) -> anyhow::Result<Self> {
+        let mut signals =
+            Signals::new([SIGINT, SIGTERM, SIGXFSZ]).context("cannot catch signals")?;
+        let (caught, waker) = (Arc::clone(&self.signal), self.endpoint.waker());
+        spawn("signals", move || {
+            for signal in signals.forever().filter(|&signal| signal != SIGXFSZ) {
+                caught.get_or_init(|| signal);
+                waker.wake();
+            }
+        })?;
+        Ok(self)
+    }
+
+    /// Sleeps until there is work or the time is up, and takes one turn.
+    pub fn sleep(&mut self, limit: Option<Duration>) -> anyhow::Result<()> {
+        match self.signal.get() {
+            Some(&SIGINT) => bail!("interrupted by SIGINT"),
+            Some(_) => bail!("terminated by SIGTERM"),
+            None => self.endpoint.sleep(limit),
+        }
+        Ok(())
+    }
+
+    /// Runs blocking work on a thread of its own, as the endpoint must keep polling.
+    /// The thread is never joined: it may be stuck in a read when the command ends.
+    pub fn beside<T: Send + 'static>(
+        &self,
+        name: &str,
+        work: impl FnOnce(&Outbox<T>) + Send + 'static,
+    ) -> anyhow::Result<Receiver<T>> {
+        let (sender, receiver) = mpsc::channel();
+        let outbox = Outbox { sender, waker: self.endpoint.waker() };
+        spawn(name, move || work(&outbox))?;
+        Ok(receiver)
+    }
+
+    pub fn close(&mut self) {
+        if let Err(end) = self.endpoint.close(FAREWELL) {
+            tracing::debug!("the last messages may not have arrived: {end}");
+        }
+    }
+}
+
+/// The way from a thread started by [`End::beside`] back to the endpoint's.
+pub struct Outbox<T> {
+    sender: mpsc::Sender<T>,
+    waker: Waker,
+}
+
+impl<T> Outbox<T> {
+    /// Hands `item` over, if it is still wanted, and ends the endpoint's sleep.
+    pub fn post(&self, item: T) {
+        if self.sender.send(item).is_ok() {
+            self.waker.wake();
+        }
+    }
+}
+
+pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> anyhow::Result<()> {
+    thread::Builder::new().name(name.into()).spawn(work).context("cannot start a thread")?;
+    Ok(())
+}

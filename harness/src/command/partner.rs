@@ -1,0 +1,129 @@
+//! The second process of `demo`, and of `bench` on one host.
+//!
+//! The first process starts it with the hidden flag `--partner`. They swap cards through its
+//! standard input and output, which then carry orders to cut and mend rails.
+
+use std::io::{self, BufRead, Read, Write};
+use std::net::IpAddr;
+use std::os::unix::process::CommandExt;
+use std::process::{self, Child, ChildStdin, ChildStdout, Command, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use rerail_drivers::{Config, JobKey, PeerId};
+
+use super::end::{End, spawn};
+use super::meeting::add_peer;
+use super::options::set_peer_timeout;
+use super::{black_hole, terminal};
+
+/// A partner on the same host that has no working link for this long is dead.
+const PEER_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// Killed when dropped.
+pub struct Partner {
+    child: Child,
+    orders: ChildStdin,
+    replies: ChildStdout,
+}
+
+impl Partner {
+    /// Opens an end with `config`, and starts `rerail` with `arguments` on the same rails.
+    /// The two share a fresh key.
+    pub fn start(
+        mut config: Config,
+        arguments: &[&std::ffi::OsStr],
+    ) -> anyhow::Result<(End, PeerId, Self)> {
+        let key = format!("{:016x}{:016x}", getrandom::u64()?, getrandom::u64()?);
+        let rails: Vec<_> = config.rails.iter().map(ToString::to_string).collect();
+        config.key = Some(JobKey::new(key.as_bytes()));
+        set_peer_timeout(&mut config, PEER_TIMEOUT);
+        let mut end = End::open(config)?;
+
+        let mut child = Command::new(std::env::current_exe()?)
+            .args(arguments)
+            .env("RERAIL_KEY", key)
+            .env("RERAIL_RAILS", rails.join(","))
+            // Otherwise each failover would be logged twice.
+            .env("RERAIL_LOG", std::env::var_os("RERAIL_LOG").unwrap_or("error".into()))
+            // Ctrl-C goes to the first process alone, which ends this one.
+            .process_group(0)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .context("cannot start the second process")?;
+        let (orders, replies) =
+            child.stdin.take().zip(child.stdout.take()).expect("both are piped");
+        let mut partner = Self { child, orders, replies };
+        let mut card = [0; 64];
+        partner.ask(&end.endpoint.card().to_bytes(), &mut card)?;
+        let peer = add_peer(&mut end.endpoint, &card)?;
+        Ok((end, peer, partner))
+    }
+
+    fn ask(&mut self, question: &[u8], reply: &mut [u8]) -> anyhow::Result<()> {
+        let asked = self.orders.write_all(question).and_then(|()| self.replies.read_exact(reply));
+        asked.context("the second process has ended")
+    }
+
+    /// Black-holes the rail at `address` in both processes. Ours goes first and does not poll
+    /// meanwhile, so that no dial slips between the two.
+    pub fn cut(&mut self, address: IpAddr) -> anyhow::Result<()> {
+        black_hole::cut(address)?;
+        self.ask(format!("cut {address}\n").as_bytes(), &mut [0])
+    }
+
+    pub fn mend(&mut self, address: IpAddr) -> anyhow::Result<()> {
+        black_hole::mend(address)?;
+        self.ask(format!("mend {address}\n").as_bytes(), &mut [0])
+    }
+
+    /// Waits for it to end by itself.
+    pub fn finish(mut self) -> anyhow::Result<()> {
+        let status = self.child.wait()?;
+        ensure!(status.success(), "the second process ended with {status}");
+        Ok(())
+    }
+}
+
+impl Drop for Partner {
+    fn drop(&mut self) {
+        // It may have ended already.
+        let _ = self.child.kill().and_then(|()| self.child.wait());
+    }
+}
+
+/// In the second process: meets the first, and from then on obeys its orders.
+pub fn join() -> anyhow::Result<(End, PeerId)> {
+    let mut config = Config::from_env()?;
+    set_peer_timeout(&mut config, PEER_TIMEOUT);
+    let mut end = End::open(config)?;
+    let mut card = [0; 64];
+    io::stdin().read_exact(&mut card).context("no card came from the first process")?;
+    let peer = add_peer(&mut end.endpoint, &card)?;
+    reply(&end.endpoint.card().to_bytes())?;
+    spawn("orders", || {
+        if let Err(error) = obey() {
+            terminal::note(format_args!("error: {error:#}"));
+        }
+        // The first process is gone, or waits for a reply that will not come.
+        process::exit(1);
+    })?;
+    Ok((end, peer))
+}
+
+fn obey() -> anyhow::Result<()> {
+    for order in io::stdin().lock().lines() {
+        match order?.split_once(' ') {
+            Some(("cut", address)) => black_hole::cut(address.parse()?)?,
+            Some(("mend", address)) => black_hole::mend(address.parse()?)?,
+            _ => bail!("an unknown order came from the first process"),
+        }
+        reply(b"\n")?;
+    }
+    Ok(())
+}
+
+fn reply(bytes: &[u8]) -> io::Result<()> {
+    io::stdout().write_all(bytes).and_then(|()| io::stdout().flush())
+}

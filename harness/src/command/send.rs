@@ -1,0 +1,31 @@
+//! `rerail send`: sends a file or standard input to `rerail recv`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use super::end::End;
+use super::meeting::{self, Purpose};
+use super::options::PeerOptions;
+use super::terminal::Format;
+use super::transfer::{self, Source};
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// What to send; - is standard input, which is passed on as it comes.
+    file: PathBuf,
+    /// Where the receiver listens. Only address cards go there: the data takes the rails.
+    #[arg(long, value_name = "HOST:PORT")]
+    to: String,
+    #[command(flatten)]
+    peer: PeerOptions,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let source = Source::open(&args.file)?;
+    let mut end = End::open(args.peer.config()?)?.catch_signals()?;
+    let receiver = meeting::call(&mut end, &args.to, Purpose::Transfer)?;
+    args.format.print(&transfer::send(&mut end, receiver, source)?)?;
+    Ok(ExitCode::SUCCESS)
+}
