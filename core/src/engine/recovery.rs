@@ -4,7 +4,7 @@ use super::Engine;
 use crate::action::Cause;
 use crate::names::{Connection, MAX_LINKS, RailId};
 use crate::report::Path;
-use crate::state::{KNOCK, Notices, Owes, Phase, ReplyState};
+use crate::state::{KNOCK, Life, Notices, Owes, Phase, ReplyState};
 use crate::storage::Storage;
 use crate::wire::{LinkStatus, Malformed, Status, ensure};
 
@@ -60,6 +60,12 @@ impl<S: Storage> Engine<S> {
             Phase::Dialling => false,
             Phase::Idle | Phase::Fencing(_) => return,
         };
+        // Once a Close has passed, the far end is expected to hang up.
+        let parting = matches!(
+            self.sessions[link.session].life,
+            Life::Farewell { .. } | Life::Parting { .. }
+        );
+        let cause = if parting && cause == Cause::Fault { Cause::PeerEnded } else { cause };
         link.phase = Phase::Fencing(cause);
         (link.dial, link.probe, link.probation, link.stalled, link.waiting_since) =
             (None, None, None, None, None);

@@ -87,11 +87,14 @@ pub(super) fn is_acknowledged(socket: &Socket) -> bool {
             &mut len,
         )
     };
-    let is_zero = |field: usize| info[field..field + 4] == [0; 4];
-    // While the far window is shut, our kernel probes it, and counts the probes that go unanswered.
-    let waits_for_reader = is_zero(SND_WND) && info[PROBES] == 0;
+    let word = |field: usize| {
+        info[field..].first_chunk().map_or(u32::MAX, |word| u32::from_ne_bytes(*word))
+    };
+    // While the far window is too small our kernel probes it, and counts the probes that go
+    // unanswered. A live host leaves one so if it comes soon after the last.
+    let waits_for_reader = word(SND_WND) < word(NOTSENT_BYTES) && info[PROBES] <= 1;
     result == 0
         && info[STATE] == ESTABLISHED
-        && is_zero(UNACKED)
-        && (is_zero(NOTSENT_BYTES) || waits_for_reader)
+        && word(UNACKED) == 0
+        && (word(NOTSENT_BYTES) == 0 || waits_for_reader)
 }
