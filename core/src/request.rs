@@ -170,9 +170,12 @@ pub enum CallError {
     /// The identity is this engine's own.
     #[error("the peer has this end's own identity")]
     OwnIdentity,
-    /// The message is longer than [`MAX_MESSAGE`].
-    #[error("the message is longer than 256 TiB")]
+    /// The message is longer than [`MAX_MESSAGE`], or than the buffer that must hold its copy.
+    #[error("the message is too long")]
     TooLong,
+    /// What the call would start or remove is in use.
+    #[error("it is in use")]
+    Busy,
 }
 
 /// The length of the longest message.

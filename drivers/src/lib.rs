@@ -36,16 +36,19 @@ mod error;
 mod handshake;
 mod host;
 mod key;
+mod layout;
 mod memory;
 mod poller;
+mod private;
 mod rail;
 mod tcp;
 
 pub use card::Card;
 pub use config::Config;
-pub use endpoint::{Completed, Endpoint, Refused, Request};
+pub use endpoint::{Completed, Endpoint, Persistent, Refused, Request};
 pub use error::Error;
 pub use key::JobKey;
+pub use layout::{Layout, Scattered, Strided};
 pub use poller::Waker;
 pub use rail::{FoundRail, RailSpec, find_rails};
 pub use rerail_core::{

@@ -12,6 +12,8 @@ use rustix::time::{
     timerfd_settime,
 };
 
+use crate::private::Private;
+
 const TIMER: u64 = u64::MAX;
 const WAKER: u64 = u64::MAX - 1;
 const ZERO: Timespec = Timespec { tv_sec: 0, tv_nsec: 0 };
@@ -35,8 +37,8 @@ const MOST_EVENTS: usize = 128;
 
 #[derive(Debug)]
 pub(crate) struct Poller {
-    epoll: OwnedFd,
-    timer: OwnedFd,
+    epoll: Private<OwnedFd>,
+    timer: Private<OwnedFd>,
     /// When the timer will fire, if it has not.
     alarm: Option<Duration>,
     waker: Waker,
@@ -47,11 +49,11 @@ pub(crate) struct Poller {
 impl Poller {
     pub fn new() -> io::Result<Self> {
         let poller = Self {
-            epoll: epoll::create(CreateFlags::CLOEXEC)?,
-            timer: timerfd_create(
+            epoll: Private::new(epoll::create(CreateFlags::CLOEXEC)?),
+            timer: Private::new(timerfd_create(
                 TimerfdClockId::Monotonic,
                 TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK,
-            )?,
+            )?),
             alarm: None,
             waker: Waker(Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?)),
             woken: false,
@@ -73,7 +75,7 @@ impl Poller {
         Ok(epoll::modify(&self.epoll, source, EventData::new_u64(token), interest)?)
     }
 
-    /// Closing is not enough: a forked child may hold the same socket.
+    /// Closing is not enough: a child that is being spawned may still hold the same socket.
     pub fn remove(&self, source: impl AsFd) {
         // This fails only if the source was never added.
         let _ = epoll::delete(&self.epoll, source);
@@ -113,7 +115,7 @@ impl Poller {
             let own = match event.data.u64() {
                 TIMER => {
                     self.alarm = None;
-                    &self.timer
+                    &*self.timer
                 }
                 WAKER => {
                     // A wake that a poll has swallowed must still end the next sleep.

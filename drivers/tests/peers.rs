@@ -3,7 +3,7 @@
 mod common;
 
 use std::io::{Read, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::net::TcpStream;
 use std::time::Duration;
 
 use common::{PATIENCE, Pair, TWO_RAILS, config, pattern};
@@ -147,8 +147,7 @@ fn h5_a_busy_peer_keeps_its_links() {
 #[test]
 fn strangers_cost_only_their_own_connections() {
     let mut pair = Pair::with(named(1), named(2));
-    let card = pair.b.card().to_bytes();
-    let port = SocketAddr::from(([127, 0, 0, 1], u16::from_le_bytes([card[28], card[29]])));
+    let port = common::first_port(&pair.b);
     let challenge = [&b"\x18\0\0\0rerail\0\x01"[..], &[0; 16]].concat();
     let bad_proof = [&challenge[..], b"\x40\0\0\0", &[7; 64]].concat();
     let mut strangers = Vec::new();

@@ -1,8 +1,11 @@
 //! [`Endpoint`]: opening one, its peers, its reports, and closing it.
 
-mod calls;
+mod persistent;
 mod progress;
+mod receive;
 mod request;
+mod send;
+mod wait;
 
 use std::cell::Cell;
 use std::os::unix::ffi::OsStrExt;
@@ -14,6 +17,7 @@ use rerail_core::{
 };
 use sha2::{Digest, Sha256};
 
+pub use self::persistent::Persistent;
 use self::request::Abandoned;
 pub use self::request::{Completed, Refused, Request};
 use crate::card::{HostTag, Routes};
@@ -201,6 +205,7 @@ impl std::fmt::Debug for Endpoint {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         f.debug_struct("Endpoint")
             .field("identity", &self.host.engine.identity())
+            .field("buffers", &self.host.memory.len())
             .field("usage", &self.usage())
             .finish_non_exhaustive()
     }

@@ -12,10 +12,8 @@ impl Endpoint {
     /// Takes what has arrived, does what is due and sends what can leave. It never blocks.
     #[inline]
     pub fn poll(&mut self) {
-        if self.unflushed {
-            self.carry_out();
-        }
-        self.turn(false);
+        self.progress(false);
+        (self.batch, self.news) = ((0, 0), false);
     }
 
     /// Sleeps until there is work, a [`Waker`] fires, a signal comes or `timeout` is over, and then
@@ -26,7 +24,8 @@ impl Endpoint {
         if block {
             self.set_alarm(timeout);
         }
-        self.turn(block);
+        self.progress(block);
+        (self.batch, self.news) = ((0, 0), false);
     }
 
     /// Hands every batched send to its driver, as far as credits allow. It takes no input.
@@ -49,7 +48,10 @@ impl Endpoint {
     }
 
     #[inline]
-    fn turn(&mut self, block: bool) {
+    pub(super) fn progress(&mut self, block: bool) {
+        if self.unflushed {
+            self.carry_out();
+        }
         self.host.poller.wait(&mut self.events, block);
         self.read_clock();
         for &(token, flags) in &self.events {
@@ -62,7 +64,6 @@ impl Endpoint {
         self.host.engine.tick();
         self.abandoned.drain(|buffer| self.host.memory.abandon(buffer));
         self.flush();
-        (self.batch, self.news) = ((0, 0), false);
     }
 
     fn set_alarm(&mut self, timeout: Option<Duration>) {

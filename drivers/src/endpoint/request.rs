@@ -3,7 +3,10 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use rerail_core::{Buffer, CallError, Envelope, RequestError};
+use rerail_core::{Buffer, CallError, Envelope, ReceiveId, RequestError, SendId};
+
+use crate::Layout;
+use crate::memory::Bytes;
 
 /// The buffers whose handles were dropped, until their endpoint hears of it.
 #[derive(Debug, Default)]
@@ -44,19 +47,27 @@ impl Drop for Ticket {
 }
 
 #[derive(Debug)]
-pub(super) enum State {
-    Pending(Ticket),
+pub(super) enum State<B> {
+    Pending(Ticket, Name),
     /// A send that was copied, with the caller's buffer.
-    Copied(Vec<u8>),
+    Copied(B),
 }
 
-/// A send (`Request<()>`) or a receive (`Request<Envelope>`) of one endpoint.
-/// [`Endpoint::wait`](crate::Endpoint::wait) gives its outcome.
+/// The engine's name for a request.
+#[derive(Clone, Copy, Debug)]
+#[expect(dead_code, reason = "only `Debug` shows it")]
+pub(super) enum Name {
+    Send(SendId),
+    Receive(ReceiveId),
+}
+
+/// A send (`Request<()>`) or a receive (`Request<Envelope>`) of one endpoint, with a buffer of
+/// type `B`. [`Endpoint::wait`](crate::Endpoint::wait) gives its outcome.
 ///
 /// If it is dropped the request goes on, and its buffer is freed when it ends.
 #[derive(Debug)]
-pub struct Request<T> {
-    pub(super) state: State,
+pub struct Request<T, B = Vec<u8>> {
+    pub(super) state: State<B>,
     /// Makes the result from the envelope, which a receive has and a send has not.
     pub(super) value: fn(Option<Envelope>) -> Option<T>,
 }
@@ -64,9 +75,9 @@ pub struct Request<T> {
 /// The outcome of a [`Request`].
 #[derive(Debug)]
 #[non_exhaustive]
-pub struct Completed<T> {
+pub struct Completed<T, B = Vec<u8>> {
     /// The buffer that it was given, with its length unchanged. Empty for a raw request.
-    pub buffer: Vec<u8>,
+    pub buffer: B,
     /// How it ended.
     pub result: Result<T, RequestError>,
 }
@@ -87,14 +98,20 @@ impl Completed<Envelope> {
 #[derive(thiserror::Error)]
 #[error("{error}")]
 #[non_exhaustive]
-pub struct Refused {
+pub struct Refused<B = Vec<u8>> {
     /// Why.
     pub error: CallError,
     /// The buffer, untouched.
-    pub buffer: Vec<u8>,
+    pub buffer: B,
 }
 
-impl std::fmt::Debug for Refused {
+impl<B: Layout> Refused<B> {
+    pub(super) fn of((error, bytes): (CallError, Bytes)) -> Self {
+        Self { error, buffer: bytes.give_back() }
+    }
+}
+
+impl<B> std::fmt::Debug for Refused<B> {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         f.debug_struct("Refused").field("error", &self.error).finish_non_exhaustive()
     }

@@ -1,93 +1,41 @@
 //! The memory that the engine names: the buffers of requests, and stashes.
 //!
-//! This is the only place where a name becomes a pointer. It checks every span against its buffer
-//! and lends bytes only for the length of a borrow, so drivers need no `unsafe` to move payload.
+//! Every span is checked against its buffer, and bytes are lent only for the length of a borrow,
+//! so drivers need no `unsafe` to move payload.
 
+mod attached;
+mod bytes;
 mod pool;
 
-use std::ptr::NonNull;
+use std::collections::VecDeque;
 
 use rerail_core::{Buffer, Envelope, RequestError, Span, Stash};
 use slab::Slab;
 
+use self::attached::Attached;
+pub(crate) use self::bytes::{Bytes, Loan};
 use self::pool::Pool;
+
+/// A shorter run of a layout is packed, as that costs less than moving it in place.
+const SHORTEST_RUN: usize = 2048;
 
 /// How a request ended. A send has no envelope.
 pub(crate) type Outcome = Result<Option<Envelope>, RequestError>;
 
-/// The bytes of a request.
-#[derive(Debug)]
-pub(crate) enum Bytes {
-    /// The caller's vector, which goes back to it.
-    Owned(Vec<u8>),
-    /// Our copy of a message, in a block of the pool.
-    Copied(Vec<u8>),
-    Lent(Loan),
-}
-
-/// Memory that the caller has promised to leave to us until its request completes.
-#[derive(Debug)]
-pub(crate) struct Loan {
-    start: NonNull<u8>,
-    len: usize,
-    writable: bool,
-}
-
-// SAFETY: the lender's promise holds on every thread.
-unsafe impl Send for Loan {}
-
-impl Loan {
-    /// # Safety
-    /// Unless `len` is 0, the bytes must be initialised and stay valid for as long as the loan
-    /// exists. Nothing else may write them meanwhile, nor read them if they are `writable`.
-    pub unsafe fn new(start: *const u8, len: usize, writable: bool) -> Self {
-        let start = NonNull::new(start.cast_mut()).filter(|_| len > 0);
-        Self {
-            start: start.unwrap_or(NonNull::dangling()),
-            len: if start.is_some() { len } else { 0 },
-            writable,
-        }
-    }
-}
-
-impl Bytes {
-    #[inline]
-    pub fn as_slice(&self) -> &[u8] {
-        match self {
-            Self::Owned(bytes) | Self::Copied(bytes) => bytes,
-            // SAFETY: the promise made to `Loan::new`.
-            Self::Lent(loan) => unsafe {
-                std::slice::from_raw_parts(loan.start.as_ptr(), loan.len)
-            },
-        }
-    }
-
-    /// Empty if the bytes are not ours to write.
-    #[inline]
-    fn as_mut_slice(&mut self) -> &mut [u8] {
-        match self {
-            Self::Owned(bytes) => bytes,
-            // SAFETY: the promise made to `Loan::new`.
-            Self::Lent(loan) if loan.writable => unsafe {
-                std::slice::from_raw_parts_mut(loan.start.as_ptr(), loan.len)
-            },
-            Self::Lent(_) | Self::Copied(_) => &mut [],
-        }
-    }
-
-    /// What the caller gets back.
-    #[inline]
-    pub fn into_owned(self) -> Vec<u8> {
-        if let Self::Owned(bytes) = self { bytes } else { Vec::new() }
-    }
+#[derive(Clone, Copy, Debug)]
+enum Interest {
+    /// Nobody has the request's handle.
+    None,
+    Held,
+    /// The holder wants this token when the request is complete.
+    Watched(u64),
+    Complete(Outcome),
 }
 
 #[derive(Debug)]
 struct Slot {
     bytes: Bytes,
-    /// Somebody holds the request's handle.
-    awaited: bool,
-    outcome: Option<Outcome>,
+    interest: Interest,
 }
 
 #[derive(Debug, Default)]
@@ -95,13 +43,19 @@ pub(crate) struct Memory {
     slots: Slab<Slot>,
     stashes: Vec<Vec<u8>>,
     pool: Pool,
-    /// How many copied sends there are, and their bytes.
+    pub attached: Attached,
+    /// How many sends are copies, and the bytes of those in the pool.
     pub copies: usize,
     pub copied_bytes: usize,
+    /// The tokens of watched requests that have completed.
+    pub tokens: VecDeque<u64>,
 }
 
-fn range(span: Span) -> std::ops::Range<usize> {
-    span.offset as usize..(span.offset + span.len) as usize
+/// How much of a span to move in place, given the length of the run at its start.
+#[inline]
+fn worth(run: usize, span: Span) -> usize {
+    let len = span.len as usize;
+    if run >= len.min(SHORTEST_RUN) { run.min(len) } else { 0 }
 }
 
 impl Memory {
@@ -113,50 +67,71 @@ impl Memory {
 
     #[inline]
     pub fn add(&mut self, bytes: Bytes) {
-        self.slots.insert(Slot { bytes, awaited: true, outcome: None });
+        self.slots.insert(Slot { bytes, interest: Interest::Held });
     }
 
-    /// Adds a copy of `bytes`, which nobody will ask for.
+    /// Adds a copy of a message, which nobody will ask for. `fill` appends its `len` bytes to an empty block.
     #[inline]
-    pub fn add_copy(&mut self, bytes: &[u8]) {
+    pub fn add_copy(&mut self, len: usize, fill: impl FnOnce(&mut Vec<u8>)) {
+        let mut block = self.pool.block(len);
+        fill(&mut block);
         self.copies += 1;
-        self.copied_bytes += bytes.len();
-        self.slots.insert(Slot {
-            bytes: Bytes::Copied(self.pool.copy_of(bytes)),
-            awaited: false,
-            outcome: None,
-        });
+        self.copied_bytes += block.len();
+        self.slots.insert(Slot { bytes: Bytes::Copied(block), interest: Interest::None });
     }
 
+    /// Adds a copy of a message that is in the attached buffer.
+    pub fn add_buffered(&mut self, range: std::ops::Range<usize>) {
+        self.copies += 1;
+        self.attached.take(range.clone());
+        self.slots.insert(Slot { bytes: Bytes::Buffered(range), interest: Interest::None });
+    }
+
+    /// As much of the start of a span as is worth moving in place. If that is nothing, [`gather`](Self::gather) it.
     #[inline]
-    pub fn read(&self, span: Span) -> &[u8] {
-        if span.len == 0 {
-            &[]
-        } else {
-            &self.slots[span.buffer.0 as usize].bytes.as_slice()[range(span)]
+    pub fn run(&self, span: Span) -> &[u8] {
+        let run = self.slots[span.buffer.0 as usize]
+            .bytes
+            .run(&self.attached.bytes, span.offset as usize);
+        &run[..worth(run.len(), span)]
+    }
+
+    /// As [`run`](Self::run). If it is empty, [`fill`](Self::fill) the span.
+    #[inline]
+    pub fn run_mut(&mut self, span: Span) -> &mut [u8] {
+        let run = self.slots[span.buffer.0 as usize].bytes.run_mut(span.offset as usize);
+        let len = worth(run.len(), span);
+        &mut run[..len]
+    }
+
+    /// Fills `out` from the start of `from`.
+    #[inline]
+    pub fn gather(&self, from: Span, out: &mut [u8]) {
+        if !out.is_empty() {
+            self.slots[from.buffer.0 as usize].bytes.pack(
+                &self.attached.bytes,
+                from.offset as usize,
+                out,
+            );
         }
     }
 
-    #[inline]
-    pub fn write(&mut self, span: Span) -> &mut [u8] {
-        if span.len == 0 {
-            &mut []
-        } else {
-            &mut self.slots[span.buffer.0 as usize].bytes.as_mut_slice()[range(span)]
-        }
-    }
-
-    /// Fills `to` from the start of `bytes`.
+    /// Puts `bytes` at the start of `to`, as far as that reaches.
     #[inline]
     pub fn fill(&mut self, to: Span, bytes: &[u8]) {
-        self.write(to).copy_from_slice(&bytes[..to.len as usize]);
+        let len = bytes.len().min(to.len as usize);
+        if len > 0 {
+            self.slots[to.buffer.0 as usize].bytes.unpack(to.offset as usize, &bytes[..len]);
+        }
     }
 
     pub fn stash(&mut self, stash: Stash, bytes: &[u8]) {
         if stash.index() >= self.stashes.len() {
             self.stashes.resize_with(stash.index() + 1, Vec::new);
         }
-        self.stashes[stash.index()] = self.pool.copy_of(bytes);
+        let mut block = self.pool.block(bytes.len());
+        block.extend_from_slice(bytes);
+        self.stashes[stash.index()] = block;
     }
 
     pub fn unstash(&mut self, stash: Stash, to: Span) {
@@ -168,35 +143,60 @@ impl Memory {
     /// Ends a request, and says whether anybody can hear how.
     #[inline]
     pub fn complete(&mut self, buffer: Buffer, outcome: Outcome) -> bool {
-        let slot = &mut self.slots[buffer.0 as usize];
-        if slot.awaited {
-            slot.outcome = Some(outcome);
-            return true;
+        let interest = &mut self.slots[buffer.0 as usize].interest;
+        match *interest {
+            Interest::None => {
+                self.free(buffer);
+                return false;
+            }
+            Interest::Watched(token) => self.tokens.push_back(token),
+            Interest::Held | Interest::Complete(_) => {}
         }
-        if let Bytes::Copied(bytes) = self.slots.remove(buffer.0 as usize).bytes {
-            self.copies -= 1;
-            self.copied_bytes -= bytes.len();
-            self.pool.recycle(bytes);
+        *interest = Interest::Complete(outcome);
+        true
+    }
+
+    #[inline]
+    fn free(&mut self, buffer: Buffer) {
+        match self.slots.remove(buffer.0 as usize).bytes {
+            Bytes::Copied(block) => {
+                self.copied_bytes -= block.len();
+                self.pool.recycle(block);
+            }
+            Bytes::Buffered(range) => self.attached.release(&range),
+            _ => return,
         }
-        false
+        self.copies -= 1;
     }
 
     #[inline]
     pub fn is_complete(&self, buffer: Buffer) -> bool {
-        self.slots[buffer.0 as usize].outcome.is_some()
+        matches!(self.slots[buffer.0 as usize].interest, Interest::Complete(_))
+    }
+
+    /// For a request that is not complete.
+    pub fn watch(&mut self, buffer: Buffer, token: u64) {
+        self.slots[buffer.0 as usize].interest = Interest::Watched(token);
     }
 
     /// Takes a request's buffer and outcome, if it is complete.
     #[inline]
-    pub fn collect(&mut self, buffer: Buffer) -> Option<(Vec<u8>, Outcome)> {
-        let outcome = self.slots[buffer.0 as usize].outcome?;
-        Some((self.slots.remove(buffer.0 as usize).bytes.into_owned(), outcome))
+    pub fn collect(&mut self, buffer: Buffer) -> Option<(Bytes, Outcome)> {
+        let Interest::Complete(outcome) = self.slots[buffer.0 as usize].interest else {
+            return None;
+        };
+        Some((self.slots.remove(buffer.0 as usize).bytes, outcome))
     }
 
     /// A request's handle is gone. Its buffer goes when it is complete.
     pub fn abandon(&mut self, buffer: Buffer) {
         if self.collect(buffer).is_none() {
-            self.slots[buffer.0 as usize].awaited = false;
+            self.slots[buffer.0 as usize].interest = Interest::None;
         }
+    }
+
+    /// How many buffers are held for requests.
+    pub fn len(&self) -> usize {
+        self.slots.len()
     }
 }

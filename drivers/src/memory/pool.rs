@@ -14,19 +14,18 @@ pub(super) struct Pool {
 }
 
 impl Pool {
+    /// An empty block with room for `len` bytes.
     #[inline]
-    pub fn copy_of(&mut self, bytes: &[u8]) -> Vec<u8> {
-        let capacity = bytes.len().max(1 << SMALLEST).next_power_of_two();
-        let mut block = match self.spare.get_mut(capacity.trailing_zeros() as usize).map(Vec::pop) {
+    pub fn block(&mut self, len: usize) -> Vec<u8> {
+        let capacity = len.max(1 << SMALLEST).next_power_of_two();
+        match self.spare.get_mut(capacity.trailing_zeros() as usize).map(Vec::pop) {
             Some(Some(block)) => {
                 self.spare_bytes -= block.capacity();
                 block
             }
             Some(None) => Vec::with_capacity(capacity),
-            None => Vec::new(),
-        };
-        block.extend_from_slice(bytes);
-        block
+            None => Vec::with_capacity(len),
+        }
     }
 
     #[inline]

@@ -53,15 +53,20 @@ impl Inbox {
     ) -> io::Result<bool> {
         let mut total = 0;
         for _ in 0..READS_IN_TURN {
-            let end = (self.held.end + self.lacking + self.ahead).min(self.buffer.len());
+            let in_place = self.landing.map_or(&mut [][..], |span| host.memory.run_mut(span));
+            let landing = in_place.len();
+            // What does not land in place passes through our buffer.
+            let wanted = match self.landing.map(|span| span.len as usize - landing) {
+                None | Some(0) => self.lacking + self.ahead,
+                Some(rest) if landing == 0 => rest + self.ahead,
+                Some(_) => 0,
+            };
+            let end = (self.held.end + wanted).min(self.buffer.len());
             let space = &mut self.buffer[self.held.end..end];
-            let (landing, asked) = (self.landing.map_or(0, |span| span.len as usize), space.len());
-            let result = match self.landing {
-                Some(span) => readv(
-                    socket,
-                    &mut [IoSliceMut::new(host.memory.write(span)), IoSliceMut::new(space)],
-                ),
-                None => recv(socket, space, RecvFlags::empty()).map(|(len, _)| len),
+            let asked = space.len();
+            let result = match landing {
+                0 => recv(socket, space, RecvFlags::empty()).map(|(len, _)| len),
+                _ => readv(socket, &mut [IoSliceMut::new(in_place), IoSliceMut::new(space)]),
             };
             let len = match result {
                 Ok(0) => return Err(io::ErrorKind::UnexpectedEof.into()),
@@ -75,10 +80,13 @@ impl Inbox {
             } else {
                 (self.ahead * 4).clamp(AHEAD_WHEN_DRY, MOST_AHEAD)
             };
-            if let Some(span) = self.landing {
-                self.land(host, connection, span, len.min(landing));
-            }
             self.held.end += len.saturating_sub(landing);
+            if let Some(span) = self.landing {
+                let copied = if landing == 0 { len.min(span.len as usize) } else { 0 };
+                host.memory.fill(span, &self.buffer[..copied]);
+                self.held.start += copied;
+                self.land(host, connection, span, len.min(landing) + copied);
+            }
             self.pass_on(host, connection)?;
             if dry || total >= BYTES_IN_TURN {
                 break;
@@ -113,7 +121,7 @@ impl Inbox {
                 Arrival::Deliver { header, to } => host.memory.fill(to, &frame[header..]),
                 Arrival::Stash { header, stash } => host.memory.stash(stash, &frame[header..]),
                 Arrival::Land { header, to } => {
-                    host.memory.fill(Span { len: (here - header) as u64, ..to }, &frame[header..]);
+                    host.memory.fill(to, &frame[header..]);
                     self.land(host, connection, to, here - header);
                 }
                 Arrival::Incomplete => {

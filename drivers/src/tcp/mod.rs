@@ -28,6 +28,7 @@ use crate::Error;
 use crate::card::{Routes, Way};
 use crate::handshake::{Role, Step};
 use crate::host::Host;
+use crate::private::Private;
 
 /// This driver's number in a way in.
 const DRIVER: u8 = 1;
@@ -49,7 +50,7 @@ fn after(span: Span, len: usize) -> Span {
 struct TcpRail {
     name: String,
     interface: Interface,
-    listener: Socket,
+    listener: Private<Socket>,
     address: Vec<u8>,
 }
 
@@ -61,7 +62,7 @@ enum Stage {
 
 #[derive(Debug)]
 struct Entry {
-    socket: Socket,
+    socket: Private<Socket>,
     stage: Stage,
 }
 
@@ -106,7 +107,7 @@ impl Tcp {
             let listen = || -> io::Result<_> {
                 let (listener, address) = socket::listen(&interface)?;
                 host.poller.add(&listener, LISTENER + u64::from(id), EventFlags::IN)?;
-                Ok((listener, socket::encode(address)))
+                Ok((Private::new(listener), socket::encode(address)))
             };
             let (listener, address) =
                 listen().map_err(Error::system(format_args!("listen on {name}")))?;
@@ -179,7 +180,7 @@ impl Tcp {
     fn greet(&mut self, host: &Host, socket: Socket, role: Role) -> io::Result<usize> {
         let stage = Stage::Greeting(Greeting::new(role, host.now)?);
         host.poller.add(&socket, self.sockets.vacant_key() as u64, EventFlags::OUT)?;
-        Ok(self.sockets.insert(Entry { socket, stage }))
+        Ok(self.sockets.insert(Entry { socket: Private::new(socket), stage }))
     }
 
     fn remove(&mut self, host: &Host, index: usize) {

@@ -12,6 +12,7 @@ use socket2::Socket;
 
 use super::LENGTH;
 use crate::host::Host;
+use crate::memory::Memory;
 
 const PACKED_SIZE: usize = 64 << 10;
 
@@ -20,10 +21,28 @@ const PACKED_PAYLOAD: usize = 1024;
 
 const MOST_PIECES: usize = 128;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 enum Piece {
     Packed(Range<usize>),
     Payload(Span),
+    /// A part of a payload that could not be written in place.
+    Gathered(Range<usize>),
+}
+
+impl Piece {
+    fn len(&self) -> usize {
+        match self {
+            Self::Packed(range) | Self::Gathered(range) => range.len(),
+            Self::Payload(span) => span.len as usize,
+        }
+    }
+
+    fn skip(&mut self, len: usize) {
+        match self {
+            Self::Packed(range) | Self::Gathered(range) => range.start += len,
+            Self::Payload(span) => *span = super::after(*span, len),
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -34,6 +53,7 @@ pub(super) struct Outbox {
     /// Each piece, and the last frame that is complete when it is written.
     pieces: VecDeque<(Piece, Option<u64>)>,
     last_frame: Option<u64>,
+    gathered: Vec<u8>,
 }
 
 impl Outbox {
@@ -43,6 +63,7 @@ impl Outbox {
             open: 0..0,
             pieces: VecDeque::with_capacity(MOST_PIECES),
             last_frame: None,
+            gathered: Vec::new(),
         }
     }
 
@@ -52,7 +73,7 @@ impl Outbox {
 
     fn has_room(&self) -> bool {
         self.open.end + LENGTH + MAX_HEADER + PACKED_PAYLOAD <= PACKED_SIZE
-            && self.pieces.len() + 3 <= MOST_PIECES
+            && self.pieces.len() + 4 <= MOST_PIECES
     }
 
     /// Pulls frames while there is room, and says whether the engine had no more.
@@ -68,7 +89,7 @@ impl Outbox {
             length.copy_from_slice(&((header + len) as u32).to_le_bytes());
             self.open.end += LENGTH + header;
             if len <= PACKED_PAYLOAD {
-                frame[header..][..len].copy_from_slice(host.memory.read(payload));
+                host.memory.gather(payload, &mut frame[header..][..len]);
                 self.open.end += len;
             } else {
                 self.close_packed();
@@ -95,60 +116,91 @@ impl Outbox {
         socket: &Socket,
     ) -> io::Result<bool> {
         self.close_packed();
-        let bytes = |(piece, _): &(Piece, _)| match piece {
+        while !self.pieces.is_empty() {
+            self.gather_front(&host.memory);
+            let (offered, written) = self.offer(&host.memory, socket)?;
+            if let Some(number) = self.consume(written) {
+                host.engine.handle(Event::Sent(connection, number));
+            }
+            if written < offered {
+                return Ok(false);
+            }
+        }
+        self.open = 0..0;
+        Ok(true)
+    }
+
+    /// Copies the start of the first piece, if it cannot be written in place.
+    #[inline]
+    fn gather_front(&mut self, memory: &Memory) {
+        let Some(&(Piece::Payload(span), number)) = self.pieces.front() else { return };
+        if !memory.run(span).is_empty() {
+            return;
+        }
+        let len = PACKED_SIZE.min(span.len as usize);
+        self.gathered.resize(PACKED_SIZE, 0);
+        memory.gather(span, &mut self.gathered[..len]);
+        self.pieces[0] = (Piece::Gathered(0..len), number);
+        if len < span.len as usize {
+            self.pieces[0].1 = None;
+            self.pieces.insert(1, (Piece::Payload(super::after(span, len)), number));
+        }
+    }
+
+    /// One system call. Returns how many bytes it was offered, and how many it took.
+    #[inline]
+    fn offer(&self, memory: &Memory, socket: &Socket) -> io::Result<(usize, usize)> {
+        let bytes = |piece: &Piece| match piece {
             Piece::Packed(range) => &self.packed[range.clone()],
-            Piece::Payload(span) => host.memory.read(*span),
+            Piece::Gathered(range) => &self.gathered[range.clone()],
+            Piece::Payload(span) => memory.run(*span),
         };
-        let result = match self.pieces.len() {
-            0 => Ok(0),
-            1 => send(socket, bytes(&self.pieces[0]), SendFlags::NOSIGNAL),
-            len => {
-                let mut slices = [IoSlice::new(&[]); MOST_PIECES];
-                slices
-                    .iter_mut()
-                    .zip(&self.pieces)
-                    .for_each(|(slice, piece)| *slice = IoSlice::new(bytes(piece)));
+        let (offered, result) = if let (1, Some((Piece::Packed(range), _))) =
+            (self.pieces.len(), self.pieces.front())
+        {
+            (range.len(), send(socket, &self.packed[range.clone()], SendFlags::NOSIGNAL))
+        } else {
+            let mut slices = [IoSlice::new(&[]); MOST_PIECES];
+            let (mut count, mut offered) = (0, 0);
+            'pieces: for mut piece in self.pieces.iter().map(|(piece, _)| piece.clone()) {
+                while piece.len() > 0 {
+                    let run = bytes(&piece);
+                    if run.is_empty() || count == MOST_PIECES {
+                        break 'pieces;
+                    }
+                    slices[count] = IoSlice::new(run);
+                    (count, offered) = (count + 1, offered + run.len());
+                    piece.skip(run.len());
+                }
+            }
+            (
+                offered,
                 sendmsg(
                     socket,
-                    &slices[..len],
+                    &slices[..count],
                     &mut SendAncillaryBuffer::default(),
                     SendFlags::NOSIGNAL,
-                )
-            }
+                ),
+            )
         };
-        let written = match result {
-            Err(Errno::AGAIN | Errno::INTR) => 0,
-            result => result?,
-        };
-        if let Some(number) = self.consume(written) {
-            host.engine.handle(Event::Sent(connection, number));
+        match result {
+            Err(Errno::AGAIN | Errno::INTR) => Ok((offered, 0)),
+            result => Ok((offered, result?)),
         }
-        if self.pieces.is_empty() {
-            self.open = 0..0;
-        }
-        Ok(self.pieces.is_empty())
     }
 
     /// Drops the bytes that were written, and returns the last frame that they complete.
+    #[inline]
     fn consume(&mut self, mut written: usize) -> Option<u64> {
         let mut finished = None;
         while let Some((piece, number)) = self.pieces.front_mut() {
-            match piece {
-                Piece::Packed(range) if range.len() > written => range.start += written,
-                Piece::Payload(span) if span.len > written as u64 => {
-                    *span = super::after(*span, written)
-                }
-                whole => {
-                    written -= match whole {
-                        Piece::Packed(range) => range.len(),
-                        Piece::Payload(span) => span.len as usize,
-                    };
-                    finished = number.or(finished);
-                    self.pieces.pop_front();
-                    continue;
-                }
+            if piece.len() > written {
+                piece.skip(written);
+                break;
             }
-            break;
+            written -= piece.len();
+            finished = number.or(finished);
+            self.pieces.pop_front();
         }
         finished
     }

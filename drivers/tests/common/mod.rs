@@ -2,9 +2,12 @@
 
 #![allow(dead_code, reason = "each test file uses a part")]
 
+use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
-use rerail_drivers::{Completed, Config, Endpoint, LinkState, Message, PeerId, Request, Selector};
+use rerail_drivers::{
+    Completed, Config, Endpoint, Layout, LinkState, Message, PeerId, Request, Selector,
+};
 
 pub const TWO_RAILS: &[&str] = &["tcp:127.0.0.1", "tcp:127.0.0.2"];
 
@@ -22,6 +25,12 @@ pub fn pattern(seed: u64, len: usize) -> Vec<u8> {
     (0..len as u64)
         .map(|at| ((at ^ seed << 32).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56) as u8)
         .collect()
+}
+
+/// Where an endpoint listens on its first rail, which must be 127.0.0.1.
+pub fn first_port(endpoint: &Endpoint) -> SocketAddr {
+    let card = endpoint.card().to_bytes();
+    SocketAddr::from(([127, 0, 0, 1], u16::from_le_bytes([card[28], card[29]])))
 }
 
 pub struct Pair {
@@ -76,13 +85,13 @@ impl Pair {
     }
 
     #[track_caller]
-    pub fn finish_a<T>(&mut self, request: Request<T>) -> Completed<T> {
+    pub fn finish_a<T, B: Layout>(&mut self, request: Request<T, B>) -> Completed<T, B> {
         self.until(|pair| pair.a.is_complete(&request));
         self.a.wait(request)
     }
 
     #[track_caller]
-    pub fn finish_b<T>(&mut self, request: Request<T>) -> Completed<T> {
+    pub fn finish_b<T, B: Layout>(&mut self, request: Request<T, B>) -> Completed<T, B> {
         self.until(|pair| pair.b.is_complete(&request));
         self.b.wait(request)
     }

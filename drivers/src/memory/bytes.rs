@@ -1,0 +1,145 @@
+//! The kinds of buffer that a request can have.
+
+use std::any::Any;
+use std::ops::Range;
+use std::ptr::NonNull;
+
+use crate::Layout;
+
+/// The bytes of a request.
+pub(crate) enum Bytes {
+    /// The caller's vector, which goes back to it.
+    Owned(Vec<u8>),
+    /// Any other layout of the caller's.
+    Laid(Box<dyn Layout>),
+    Lent(Loan),
+    /// Our copy of a message, in a block of the pool.
+    Copied(Vec<u8>),
+    /// Our copy of a message, in the attached buffer.
+    Buffered(Range<usize>),
+}
+
+/// Memory that the caller has promised to leave to us until its request completes.
+pub(crate) struct Loan {
+    start: NonNull<u8>,
+    len: usize,
+    writable: bool,
+}
+
+// SAFETY: the lender's promise holds on every thread.
+unsafe impl Send for Loan {}
+
+impl Loan {
+    /// # Safety
+    /// Unless `len` is 0, the bytes must be initialised and stay valid for as long as the loan
+    /// is used. Nothing else may write them meanwhile, nor read them if they are `writable`.
+    #[inline]
+    pub unsafe fn new(start: *const u8, len: usize, writable: bool) -> Self {
+        let start = NonNull::new(start.cast_mut()).filter(|_| len > 0);
+        Self {
+            start: start.unwrap_or(NonNull::dangling()),
+            len: if start.is_some() { len } else { 0 },
+            writable,
+        }
+    }
+
+    #[inline]
+    fn as_slice(&self) -> &[u8] {
+        // SAFETY: the promise made to `Loan::new`.
+        unsafe { std::slice::from_raw_parts(self.start.as_ptr(), self.len) }
+    }
+
+    /// Empty if the bytes are not ours to write.
+    #[inline]
+    fn as_mut_slice(&mut self) -> &mut [u8] {
+        // SAFETY: the promise made to `Loan::new`.
+        unsafe {
+            std::slice::from_raw_parts_mut(
+                self.start.as_ptr(),
+                if self.writable { self.len } else { 0 },
+            )
+        }
+    }
+}
+
+/// Turns a value into `To` if that is its type. The test is decided at compile time.
+#[inline(always)]
+fn cast<From: Any, To: Any>(value: From) -> Result<To, Option<From>> {
+    let mut value = Some(value);
+    (&mut value as &mut dyn Any).downcast_mut().and_then(Option::take).ok_or(value)
+}
+
+impl Bytes {
+    /// A plain vector needs no box.
+    #[inline]
+    pub fn of<B: Layout>(buffer: B) -> Self {
+        match cast(buffer) {
+            Err(Some(layout)) => Self::Laid(Box::new(layout)),
+            plain => Self::Owned(plain.unwrap_or_default()),
+        }
+    }
+
+    /// What was given to [`Bytes::of`]. For any other kind, `B` is an empty vector.
+    #[inline]
+    pub fn give_back<B: Layout>(self) -> B {
+        let buffer = match self {
+            Self::Laid(layout) => (layout as Box<dyn Any>).downcast().ok().map(|layout| *layout),
+            Self::Owned(bytes) => cast(bytes).ok(),
+            _ => cast(Vec::<u8>::new()).ok(),
+        };
+        buffer.expect("a request's type says what its buffer is")
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Owned(bytes) | Self::Copied(bytes) => bytes.len(),
+            Self::Laid(layout) => layout.packed_len(),
+            Self::Lent(loan) => loan.len,
+            Self::Buffered(range) => range.len(),
+        }
+    }
+
+    /// As [`Layout::run`], given the attached buffer.
+    #[inline]
+    pub fn run<'a>(&'a self, attached: &'a [u8], offset: usize) -> &'a [u8] {
+        match self {
+            Self::Owned(bytes) | Self::Copied(bytes) => &bytes[offset..],
+            Self::Laid(layout) => layout.run(offset),
+            Self::Lent(loan) => &loan.as_slice()[offset..],
+            Self::Buffered(range) => &attached[range.clone()][offset..],
+        }
+    }
+
+    #[inline]
+    pub fn run_mut(&mut self, offset: usize) -> &mut [u8] {
+        match self {
+            Self::Owned(bytes) => &mut bytes[offset..],
+            Self::Laid(layout) => layout.run_mut(offset),
+            Self::Lent(loan) => &mut loan.as_mut_slice()[offset..],
+            Self::Copied(_) | Self::Buffered(_) => &mut [],
+        }
+    }
+
+    #[inline]
+    pub fn pack(&self, attached: &[u8], offset: usize, out: &mut [u8]) {
+        match self {
+            Self::Laid(layout) => layout.pack(offset, out),
+            _ => out.copy_from_slice(&self.run(attached, offset)[..out.len()]),
+        }
+    }
+
+    #[inline]
+    pub fn unpack(&mut self, offset: usize, bytes: &[u8]) {
+        match self {
+            Self::Laid(layout) => layout.unpack(offset, bytes),
+            _ => self.run_mut(offset)[..bytes.len()].copy_from_slice(bytes),
+        }
+    }
+}
+
+impl std::fmt::Debug for Bytes {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "{} bytes", self.len())
+    }
+}
