@@ -1,1 +1,3 @@
-//! The simulator and its checker.
+//! Tools that put the rerail protocol to the test.
+
+pub mod sim;

@@ -1,0 +1,102 @@
+//! Checks on what the engines ask of their drivers, and on what they report of themselves.
+
+use rerail_core::{Cause, Credit, LinkState, PeerId, PeerReport, Storage};
+
+use super::{Checked, ensure};
+use crate::sim::world::World;
+
+impl<S: Storage> World<'_, S> {
+    /// A driver has a receive buffer for each frame of its window, and no more.
+    pub fn check_window(&self, end: usize) -> Checked {
+        let waiting = self.ends[end].waiting;
+        ensure!(waiting <= self.terms(end).window, Terms, "{waiting} frames wait at end {end}");
+        Ok(())
+    }
+
+    pub fn check_restart(&self, index: usize, cause: Cause) -> Checked {
+        let (end, far) = (&self.ends[index], &self.ends[index ^ 1]);
+        let caused = match cause {
+            Cause::Malformed => end.got_corrupt,
+            Cause::NoMemory => false,
+            Cause::Dial | Cause::PeerEnded => true,
+            _ if !end.up || !self.faults.is_spotless() => true,
+            _ => !self.ledger.are_partners(end.process, far.process),
+        };
+        ensure!(caused, Cause, "process {} restarts end {index}: {cause}", end.process);
+        Ok(())
+    }
+
+    /// What the engine of `process` says about `far`.
+    fn view(&self, process: usize, far: usize) -> Option<(PeerId, PeerReport)> {
+        let engine = &self.processes[process].engine;
+        let id = engine.peers().find(|&id| self.process_of(process, id) == far)?;
+        Some((id, engine.peer(id)?))
+    }
+
+    /// A link between two processes that is not in working order.
+    pub fn unmended(&self, index: usize, far: usize) -> Option<String> {
+        let process = &self.processes[index];
+        let mut links = process.engine.links(self.view(index, far)?.0);
+        let link = links.find(|link| {
+            let connected = process.ends.iter().any(|(name, &end)| {
+                (name.link, name.epoch) == (link.link, link.epoch) && self.is_sound(end)
+            });
+            !(connected && matches!(link.state, LinkState::Carrying | LinkState::Standby))
+        })?;
+        Some(format!("process {index} still has {link:?}"))
+    }
+
+    /// An engine that has a deadline or a dial, though it has no work.
+    pub fn restless(&self) -> Option<String> {
+        // A peer that does not listen keeps its links up for good (rule H2).
+        let listens = |process: usize| self.scenario.peers[self.processes[process].peer].settings.listens;
+        let may_rest = |&process: &usize| {
+            self.ledger.partners(process).all(|far| listens(process) && listens(far))
+        };
+        self.ledger.living().filter(may_rest).find_map(|index| {
+            let process = &self.processes[index];
+            let dial = process.ends.iter().find(|&(_, &end)| !self.ends[end].up);
+            let deadline = process.engine.deadline();
+            (deadline.is_some() || dial.is_some())
+                .then(|| format!("process {index} has the deadline {deadline:?} and the dial {dial:?}"))
+        })
+    }
+
+    /// Something that an engine or its driver holds, though all requests are complete.
+    pub fn leak(&self) -> Option<String> {
+        self.ledger.living().find_map(|index| {
+            let process = &self.processes[index];
+            let (engine, usage) = (&process.engine, process.engine.usage());
+            let reports = || engine.peers().filter_map(|id| engine.peer(id));
+            let reserved = reports().fold(Credit::default(), |sum, peer| Credit {
+                envelopes: sum.envelopes + peer.reserved.envelopes,
+                bytes: sum.bytes + peer.reserved.bytes,
+            });
+            let empty = [usage.sends, usage.messages, usage.chunks, usage.regions] == [0; 4]
+                && usage.receives as usize == self.ledger.posted_count(index)
+                && usage.reserved == reserved
+                && process.regions.is_empty()
+                && process.stashed == 0;
+            if !empty {
+                let (regions, stashed) = (process.regions.len(), process.stashed);
+                return Some(format!("process {index}: {usage:?}, {regions} regions, {stashed} bytes"));
+            }
+            let mut links = engine.peers().flat_map(|id| engine.links(id));
+            if let Some(link) = links.find(|link| link.bytes_in_flight > 0) {
+                return Some(format!("process {index} has {link:?}"));
+            }
+            let peer = reports().find(|peer| !self.is_settled(index, peer))?;
+            let view = self.view(peer.identity.incarnation as usize, index);
+            Some(format!("process {index} has {peer:?}, which has {view:?}"))
+        })
+    }
+
+    /// Whether an engine's account of a peer agrees with the peer's own.
+    fn is_settled(&self, process: usize, peer: &PeerReport) -> bool {
+        let (far, nothing) = (peer.identity.incarnation as usize, Credit::default());
+        let credit = self.view(far, process).map_or(nothing, |view| view.1.credit);
+        peer.stored == nothing
+            && (peer.end.is_none() || peer.reserved == nothing)
+            && (!self.ledger.are_partners(process, far) || peer.granted == credit)
+    }
+}

@@ -1,0 +1,165 @@
+//! The checker. It keeps its own account of every request, and shares no code with the core.
+
+mod engines;
+mod lives;
+mod memory;
+mod progress;
+mod requests;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use rerail_core::{ReceiveId, SendId};
+
+use super::Nanos;
+use super::scenario::{Receive, Scenario, Send};
+
+/// A part of the promise.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each has its text")]
+pub enum Rule {
+    #[error("a message arrives once, and a request completes once")]
+    Once,
+    #[error("a message arrives intact")]
+    Intact,
+    #[error("the oldest fitting receive gets the oldest fitting message")]
+    Order,
+    #[error("a send succeeds only after delivery, and a synchronous one after its match")]
+    Delivered,
+    #[error("only the buffers of incomplete requests are touched, within their bounds")]
+    Memory,
+    #[error("unmatched messages stay within their limits")]
+    Bounded,
+    #[error("a driver is asked only for what its link can do")]
+    Terms,
+    #[error("no link is restarted and no peer given up without cause")]
+    Cause,
+    #[error("a link that has work is named ready")]
+    WakeUp,
+    #[error("requests complete once the faults have healed")]
+    Progress,
+    #[error("a mended link comes back")]
+    Mended,
+    #[error("an engine without work goes quiet")]
+    Quiet,
+    #[error("no slot, credit or region leaks")]
+    NoLeak,
+    #[error("nothing panics")]
+    NoPanic,
+    #[error("the scenario can be run")]
+    Scenario,
+}
+
+/// A breach of the promise.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("at {at:?}, {detail} (the rule: {rule})")]
+#[non_exhaustive]
+pub struct Violation {
+    /// What should hold.
+    pub rule: Rule,
+    /// What happened.
+    pub detail: String,
+    /// When, on the virtual clock.
+    pub at: Duration,
+}
+
+impl Violation {
+    pub(super) fn new(rule: Rule, detail: String) -> Self {
+        Self { rule, detail, at: Duration::ZERO }
+    }
+}
+
+pub(super) type Checked<T = ()> = Result<T, Violation>;
+
+macro_rules! ensure {
+    ($holds:expr, $rule:ident, $($detail:tt)*) => {
+        if !$holds {
+            return Err($crate::sim::Violation::new($crate::sim::Rule::$rule, format!($($detail)*)));
+        }
+    };
+}
+pub(super) use ensure;
+
+/// What sends and receives have in common.
+#[derive(Debug)]
+struct Request {
+    process: usize,
+    len: u64,
+    /// Posts, landings and regions that may still touch its buffer.
+    pins: u32,
+    /// Whether it succeeded, once it is complete.
+    result: Option<bool>,
+}
+
+#[derive(Debug)]
+struct Sending {
+    request: Request,
+    id: SendId,
+    to: usize,
+    send: Send,
+    arrived: bool,
+    receive: Option<usize>,
+}
+
+#[derive(Debug)]
+struct Receiving {
+    request: Request,
+    id: ReceiveId,
+    from: Option<usize>,
+    receive: Receive,
+    message: Option<usize>,
+    /// Its buffer, as far as it has been written.
+    bytes: Vec<u8>,
+}
+
+/// The messages from one process to another in send order, and how many have reached matching.
+#[derive(Debug, Default)]
+struct Channel {
+    messages: Vec<usize>,
+    next: usize,
+}
+
+/// A process, as the checker knows it.
+#[derive(Debug, Default)]
+struct Life {
+    peer: usize,
+    dead: bool,
+    posted: VecDeque<usize>,
+    unmatched: VecDeque<usize>,
+    /// Whom it has closed to (`None` is all), and by when that must be over.
+    closes: BTreeMap<Option<usize>, Nanos>,
+    /// The processes that it has reported as ended, and as held up by its full table.
+    ended: Vec<usize>,
+    exhausted: Vec<usize>,
+}
+
+/// The checker's account of a run.
+#[derive(Debug)]
+pub(super) struct Ledger<'a> {
+    scenario: &'a Scenario,
+    pub now: Nanos,
+    /// When a request last completed.
+    pub completed_at: Nanos,
+    /// The lengths of all faults so far, added up.
+    pub disturbed: Nanos,
+    lives: Vec<Life>,
+    sends: Vec<Sending>,
+    receives: Vec<Receiving>,
+    channels: BTreeMap<(usize, usize), Channel>,
+}
+
+impl<'a> Ledger<'a> {
+    pub fn new(scenario: &'a Scenario) -> Self {
+        Self {
+            scenario,
+            now: 0,
+            completed_at: 0,
+            disturbed: 0,
+            lives: Vec::new(),
+            sends: Vec::new(),
+            receives: Vec::new(),
+            channels: BTreeMap::new(),
+        }
+    }
+}

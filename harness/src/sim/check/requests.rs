@@ -1,0 +1,131 @@
+//! Matching by two plain lists, and the completions that must follow from it.
+
+use rerail_core::{Buffer, Completion, Envelope, ReceiveId, RequestError, SendFlags, SendId};
+
+use super::memory::{contents, is_send, place};
+use super::{Checked, Ledger, Receiving, Request, Rule, Sending, Violation, ensure};
+use crate::sim::scenario::{Receive, Send};
+
+pub(super) fn fits(from: Option<usize>, receive: &Receive, message: &Sending) -> bool {
+    from.is_none_or(|from| from == message.request.process)
+        && receive.context == message.send.context
+        && (receive.tag ^ message.send.tag) & !receive.ignore == 0
+}
+
+impl Ledger<'_> {
+    pub fn send(&mut self, process: usize, to: usize, id: SendId, send: Send) {
+        let request = Request { process, len: send.len, pins: 0, result: None };
+        self.channels.entry((process, to)).or_default().messages.push(self.sends.len());
+        self.sends.push(Sending { request, id, to, send, arrived: false, receive: None });
+    }
+
+    fn oldest_fitting(&self, process: usize, from: Option<usize>, receive: Receive) -> Option<usize> {
+        let mut unmatched = self.lives[process].unmatched.iter();
+        unmatched.position(|&message| fits(from, &receive, &self.sends[message]))
+    }
+
+    pub fn receive(&mut self, process: usize, from: Option<usize>, id: ReceiveId, receive: Receive) {
+        let (index, found) = (self.receives.len(), self.oldest_fitting(process, from, receive));
+        let life = &mut self.lives[process];
+        let message = found.and_then(|place| life.unmatched.remove(place));
+        match message {
+            Some(message) => self.sends[message].receive = Some(index),
+            None => life.posted.push_back(index),
+        }
+        let request = Request { process, len: receive.capacity, pins: 0, result: None };
+        self.receives.push(Receiving { request, id, from, receive, message, bytes: Vec::new() });
+    }
+
+    /// A receive was refused because its source has ended.
+    pub fn check_nothing_fits(&self, process: usize, from: Option<usize>, receive: Receive) -> Checked {
+        let found = self.oldest_fitting(process, from, receive);
+        ensure!(found.is_none(), Order, "{receive:?} is refused, though a message fits it");
+        Ok(())
+    }
+
+    /// An engine has taken in an envelope. Messages are matched in the order of their sends.
+    pub fn arrive(&mut self, from: usize, to: usize, sequence: u16) -> Checked {
+        let channel = self.channels.entry((from, to)).or_default();
+        let ahead = usize::from(sequence.wrapping_sub(channel.next as u16));
+        let message = channel.messages.get(channel.next + ahead);
+        let fresh = message.is_some_and(|&m| !std::mem::replace(&mut self.sends[m].arrived, true));
+        ensure!(fresh, Once, "envelope {sequence} from process {from} to {to} is not a new one");
+        let life = &mut self.lives[to];
+        while let Some(&index) = channel.messages.get(channel.next)
+            && self.sends[index].arrived
+        {
+            channel.next += 1;
+            let message = &mut self.sends[index];
+            let found = life.posted.iter().position(|&receive| {
+                fits(self.receives[receive].from, &self.receives[receive].receive, message)
+            });
+            message.receive = found.and_then(|place| life.posted.remove(place));
+            match message.receive {
+                Some(receive) => self.receives[receive].message = Some(index),
+                None => life.unmatched.push_back(index),
+            }
+        }
+        Ok(())
+    }
+
+    fn complete(&mut self, process: usize, buffer: Buffer, succeeded: bool) -> Checked {
+        self.completed_at = self.now;
+        let request = self.owner(process, buffer)?;
+        ensure!(request.result.replace(succeeded).is_none(), Once, "{buffer:?} completes twice");
+        ensure!(request.pins == 0, Memory, "{buffer:?} completes while its driver can touch it");
+        Ok(())
+    }
+
+    pub fn sent(&mut self, process: usize, done: Completion<SendId, ()>) -> Checked {
+        self.complete(process, done.buffer, done.result.is_ok())?;
+        let named = is_send(done.buffer) && self.sends[place(done.buffer)].id == done.request;
+        ensure!(named, Once, "{done:?} names another request's buffer");
+        let message = &self.sends[place(done.buffer)];
+        if let Err(RequestError::PeerEnded(end)) = done.result {
+            return self.check_cause(process, message.to, end);
+        }
+        let waits = message.send.flags.contains(SendFlags::SYNCHRONOUS) && message.receive.is_none();
+        let failed = message.receive.is_some_and(|r| self.receives[r].request.result == Some(false));
+        let delivered = done.result.is_ok() && message.arrived && !waits && !failed;
+        ensure!(delivered, Delivered, "{message:?} completes with {:?}", done.result);
+        Ok(())
+    }
+
+    /// `source` is the process that the completion's envelope names, if it has one.
+    pub fn received(
+        &mut self,
+        process: usize,
+        source: Option<usize>,
+        done: Completion<ReceiveId, Envelope>,
+    ) -> Checked {
+        self.complete(process, done.buffer, source.is_some())?;
+        let index = place(done.buffer);
+        let named = !is_send(done.buffer) && self.receives[index].id == done.request;
+        ensure!(named, Once, "{done:?} names another request's buffer");
+        let bytes = std::mem::take(&mut self.receives[index].bytes);
+        let Receiving { from, receive, message, .. } = self.receives[index];
+        let sending = message.map(|message| &self.sends[message]);
+        let sender = sending.map(|message| message.request.process);
+        match (done.result, message.zip(sending)) {
+            (Err(RequestError::PeerEnded(end)), _) => {
+                let lost = sending.is_some_and(|message| message.request.result == Some(true));
+                ensure!(!lost, Delivered, "{done:?}, though its send succeeded");
+                ensure!(sender.or(from).is_some(), Cause, "{done:?}, though it waits for anyone");
+                self.lives[process].posted.retain(|&other| other != index);
+                self.check_cause(process, sender.or(from).unwrap_or(process), end)
+            }
+            (Ok(got) | Err(RequestError::Truncated(got)), Some((index, Sending { send, .. }))) => {
+                let same = (source, got.context, got.tag, got.len, got.data)
+                    == (sender, send.context, send.tag, send.len, send.data);
+                ensure!(same, Order, "{receive:?} gets {got:?} in place of {send:?}");
+                let mut expected = Vec::with_capacity(bytes.len());
+                contents(index, 0, send.len.min(receive.capacity), &mut expected);
+                ensure!(bytes == expected, Intact, "{done:?} has the wrong bytes");
+                let whole = send.len <= receive.capacity;
+                ensure!(done.result.is_ok() == whole, Intact, "{receive:?} ends as {done:?}");
+                Ok(())
+            }
+            _ => Err(Violation::new(Rule::Order, format!("{done:?}, though no message has come"))),
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! Triggering faults, their effects while they last, and their healing.
+
+use rerail_core::Storage;
+
+use super::check::Checked;
+use super::network::State;
+use super::outcome::Mark;
+use super::scenario::{Direction, Fault, FaultKind, Rails, Step, Trigger};
+use super::world::{Timer, World};
+use super::{Nanos, nanos};
+
+/// A fault whose time and place are settled.
+#[derive(Clone, Copy, Debug)]
+struct Strike {
+    kind: FaultKind,
+    peer: usize,
+    /// `None` for all.
+    rail: Option<usize>,
+    lasts: Nanos,
+    until: Nanos,
+    again: bool,
+}
+
+impl Strike {
+    fn covers(&self, peer: usize, rail: usize) -> bool {
+        self.peer == peer && self.rail.is_none_or(|struck| struck == rail)
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Faults {
+    /// Those that wait for a step.
+    armed: Vec<Fault>,
+    strikes: Vec<Strike>,
+    /// The places in `strikes` of those in force.
+    active: Vec<usize>,
+    /// When the last of `strikes` is over.
+    pub healed_at: Nanos,
+    pub disarmed: bool,
+}
+
+impl Faults {
+    fn active(&self) -> impl Iterator<Item = &Strike> {
+        self.active.iter().map(|&strike| &self.strikes[strike])
+    }
+
+    pub fn asleep_until(&self, peer: usize) -> Option<Nanos> {
+        let sleeps = self.active().filter(|s| s.kind == FaultKind::Sleep && s.peer == peer);
+        sleeps.map(|strike| strike.until).max()
+    }
+
+    /// Whether no fault has been triggered so far.
+    pub fn is_spotless(&self) -> bool {
+        self.strikes.is_empty()
+    }
+}
+
+/// What becomes of a packet.
+#[derive(Clone, Copy)]
+pub(super) enum Passage {
+    Clear,
+    Held(Mark),
+    Lost(Mark),
+}
+
+impl<S: Storage> World<'_, S> {
+    pub fn arm_faults(&mut self) {
+        for &fault in &self.scenario.faults {
+            match fault.trigger {
+                Trigger::At(at) => self.trigger(fault, nanos(at), 0, 0),
+                Trigger::Step { .. } => self.faults.armed.push(fault),
+            }
+        }
+    }
+
+    /// A driver takes a step at an end, which may trigger faults.
+    pub fn step(&mut self, end: usize, taken: Step) {
+        if self.faults.disarmed {
+            return;
+        }
+        self.outcome.steps += 1;
+        let mut due = Vec::new();
+        self.faults.armed.retain_mut(|fault| match &mut fault.trigger {
+            Trigger::Step { step, .. } if *step != taken && *step != Step::Any => true,
+            Trigger::Step { skip: skip @ 1.., .. } => {
+                *skip -= 1;
+                true
+            }
+            &mut (Trigger::Step { delay, .. } | Trigger::At(delay)) => {
+                due.push((*fault, nanos(delay)));
+                false
+            }
+        });
+        for (fault, delay) in due {
+            self.trigger(fault, self.now + delay, self.ends[end].peer, self.ends[end].rail);
+        }
+    }
+
+    fn trigger(&mut self, fault: Fault, at: Nanos, peer: usize, rail: usize) {
+        let rail = match fault.rails {
+            Rails::All => None,
+            Rails::One(rail) => Some(rail),
+            Rails::Triggering => Some(rail),
+        };
+        let (kind, peer, lasts) = (fault.kind, fault.peer.unwrap_or(peer), nanos(fault.lasts));
+        for flap in 0..=u64::from(fault.flaps) {
+            let (index, at) = (self.faults.strikes.len(), at + 2 * flap * lasts);
+            let until = at + lasts;
+            self.faults.strikes.push(Strike { kind, peer, rail, lasts, until, again: flap > 0 });
+            self.faults.healed_at = self.faults.healed_at.max(until);
+            self.schedule(at, Timer::Strike(index));
+            self.schedule(until, Timer::Mend(index));
+        }
+    }
+
+    pub fn strike(&mut self, index: usize) {
+        let strike = self.faults.strikes[index];
+        tracing::debug!("{:?} {strike:?}", self.time());
+        self.faults.active.push(index);
+        self.ledger.disturbed += strike.lasts;
+        self.mark_if(strike.again, Mark::Flap);
+        let recovering = self.ends.iter().any(|end| end.state == State::Fencing);
+        self.mark_if(recovering, Mark::DuringRecovery);
+        let process = self.latest[strike.peer];
+        if matches!(strike.kind, FaultKind::Kill | FaultKind::Restart) {
+            self.mark_if(self.ledger.is_alive(process), Mark::Killed);
+            return self.kill(process);
+        }
+        for end in 0..self.ends.len() {
+            match strike.kind {
+                _ if !strike.covers(self.ends[end].peer, self.ends[end].rail) => {}
+                FaultKind::Down => self.fail(end, Mark::PortDown),
+                FaultKind::Error => self.fail(end, Mark::OneEndFailed),
+                FaultKind::Reset => [end, end ^ 1].into_iter().for_each(|e| self.fail(e, Mark::Reset)),
+                FaultKind::Corrupt => self.ends[end].corrupt_next = true,
+                _ => {}
+            }
+        }
+        let cuts = |strike: &Strike| matches!(strike.kind, FaultKind::Down | FaultKind::Hole(_));
+        let all_cut = self.scenario.peers[strike.peer].ports.iter().all(|port| {
+            self.faults.active().any(|other| cuts(other) && other.covers(strike.peer, port.rail))
+        });
+        self.mark_if(cuts(&strike) && all_cut, Mark::AllRailsDown);
+    }
+
+    pub fn mend(&mut self, index: usize) -> Checked {
+        let Strike { kind, peer, .. } = self.faults.strikes[index];
+        tracing::debug!("{:?} {kind:?} at peer {peer} is over", self.time());
+        self.faults.active.retain(|&other| other != index);
+        if kind == FaultKind::Restart && !self.ledger.is_alive(self.latest[peer]) {
+            self.mark(Mark::Restarted);
+            self.spawn(peer)?;
+        }
+        (0..self.ends.len()).try_for_each(|end| self.deliver(end))
+    }
+
+    /// Until when a fault of this kind is in force at an end, if one is.
+    pub fn suffers_until(&self, end: usize, kind: FaultKind) -> Option<Nanos> {
+        let end = &self.ends[end];
+        let strikes = self.faults.active().filter(|s| s.kind == kind && s.covers(end.peer, end.rail));
+        strikes.map(|strike| strike.until).max()
+    }
+
+    pub fn suffers(&self, end: usize, kind: FaultKind) -> bool {
+        self.suffers_until(end, kind).is_some()
+    }
+
+    /// What becomes of a packet on an end's wire just now.
+    pub fn passage(&self, from: usize, hello: bool) -> Passage {
+        let (rail, source, target) = (self.ends[from].rail, &self.ends[from], &self.ends[from ^ 1]);
+        let effect = |strike: &Strike| {
+            let (leaves, enters) = (strike.covers(source.peer, rail), strike.covers(target.peer, rail));
+            let meets = |direction| match direction {
+                Direction::In => enters,
+                Direction::Out => leaves,
+                Direction::Both => enters || leaves,
+            };
+            Some(match strike.kind {
+                _ if !meets(Direction::Both) => return None,
+                FaultKind::Down => Passage::Lost(Mark::PortDown),
+                FaultKind::Hole(Direction::Both) => Passage::Lost(Mark::HoleBothWays),
+                FaultKind::Hole(direction) if meets(direction) => Passage::Lost(Mark::HoleOneWay),
+                FaultKind::Stall(direction) if meets(direction) => Passage::Held(Mark::PacketsHeld),
+                FaultKind::LoseHellos if hello => Passage::Lost(Mark::HelloLost),
+                FaultKind::DelayHellos if hello => Passage::Held(Mark::HelloLate),
+                _ => return None,
+            })
+        };
+        self.faults.active().find_map(effect).unwrap_or(Passage::Clear)
+    }
+}

@@ -1,0 +1,106 @@
+//! What a run that kept the promise did.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use rerail_core::{LinkReport, PeerEnd};
+
+macro_rules! marks {
+    ($($mark:ident = $name:literal,)*) => {
+        /// A hardship, counted when it has an effect and not when it is merely arranged.
+        #[derive(Clone, Copy)]
+        pub(super) enum Mark { $($mark,)* }
+
+        pub(super) const MARK_NAMES: &[&str] = &[$($name,)*];
+    };
+}
+
+marks! {
+    PortDown = "port_down",
+    Reset = "reset",
+    OneEndFailed = "one_end_failed",
+    HoleOneWay = "hole_one_way",
+    HoleBothWays = "hole_both_ways",
+    PacketsHeld = "packets_held",
+    RetriesRanOut = "retries_ran_out",
+    AllRailsDown = "all_rails_down",
+    Flap = "flap",
+    DuringRecovery = "fault_during_recovery",
+    DialRefused = "dial_refused",
+    HelloLost = "hello_lost",
+    HelloLate = "hello_late",
+    ExposeFailed = "expose_failed",
+    SlowFence = "slow_fence",
+    HeaderCorrupted = "header_corrupted",
+    Slept = "peer_slept",
+    Killed = "peer_killed",
+    Restarted = "peer_restarted",
+    Closed = "close",
+    ClosedInFlight = "close_with_data_in_flight",
+    FailedSendArrived = "failed_send_arrived",
+    FinishedSendLost = "acknowledged_send_lost",
+    QueueFlushed = "queue_flushed",
+    HalfDoneWrite = "half_done_write",
+    HalfDoneRead = "half_done_read",
+    RdmaDuringFence = "rdma_during_fence",
+    OldCompletion = "completion_for_old_epoch",
+    PartialFrame = "partial_frame",
+    NoRoom = "driver_out_of_room",
+    TableFull = "table_full",
+    Truncated = "truncation",
+}
+
+/// How often each thing happened, by name. Those that never did are listed with 0.
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize)]
+#[non_exhaustive]
+pub struct Coverage {
+    /// Faults that had an effect, and other hardships.
+    pub faults: BTreeMap<&'static str, u64>,
+    /// The engines' [paths](rerail_core::Engine::paths).
+    pub paths: BTreeMap<&'static str, u64>,
+}
+
+pub(super) fn tally(
+    totals: &mut BTreeMap<&'static str, u64>,
+    counts: impl IntoIterator<Item = (&'static str, u64)>,
+) {
+    for (name, count) in counts {
+        *totals.entry(name).or_default() += count;
+    }
+}
+
+impl Coverage {
+    /// Adds the counts of `other`.
+    pub fn add(&mut self, other: Self) {
+        tally(&mut self.faults, other.faults);
+        tally(&mut self.paths, other.paths);
+    }
+
+    /// The names of what never happened.
+    pub fn unreached(&self) -> Vec<&'static str> {
+        let counts = self.faults.iter().chain(&self.paths);
+        counts.filter(|&(_, &count)| count == 0).map(|(&name, _)| name).collect()
+    }
+}
+
+/// The record of a run.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Outcome {
+    /// What it reached.
+    pub coverage: Coverage,
+    /// When each receive got its message, and that message's tag.
+    pub received: Vec<(Duration, u64)>,
+    /// When a link passed its probation, and on which rail.
+    pub restored: Vec<(Duration, usize)>,
+    /// Which peer saw another end, and why.
+    pub ended: Vec<(usize, PeerEnd)>,
+    /// Each peer's links at the end.
+    pub links: Vec<(usize, LinkReport)>,
+    /// The steps that could have triggered a fault.
+    pub steps: u64,
+    /// The most messages that one engine held at a time.
+    pub most_messages: u32,
+    /// The most bytes that one driver held in stashes at a time.
+    pub most_stashed: u64,
+}

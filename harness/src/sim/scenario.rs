@@ -1,0 +1,348 @@
+//! A run as plain data. Peers and rails are named by their places in its lists.
+
+use std::time::Duration;
+
+use rerail_core::{Rail, SendFlags, Settings};
+
+/// Everything that decides a run.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Scenario {
+    /// Decides where frames are cut into pieces.
+    pub seed: u64,
+    /// The storage of every engine.
+    pub tables: Tables,
+    /// The rails.
+    pub rails: Vec<Network>,
+    /// The peers. Any two have a link on each rail that they share.
+    pub peers: Vec<Peer>,
+    /// What their applications do.
+    pub calls: Vec<Call>,
+    /// What goes wrong.
+    pub faults: Vec<Fault>,
+    /// Whether drivers also pull from links that are not ready, to find lost wake-ups.
+    pub audit: bool,
+    /// A way in which the drivers break their contract, to put the checker to the test.
+    pub lie: Option<Lie>,
+}
+
+impl Scenario {
+    /// Peers with default settings, each with a port of these `terms` on every rail.
+    pub fn new(peers: usize, rails: &[Network], terms: Rail) -> Self {
+        let peer = Peer {
+            settings: Settings::default(),
+            ports: (0..rails.len()).map(|rail| Port { rail, terms }).collect(),
+            reaction: Duration::from_micros(1),
+        };
+        Self { rails: rails.to_vec(), peers: vec![peer; peers], ..Self::default() }
+    }
+
+    /// Adds a call.
+    pub fn call(&mut self, at: Duration, peer: usize, times: u32, request: Request) {
+        self.calls.push(Call { at, peer, times, request });
+    }
+}
+
+/// An engine's storage.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Tables {
+    /// On the heap, up to the limits in the settings.
+    #[default]
+    Growable,
+    /// Room for 8 peers, 32 links, 8 requests of each kind and 16 messages.
+    Fixed,
+}
+
+/// What one rail is like, for all peers on it.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Network {
+    /// Like TCP, frames come in pieces, finish when they leave, and a close resets the far end.
+    /// Otherwise, like verbs, they come whole and finish when the far adapter acknowledges them.
+    pub stream: bool,
+    /// One way.
+    pub latency: Duration,
+    /// Bytes a second, for each link and direction.
+    pub bandwidth: u64,
+    /// How many unfinished posts a driver takes for a link.
+    pub room: usize,
+    /// How many bytes a stream holds that its reader has not taken.
+    pub socket_buffer: u64,
+    /// How long a fence takes. The connection works on until it ends.
+    pub fence_time: Duration,
+    /// How long local completions take to be reported.
+    pub completion_time: Duration,
+    /// How long the transport takes to report a lost packet, if it ever does.
+    pub retry_time: Option<Duration>,
+    /// Whether drivers report that they reach the far host.
+    pub vouches: bool,
+}
+
+impl Network {
+    /// A rail like TCP.
+    pub fn stream(bandwidth: u64) -> Self {
+        Self {
+            stream: true,
+            latency: Duration::from_micros(25),
+            bandwidth,
+            room: 64,
+            socket_buffer: 4 << 20,
+            fence_time: Duration::ZERO,
+            completion_time: Duration::ZERO,
+            retry_time: None,
+            vouches: true,
+        }
+    }
+
+    /// A rail like verbs.
+    pub fn verbs(bandwidth: u64) -> Self {
+        Self {
+            stream: false,
+            latency: Duration::from_micros(2),
+            fence_time: Duration::from_micros(200),
+            retry_time: Some(Duration::from_secs(30)),
+            vouches: false,
+            ..Self::stream(bandwidth)
+        }
+    }
+}
+
+/// A process, through all its incarnations.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Peer {
+    /// Its engine's settings.
+    pub settings: Settings,
+    /// Its rails, in the order in which it numbers them.
+    pub ports: Vec<Port>,
+    /// How long its loop takes to notice input or a deadline.
+    pub reaction: Duration,
+}
+
+/// A peer's way onto a rail.
+#[derive(Clone, Copy, Debug)]
+pub struct Port {
+    /// The rail.
+    pub rail: usize,
+    /// What the peer tells its engine about it.
+    pub terms: Rail,
+}
+
+/// Something that an application does. If a table is full it tries again, keeping the order of
+/// its sends and that of its receives. A call for a peer that is gone is dropped.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Call {
+    /// When.
+    pub at: Duration,
+    /// Who.
+    pub peer: usize,
+    /// How often.
+    pub times: u32,
+    /// What.
+    pub request: Request,
+}
+
+/// A call of an engine.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Request {
+    /// Send a message.
+    Send(Send),
+    /// Receive one.
+    Receive(Receive),
+    /// Close to one peer, or to all and then exit, within a timeout.
+    Close(Option<usize>, Duration),
+}
+
+/// A message. The simulator makes up its bytes.
+#[derive(Clone, Copy, Debug, Default)]
+#[expect(missing_docs, reason = "the fields are those of `rerail_core::Message`")]
+pub struct Send {
+    pub to: usize,
+    pub context: u32,
+    pub tag: u64,
+    pub data: Option<u64>,
+    pub flags: SendFlags,
+    pub len: u64,
+}
+
+/// A receive.
+#[derive(Clone, Copy, Debug, Default)]
+#[expect(missing_docs, reason = "the fields are those of `rerail_core::Selector`")]
+pub struct Receive {
+    pub from: Option<usize>,
+    pub context: u32,
+    pub tag: u64,
+    pub ignore: u64,
+    pub no_rdma: bool,
+    pub capacity: u64,
+}
+
+/// Something that goes wrong at one peer.
+#[derive(Clone, Copy, Debug)]
+pub struct Fault {
+    /// What.
+    pub kind: FaultKind,
+    /// When.
+    pub trigger: Trigger,
+    /// At which peer. `None` is the one that took the trigger's step.
+    pub peer: Option<usize>,
+    /// On which of its rails.
+    pub rails: Rails,
+    /// For how long.
+    pub lasts: Duration,
+    /// How often it comes back, each time after a pause as long as it lasts.
+    pub flaps: u32,
+}
+
+/// The rails that a fault strikes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rails {
+    /// All.
+    All,
+    /// This one.
+    One(usize),
+    /// The one on which the trigger's step was taken.
+    Triggering,
+}
+
+/// The ways in which things go wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum FaultKind {
+    /// The port is down. Its connections and dials fail, and far ends see a hole.
+    Down,
+    /// Both ends of its connections fail.
+    Reset,
+    /// Only its own ends fail.
+    Error,
+    /// Packets vanish, and a connection that has lost one never delivers another.
+    Hole(Direction),
+    /// Packets are held up, and all arrive afterwards.
+    Stall(Direction),
+    /// Dials to it are refused.
+    Refuse,
+    /// Hellos to and from it vanish.
+    LoseHellos,
+    /// Hellos to and from it are held up.
+    DelayHellos,
+    /// It cannot expose memory.
+    FailExpose,
+    /// Its fences do not end.
+    SlowFence,
+    /// Its local completions are held up.
+    LateCompletions,
+    /// The next frame of each of its connections gets a wrong kind or number.
+    Corrupt,
+    /// It does not run its loop. Its adapters work on.
+    Sleep,
+    /// It dies for good.
+    Kill,
+    /// It dies, and afterwards a new incarnation goes on with its calls.
+    Restart,
+}
+
+/// Which packets a fault strikes, as its peer sees them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "the names say it")]
+pub enum Direction {
+    In,
+    Out,
+    Both,
+}
+
+/// When a fault strikes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Trigger {
+    /// At a time.
+    At(Duration),
+    /// Some time after a step, if the calls lead to it.
+    Step {
+        /// Its kind.
+        step: Step,
+        /// How many such steps, by all peers together, come before it.
+        skip: u64,
+        /// The time from the step to the fault.
+        delay: Duration,
+    },
+}
+
+/// Something that a driver does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Step {
+    /// Any of the others.
+    Any,
+    /// It posts a frame.
+    Frame(Frame),
+    /// It posts an RDMA read.
+    Read,
+    /// It exposes memory.
+    Expose,
+    /// It begins a dial.
+    Dial,
+    /// It sends a hello.
+    Hello,
+    /// It begins a fence.
+    Fence,
+}
+
+/// The kinds of frame, with their numbers on the wire.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "`docs/protocol.md` describes them")]
+pub enum Frame {
+    Envelope = 1,
+    Chunk,
+    Written,
+    Ask,
+    Done,
+    WantRead,
+    WantWrite,
+    Grant,
+    Credit,
+    Count,
+    Status,
+    Probe,
+    Answer,
+    Close,
+}
+
+impl Frame {
+    /// All of them.
+    pub const ALL: &[Self] = {
+        use Frame::*;
+        &[
+            Envelope, Chunk, Written, Ask, Done, WantRead, WantWrite, Grant, Credit, Count, Status,
+            Probe, Answer, Close,
+        ]
+    };
+
+    pub(super) fn of(header: &[u8]) -> Option<Self> {
+        Self::ALL.get(usize::from(*header.first()?).checked_sub(1)?).copied()
+    }
+}
+
+/// A breach of the driver's contract, which the checker must notice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Lie {
+    /// A fence is reported as soon as it begins.
+    EarlyFence,
+    /// A fence is never reported.
+    EndlessFence,
+    /// A chunk is reported as landed with its last piece missing.
+    ShortLanding,
+    /// The two ends disagree on a tag.
+    WrongTag,
+    /// Regions are never withdrawn.
+    KeptRegion,
+    /// Stashes are never freed.
+    KeptStash,
+    /// A link that is ready is sometimes not pulled from.
+    MissedPull,
+    /// Sound connections are reported as failed.
+    FalseAlarm,
+}

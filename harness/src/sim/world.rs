@@ -1,0 +1,246 @@
+//! The state of a run, and its virtual clock.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap, VecDeque};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Duration;
+
+use rand::SeedableRng;
+use rand_pcg::Pcg64Mcg;
+use rerail_core::{
+    Connection, Engine, Fixed, Growable, Identity, PeerId, RailId, RegionId, Stash, Storage,
+};
+
+use super::application::Script;
+use super::check::{Checked, Ledger, Rule, Violation, ensure};
+use super::faults::Faults;
+use super::input::Input;
+use super::network::End;
+use super::outcome::{MARK_NAMES, Mark, Outcome, tally};
+use super::posts::Region;
+use super::scenario::{Network, Scenario, Tables};
+use super::{Nanos, nanos};
+
+/// More events than this in a row, with no request completing, are a livelock.
+const MOST_IDLE_EVENTS: u64 = 20_000_000;
+
+/// What the clock can bring.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Timer {
+    /// A process runs its loop.
+    Turn(usize),
+    /// A process's next local completion is due.
+    Complete(usize),
+    /// An end can put its next piece on the wire.
+    Transmit(usize),
+    /// Something on an end's wire reaches the far end.
+    Deliver(usize),
+    /// An end's transport gives up.
+    Fail(usize),
+    /// An end's fence is over.
+    Fence(usize),
+    Strike(usize),
+    Mend(usize),
+}
+
+/// One incarnation of a peer. Its place in the world's list is its incarnation number.
+pub(super) struct Process<S: Storage> {
+    pub peer: usize,
+    pub engine: Box<Engine<S>>,
+    pub turn_at: Option<Nanos>,
+    pub inputs: VecDeque<Input>,
+    /// Local completions on their way, by when they are due and their order.
+    pub completions: BTreeMap<(Nanos, u64), Input>,
+    /// The ends that have not been restarted.
+    pub ends: BTreeMap<Connection, usize>,
+    /// Ends that may have something to pull.
+    pub ready: Vec<usize>,
+    /// The keys of its regions.
+    pub regions: BTreeMap<RegionId, usize>,
+    pub stashes: BTreeMap<Stash, Vec<u8>>,
+    pub stashed: u64,
+    /// The incarnation of each peer that its application talks to.
+    pub known: Vec<Option<PeerId>>,
+}
+
+pub(super) struct World<'a, S: Storage> {
+    pub scenario: &'a Scenario,
+    pub now: Nanos,
+    timers: BinaryHeap<Reverse<(Nanos, u64, Timer)>>,
+    /// Orders what is due at the same time.
+    pub serial: u64,
+    pub idle_events: u64,
+    pub rng: Pcg64Mcg,
+    pub processes: Vec<Process<S>>,
+    /// The latest process of each peer, and what the peer has yet to call.
+    pub latest: Vec<usize>,
+    pub scripts: Vec<Script>,
+    /// Both ends of every connection. Their places differ in the lowest bit.
+    pub ends: Vec<End>,
+    /// By key. `None` once withdrawn.
+    pub regions: Vec<Option<Region>>,
+    pub faults: Faults,
+    pub ledger: Ledger<'a>,
+    marks: [u64; MARK_NAMES.len()],
+    pub outcome: Outcome,
+}
+
+impl Scenario {
+    /// Runs it, then lets the faults heal and all work finish. Every run of it goes the same way.
+    ///
+    /// # Errors
+    /// If the promise is broken, an engine panics, or the scenario cannot be run.
+    pub fn run(&self) -> Result<Outcome, Violation> {
+        match self.tables {
+            Tables::Growable => World::<Growable>::new(self).run(),
+            Tables::Fixed => World::<Fixed<8, 32, 8, 16>>::new(self).run(),
+        }
+    }
+
+    /// How many receives, and how many messages, a peer's engine can hold.
+    pub(super) fn capacities(&self, peer: usize) -> (u32, u32) {
+        let settings = &self.peers[peer].settings;
+        match self.tables {
+            Tables::Growable => (settings.max_requests, settings.unmatched_messages),
+            Tables::Fixed => (settings.max_requests.min(8), settings.unmatched_messages.min(16)),
+        }
+    }
+
+    /// A peer's own number for a rail, if it is on it.
+    pub(super) fn port(&self, peer: usize, rail: usize) -> Option<RailId> {
+        let place = self.peers[peer].ports.iter().position(|port| port.rail == rail)?;
+        Some(RailId(place as u8))
+    }
+}
+
+impl<'a, S: Storage> World<'a, S> {
+    fn new(scenario: &'a Scenario) -> Self {
+        Self {
+            scenario,
+            now: 0,
+            timers: BinaryHeap::new(),
+            serial: 0,
+            idle_events: 0,
+            rng: Pcg64Mcg::seed_from_u64(scenario.seed),
+            processes: Vec::new(),
+            latest: vec![0; scenario.peers.len()],
+            scripts: (0..scenario.peers.len()).map(|peer| Script::new(scenario, peer)).collect(),
+            ends: Vec::new(),
+            regions: Vec::new(),
+            faults: Faults::default(),
+            ledger: Ledger::new(scenario),
+            marks: [0; MARK_NAMES.len()],
+            outcome: Outcome::default(),
+        }
+    }
+
+    fn run(mut self) -> Result<Outcome, Violation> {
+        let result = catch_unwind(AssertUnwindSafe(|| self.run_phases())).unwrap_or_else(|panic| {
+            let text = panic.downcast_ref::<String>().map(String::as_str);
+            let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or_default();
+            Err(Violation::new(Rule::NoPanic, text.to_owned()))
+        });
+        if let Err(mut violation) = result {
+            violation.at = self.time();
+            self.processes.iter().for_each(|process| tracing::trace!("{:?}", process.engine));
+            return Err(violation);
+        }
+        let mut outcome = self.outcome;
+        tally(&mut outcome.coverage.faults, MARK_NAMES.iter().copied().zip(self.marks));
+        for Process { peer, engine, .. } in &self.processes {
+            tally(&mut outcome.coverage.paths, engine.paths());
+            let links = engine.peers().flat_map(|far| engine.links(far));
+            outcome.links.extend(links.map(|link| (*peer, link)));
+        }
+        Ok(outcome)
+    }
+
+    /// Starts a new incarnation of a peer.
+    pub fn spawn(&mut self, peer: usize) -> Checked {
+        let (index, spec) = (self.processes.len(), &self.scenario.peers[peer]);
+        let unusable = |error| Violation::new(Rule::Scenario, format!("peer {peer}: {error}"));
+        let identity = Identity { id: peer as u64, incarnation: index as u64 };
+        let mut engine = Box::new(Engine::new(identity, spec.settings.clone()).map_err(unusable)?);
+        for (id, port) in spec.ports.iter().enumerate() {
+            engine.set_rail(RailId(id as u8), port.terms).map_err(unusable)?;
+        }
+        self.processes.push(Process {
+            peer,
+            engine,
+            turn_at: None,
+            inputs: VecDeque::new(),
+            completions: BTreeMap::new(),
+            ends: BTreeMap::new(),
+            ready: Vec::new(),
+            regions: BTreeMap::new(),
+            stashes: BTreeMap::new(),
+            stashed: 0,
+            known: vec![None; self.scenario.peers.len()],
+        });
+        self.latest[peer] = index;
+        self.ledger.spawn(peer);
+        self.wake(index, self.now);
+        Ok(())
+    }
+
+    /// The process that another one's engine calls `peer`.
+    pub fn process_of(&self, process: usize, peer: PeerId) -> usize {
+        let report = self.processes[process].engine.peer(peer);
+        report.expect("an engine knows the peers that it names").identity.incarnation as usize
+    }
+
+    pub fn network(&self, end: usize) -> &'a Network {
+        &self.scenario.rails[self.ends[end].rail]
+    }
+
+    pub fn time(&self) -> Duration {
+        Duration::from_nanos(self.now)
+    }
+
+    pub fn mark(&mut self, mark: Mark) {
+        self.marks[mark as usize] += 1;
+    }
+
+    pub fn mark_if(&mut self, happened: bool, mark: Mark) {
+        self.marks[mark as usize] += u64::from(happened);
+    }
+
+    pub fn schedule(&mut self, at: Nanos, timer: Timer) {
+        self.serial += 1;
+        self.timers.push(Reverse((at, self.serial, timer)));
+    }
+
+    /// Makes sure that a process runs its loop once it has noticed what happens at `at`.
+    pub fn wake(&mut self, index: usize, at: Nanos) {
+        let process = &mut self.processes[index];
+        let at = at.max(self.now) + nanos(self.scenario.peers[process.peer].reaction).max(1);
+        if process.turn_at.is_none_or(|planned| at < planned) {
+            process.turn_at = Some(at);
+            self.schedule(at, Timer::Turn(index));
+        }
+    }
+
+    /// Moves the clock on to `until`.
+    pub fn advance(&mut self, until: Nanos) -> Checked {
+        while let Some(&Reverse((at, _, timer))) = self.timers.peek()
+            && at <= until
+        {
+            self.timers.pop();
+            (self.now, self.ledger.now) = (at, at);
+            self.idle_events += 1;
+            ensure!(self.idle_events < MOST_IDLE_EVENTS, Progress, "busy, but nothing completes");
+            match timer {
+                Timer::Turn(process) => self.turn(process)?,
+                Timer::Complete(process) => self.release_completions(process),
+                Timer::Transmit(end) => self.transmit(end)?,
+                Timer::Deliver(end) => self.deliver(end)?,
+                Timer::Fail(end) => self.fail(end, Mark::RetriesRanOut),
+                Timer::Fence(end) => self.end_fence(end),
+                Timer::Strike(strike) => self.strike(strike),
+                Timer::Mend(strike) => self.mend(strike)?,
+            }
+        }
+        (self.now, self.ledger.now) = (until, until);
+        Ok(())
+    }
+}
