@@ -12,6 +12,7 @@ mod partner;
 mod rails;
 mod recv;
 mod send;
+mod sim;
 pub mod terminal;
 mod transfer;
 
@@ -29,6 +30,8 @@ pub enum Command {
     Recv(recv::Args),
     /// List the rails found, and why any is unusable.
     Rails(rails::Args),
+    /// Run the protocol through simulated faults, and check that it keeps its promise.
+    Sim(sim::Args),
     /// Measure latency, message rate, bandwidth and recovery, on one host or two.
     Bench(bench::Args),
 }
@@ -40,6 +43,7 @@ impl Command {
             Self::Send(args) => send::run(args),
             Self::Recv(args) => recv::run(args),
             Self::Rails(args) => rails::run(args),
+            Self::Sim(args) => sim::run(args),
             Self::Bench(args) => bench::run(args),
         }
     }

@@ -1,32 +1,32 @@
 //! `rerail sim`: runs the simulator.
 
-use std::io::Write;
+use std::fmt;
 use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::process::ExitCode;
 use std::sync::Mutex;
 
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::ProgressBar;
 use rerail_harness::sim::{Coverage, Scenario};
+
+use super::terminal::{Format, progress_bar};
 
 /// The sweep stops once it has found this many violations.
 const MOST_VIOLATIONS: usize = 20;
 
-/// Run the protocol in a simulator, through faults, and check that it keeps its promise
-#[derive(clap::Args)]
+#[derive(Debug, clap::Args)]
 pub struct Args {
-    /// Generate the peers, rails, traffic and faults of each run from its seed
+    /// Generate the peers, rails, traffic and faults of each run from its seed.
     #[arg(long, required = true)]
     random: bool,
-    /// The seeds from A up to, not including, B
+    /// The seeds from A up to, not including, B.
     #[arg(long, value_name = "A..B", default_value = "0..1000", value_parser = parse_seeds)]
     seeds: Range<u64>,
-    /// How many runs go at once [default: one for each processor]
+    /// How many runs go at once. Default: one for each processor.
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
-    /// Print the report as JSON
-    #[arg(long)]
-    json: bool,
+    #[command(flatten)]
+    format: Format,
 }
 
 fn parse_seeds(text: &str) -> Result<Range<u64>, &'static str> {
@@ -53,8 +53,8 @@ struct Report {
     violations: Vec<Finding>,
 }
 
-impl Report {
-    fn write_text(&self, out: &mut impl Write) -> std::io::Result<()> {
+impl fmt::Display for Report {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let Coverage { faults, paths, .. } = &self.coverage;
         for (title, counts) in [("fault", faults), ("recovery path", paths)] {
             writeln!(out, "{title:<28}{:>12}", "reached")?;
@@ -68,7 +68,10 @@ impl Report {
         }
         let Self { seeds, messages, violations, .. } = self;
         let (found, unreached) = (violations.len(), self.coverage.unreached().len());
-        writeln!(out, "seeds: {seeds}, messages: {messages}, violations: {found}, never reached: {unreached}")
+        writeln!(
+            out,
+            "seeds: {seeds}, messages: {messages}, violations: {found}, never reached: {unreached}"
+        )
     }
 }
 
@@ -92,7 +95,10 @@ fn sweep(seeds: Range<u64>, threads: usize, bar: &ProgressBar) -> Report {
                 Err(violation) => report.violations.push(Finding {
                     seed,
                     violation: violation.to_string(),
-                    repeat: format!("RERAIL_LOG=debug rerail sim --random --seeds {seed}..{}", seed + 1),
+                    repeat: format!(
+                        "RERAIL_LOG=debug rerail sim --random --seeds {seed}..{}",
+                        seed + 1
+                    ),
                 }),
             }
             bar.inc(1);
@@ -107,15 +113,10 @@ fn sweep(seeds: Range<u64>, threads: usize, bar: &ProgressBar) -> Report {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let count = args.seeds.end - args.seeds.start;
     let threads = args.threads.or(std::thread::available_parallelism().ok()).map_or(1, usize::from);
-    let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} seeds, {eta} left")?;
-    let bar = ProgressBar::new(count).with_style(style);
+    let bar = progress_bar("{wide_bar} {pos}/{len} seeds, {eta} left");
+    bar.set_length(count);
     let report = sweep(args.seeds, threads.min(count.try_into().unwrap_or(usize::MAX)), &bar);
     bar.finish_and_clear();
-    let mut out = std::io::stdout().lock();
-    if args.json {
-        writeln!(out, "{}", serde_json::to_string_pretty(&report)?)?;
-    } else {
-        report.write_text(&mut out)?;
-    }
+    args.format.print(&report)?;
     Ok(if report.violations.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

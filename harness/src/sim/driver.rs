@@ -163,10 +163,16 @@ impl<S: Storage> World<'_, S> {
         let (index, peer) = (self.ends.len(), self.processes[process].peer);
         let rail = self.scenario.peers[peer].ports[usize::from(local.0)].rail;
         self.ends.push(End { peer, rail, process, ..End::default() });
-        self.ends.push(End { peer: self.processes[far].peer, rail, process: NOBODY, ..End::default() });
+        self.ends.push(End {
+            peer: self.processes[far].peer,
+            rail,
+            process: NOBODY,
+            ..End::default()
+        });
         self.name_end(index, name)?;
         self.step(index, Step::Dial);
         if self.suffers(index, FaultKind::Down) {
+            self.ends[index].gap = true;
             self.fail(index, Mark::PortDown);
         } else {
             self.send_packet(index, Packet::Dial);

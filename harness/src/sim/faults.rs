@@ -131,7 +131,9 @@ impl<S: Storage> World<'_, S> {
                 _ if !strike.covers(self.ends[end].peer, self.ends[end].rail) => {}
                 FaultKind::Down => self.fail(end, Mark::PortDown),
                 FaultKind::Error => self.fail(end, Mark::OneEndFailed),
-                FaultKind::Reset => [end, end ^ 1].into_iter().for_each(|e| self.fail(e, Mark::Reset)),
+                FaultKind::Reset => {
+                    [end, end ^ 1].into_iter().for_each(|e| self.fail(e, Mark::Reset))
+                }
                 FaultKind::Corrupt => self.ends[end].corrupt_next = true,
                 _ => {}
             }
@@ -157,7 +159,8 @@ impl<S: Storage> World<'_, S> {
     /// Until when a fault of this kind is in force at an end, if one is.
     pub fn suffers_until(&self, end: usize, kind: FaultKind) -> Option<Nanos> {
         let end = &self.ends[end];
-        let strikes = self.faults.active().filter(|s| s.kind == kind && s.covers(end.peer, end.rail));
+        let strikes =
+            self.faults.active().filter(|s| s.kind == kind && s.covers(end.peer, end.rail));
         strikes.map(|strike| strike.until).max()
     }
 
@@ -169,7 +172,8 @@ impl<S: Storage> World<'_, S> {
     pub fn passage(&self, from: usize, hello: bool) -> Passage {
         let (rail, source, target) = (self.ends[from].rail, &self.ends[from], &self.ends[from ^ 1]);
         let effect = |strike: &Strike| {
-            let (leaves, enters) = (strike.covers(source.peer, rail), strike.covers(target.peer, rail));
+            let (leaves, enters) =
+                (strike.covers(source.peer, rail), strike.covers(target.peer, rail));
             let meets = |direction| match direction {
                 Direction::In => enters,
                 Direction::Out => leaves,

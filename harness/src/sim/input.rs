@@ -167,10 +167,16 @@ impl<S: Storage> World<'_, S> {
         let (process, frame) = (self.ends[index].process, Frame::of(&bytes));
         let arrival = self.processes[process].engine.arrive(name, &bytes, len);
         let time = self.time();
-        tracing::debug!("{time:?} process {process} end {index} gets {frame:?} {number}: {arrival:?}");
+        tracing::debug!(
+            "{time:?} process {process} end {index} gets {frame:?} {number}: {arrival:?}"
+        );
         match arrival {
             Arrival::Incomplete => {
-                ensure!(bytes.len() < len, Progress, "a whole {frame:?} frame is called incomplete");
+                ensure!(
+                    bytes.len() < len,
+                    Progress,
+                    "a whole {frame:?} frame is called incomplete"
+                );
                 self.ends[index].partial = bytes;
                 self.mark(Mark::PartialFrame);
                 return Ok(());
@@ -207,7 +213,8 @@ impl<S: Storage> World<'_, S> {
             self.ledger.write(process, Span { len, ..to }, bytes)?;
         }
         if len < to.len {
-            self.ends[index].landing = Some(Span { offset: to.offset + len, len: to.len - len, ..to });
+            self.ends[index].landing =
+                Some(Span { offset: to.offset + len, len: to.len - len, ..to });
             self.handle(process, Event::Moved(name));
         } else {
             (self.ends[index].landing, self.ends[index].taken) = (None, Some(number));

@@ -8,7 +8,7 @@ use rerail_core::{LinkReport, PeerEnd};
 macro_rules! marks {
     ($($mark:ident = $name:literal,)*) => {
         /// A hardship, counted when it has an effect and not when it is merely arranged.
-        #[derive(Clone, Copy)]
+        #[derive(Clone, Copy, Debug)]
         pub(super) enum Mark { $($mark,)* }
 
         pub(super) const MARK_NAMES: &[&str] = &[$($name,)*];

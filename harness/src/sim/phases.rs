@@ -51,7 +51,8 @@ impl<S: Storage> World<'_, S> {
     fn longest_wait(&self) -> Nanos {
         let waits = self.scenario.peers.iter().map(|peer| {
             let settings = &peer.settings;
-            let to_give_up = settings.refusal_timeout.max(settings.peer_timeout.unwrap_or_default());
+            let to_give_up =
+                settings.refusal_timeout.max(settings.peer_timeout.unwrap_or_default());
             let rounds = settings.silence_timeout + settings.dial_timeout + settings.probe_interval;
             to_give_up + 4 * settings.idle_timeout + 10 * rounds
         });
@@ -69,7 +70,8 @@ impl<S: Storage> World<'_, S> {
         let mut sent_for = Vec::new();
         loop {
             self.demand(Rule::Progress, |world| {
-                let unsent = |&process: &usize| world.scripts[world.processes[process].peer].has_sends();
+                let unsent =
+                    |&process: &usize| world.scripts[world.processes[process].peer].has_sends();
                 let blocked = world.ledger.living().find(unsent);
                 let blocked = blocked.map(|process| format!("process {process} cannot send"));
                 world.ledger.owed().or_else(|| world.ledger.undelivered()).or(blocked)

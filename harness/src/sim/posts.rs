@@ -2,7 +2,7 @@
 
 use rand::RngExt;
 use rerail_core::{
-    Access, Connection, Event, MAX_HEADER, Post, Rail, ReadId, RemoteKey, RegionId, Span, Storage,
+    Access, Connection, Event, MAX_HEADER, Post, Rail, ReadId, RegionId, RemoteKey, Span, Storage,
 };
 
 use super::check::{Checked, Rule, Violation, ensure};

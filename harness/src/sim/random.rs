@@ -195,10 +195,16 @@ impl Generator {
         flags.set(SendFlags::SYNCHRONOUS, self.one_in(5));
         flags.set(SendFlags::COPIED, self.one_in(3));
         flags.set(SendFlags::NO_RDMA, self.one_in(10));
-        let (context, tag) = (self.pick(&[0, 0, 0, 7]), self.pick(&[0, 1, 2, 3, 1 << 40, u64::MAX]));
+        let (context, tag) =
+            (self.pick(&[0, 0, 0, 7]), self.pick(&[0, 1, 2, 3, 1 << 40, u64::MAX]));
         let data = self.one_in(3).then(|| self.rng.random());
         let at = self.moment();
-        self.scenario.call(at, from, times, Request::Send(Send { to, context, tag, data, flags, len }));
+        self.scenario.call(
+            at,
+            from,
+            times,
+            Request::Send(Send { to, context, tag, data, flags, len }),
+        );
         if self.one_in(10) {
             return;
         }
@@ -223,8 +229,10 @@ impl Generator {
     fn add_fault(&mut self) {
         use FaultKind::*;
         let direction = self.pick(&[Direction::In, Direction::Out, Direction::Both]);
-        let cuts = [Down, Reset, Error, Hole(direction), Hole(direction), Stall(direction), Corrupt];
-        let others = [Refuse, LoseHellos, DelayHellos, FailExpose, SlowFence, LateCompletions, Sleep];
+        let cuts =
+            [Down, Reset, Error, Hole(direction), Hole(direction), Stall(direction), Corrupt];
+        let others =
+            [Refuse, LoseHellos, DelayHellos, FailExpose, SlowFence, LateCompletions, Sleep];
         let kinds = if self.one_in(3) { others } else { cuts };
         let kind = self.pick(&kinds);
         let fault = self.fault(kind);
@@ -236,7 +244,10 @@ impl Generator {
         let (step, skips) = match self.below(8) {
             0..2 => (Step::Any, self.pick(&[30, 300, 1000])),
             2..4 => (Step::Frame(self.pick(Frame::ALL)), self.pick(&[1, 4, 20])),
-            4 => (self.pick(&[Step::Read, Step::Frame(Frame::Written), Step::Frame(Frame::Chunk)]), 20),
+            4 => (
+                self.pick(&[Step::Read, Step::Frame(Frame::Written), Step::Frame(Frame::Chunk)]),
+                20,
+            ),
             _ => (self.pick(&[Step::Expose, Step::Dial, Step::Hello, Step::Fence, Step::Fence]), 6),
         };
         let at_step = Trigger::Step { step, skip: self.below(skips) as u64, delay };

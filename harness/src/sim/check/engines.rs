@@ -49,7 +49,8 @@ impl<S: Storage> World<'_, S> {
     /// An engine that has a deadline or a dial, though it has no work.
     pub fn restless(&self) -> Option<String> {
         // A peer that does not listen keeps its links up for good (rule H2).
-        let listens = |process: usize| self.scenario.peers[self.processes[process].peer].settings.listens;
+        let listens =
+            |process: usize| self.scenario.peers[self.processes[process].peer].settings.listens;
         let may_rest = |&process: &usize| {
             self.ledger.partners(process).all(|far| listens(process) && listens(far))
         };
@@ -57,8 +58,9 @@ impl<S: Storage> World<'_, S> {
             let process = &self.processes[index];
             let dial = process.ends.iter().find(|&(_, &end)| !self.ends[end].up);
             let deadline = process.engine.deadline();
-            (deadline.is_some() || dial.is_some())
-                .then(|| format!("process {index} has the deadline {deadline:?} and the dial {dial:?}"))
+            (deadline.is_some() || dial.is_some()).then(|| {
+                format!("process {index} has the deadline {deadline:?} and the dial {dial:?}")
+            })
         })
     }
 
@@ -79,7 +81,9 @@ impl<S: Storage> World<'_, S> {
                 && process.stashed == 0;
             if !empty {
                 let (regions, stashed) = (process.regions.len(), process.stashed);
-                return Some(format!("process {index}: {usage:?}, {regions} regions, {stashed} bytes"));
+                return Some(format!(
+                    "process {index}: {usage:?}, {regions} regions, {stashed} bytes"
+                ));
             }
             let mut links = engine.peers().flat_map(|id| engine.links(id));
             if let Some(link) = links.find(|link| link.bytes_in_flight > 0) {

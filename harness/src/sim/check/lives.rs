@@ -77,7 +77,9 @@ impl Ledger<'_> {
             PeerEnd::ClosedHere | PeerEnd::CloseTimedOut => self.has_closed(process, far),
             PeerEnd::Replaced => self.lives[far + 1..].iter().any(|new| new.peer == far_life.peer),
             PeerEnd::Rejected => deserted || self.has_closed(process, far),
-            PeerEnd::Refused => far_life.dead || silent || self.outlasted(Some(ours.refusal_timeout)),
+            PeerEnd::Refused => {
+                far_life.dead || silent || self.outlasted(Some(ours.refusal_timeout))
+            }
             PeerEnd::Silent => silent,
             _ => false,
         };
@@ -91,7 +93,8 @@ impl Ledger<'_> {
         ensure!(!twice, Once, "process {far} ends twice at process {process}");
         self.lives[process].ended.push(far);
         let mut sends = self.sends.iter().filter(|m| (m.request.process, m.to) == (process, far));
-        let clean = |result: Option<bool>| result.is_some_and(|ok| ok || end != PeerEnd::ClosedHere);
+        let clean =
+            |result: Option<bool>| result.is_some_and(|ok| ok || end != PeerEnd::ClosedHere);
         let left = sends.find(|message| !clean(message.request.result));
         ensure!(left.is_none(), Delivered, "\"{end}\" at process {process} leaves {left:?}");
         if let Some(deadline) = self.close_deadline(process, far) {

@@ -50,7 +50,8 @@ impl Ledger<'_> {
 
     /// A receive for the oldest unmatched message of a process.
     pub fn receive_for_unmatched(&self, process: usize) -> Option<Receive> {
-        let Send { context, tag, len, .. } = self.sends[*self.lives[process].unmatched.front()?].send;
+        let Send { context, tag, len, .. } =
+            self.sends[*self.lives[process].unmatched.front()?].send;
         Some(Receive { context, tag, capacity: len, ..Receive::default() })
     }
 

@@ -19,12 +19,23 @@ impl Ledger<'_> {
         self.sends.push(Sending { request, id, to, send, arrived: false, receive: None });
     }
 
-    fn oldest_fitting(&self, process: usize, from: Option<usize>, receive: Receive) -> Option<usize> {
+    fn oldest_fitting(
+        &self,
+        process: usize,
+        from: Option<usize>,
+        receive: Receive,
+    ) -> Option<usize> {
         let mut unmatched = self.lives[process].unmatched.iter();
         unmatched.position(|&message| fits(from, &receive, &self.sends[message]))
     }
 
-    pub fn receive(&mut self, process: usize, from: Option<usize>, id: ReceiveId, receive: Receive) {
+    pub fn receive(
+        &mut self,
+        process: usize,
+        from: Option<usize>,
+        id: ReceiveId,
+        receive: Receive,
+    ) {
         let (index, found) = (self.receives.len(), self.oldest_fitting(process, from, receive));
         let life = &mut self.lives[process];
         let message = found.and_then(|place| life.unmatched.remove(place));
@@ -37,7 +48,12 @@ impl Ledger<'_> {
     }
 
     /// A receive was refused because its source has ended.
-    pub fn check_nothing_fits(&self, process: usize, from: Option<usize>, receive: Receive) -> Checked {
+    pub fn check_nothing_fits(
+        &self,
+        process: usize,
+        from: Option<usize>,
+        receive: Receive,
+    ) -> Checked {
         let found = self.oldest_fitting(process, from, receive);
         ensure!(found.is_none(), Order, "{receive:?} is refused, though a message fits it");
         Ok(())
@@ -84,8 +100,10 @@ impl Ledger<'_> {
         if let Err(RequestError::PeerEnded(end)) = done.result {
             return self.check_cause(process, message.to, end);
         }
-        let waits = message.send.flags.contains(SendFlags::SYNCHRONOUS) && message.receive.is_none();
-        let failed = message.receive.is_some_and(|r| self.receives[r].request.result == Some(false));
+        let waits =
+            message.send.flags.contains(SendFlags::SYNCHRONOUS) && message.receive.is_none();
+        let failed =
+            message.receive.is_some_and(|r| self.receives[r].request.result == Some(false));
         let delivered = done.result.is_ok() && message.arrived && !waits && !failed;
         ensure!(delivered, Delivered, "{message:?} completes with {:?}", done.result);
         Ok(())
