@@ -57,7 +57,8 @@ handles! {
 pub struct Connection {
     /// The link.
     pub link: LinkId,
-    /// Its epoch. A link has at most two connections at once, and then one has epoch 1.
+    /// Its epoch. A link has at most two connections that have not been restarted, and then one
+    /// has epoch 1. That epoch alone is used again, perhaps before its last fence has ended.
     pub epoch: u64,
 }
 

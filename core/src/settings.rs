@@ -30,7 +30,7 @@ pub(crate) fn require(
 pub struct Settings {
     /// A hello from another job is refused. Default 0.
     pub job: u64,
-    /// Whether peers can dial this end. Default true.
+    /// Whether peers can dial this end. If not, it keeps its links up even while idle. Default true.
     pub listens: bool,
     /// The longest message that goes in one frame; the lower of the two ends' limits applies.
     /// At most 1 MiB. Default 32 KiB.

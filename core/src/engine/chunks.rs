@@ -9,7 +9,7 @@ use crate::report::Path;
 use crate::settings::Methods;
 use crate::state::{Chunk, Owner, Side, Timed};
 use crate::storage::Storage;
-use crate::table::NONE;
+use crate::table::{NONE, some};
 use crate::wire::{Body, Flags, Range};
 
 /// While other links read a message, one that cannot asks for this many chunks at a time.
@@ -84,7 +84,9 @@ impl<S: Storage> Engine<S> {
                 let fits = front.is_some() || self.chunks.room() > share;
                 let blank = Chunk { owner, range: Range::default(), link: NONE, number };
                 let Some(chunk) = fits.then(|| self.chunks.insert(blank)).flatten() else {
-                    self.heat(source);
+                    if session.next_cramped.is_none() {
+                        session.next_cramped = Some(core::mem::replace(&mut self.cramped, source));
+                    }
                     return None;
                 };
                 session.chunks += 1;
@@ -98,18 +100,26 @@ impl<S: Storage> Engine<S> {
         (self.chunks[chunk].link, self.chunks[chunk].number) = (index, number);
         self.sessions[source].last_chunk_link = index;
         self.note_traffic(source);
-        self.wake(source);
         Some(chunk)
     }
 
     /// Frees a chunk that is on no list.
     pub(super) fn free_chunk(&mut self, chunk: u32) {
         let owner = self.chunks[chunk].owner;
-        self.chunks.remove(chunk);
+        self.remove_chunk(chunk);
         let session = self.transfer(owner).session;
         self.sessions[session].chunks -= 1;
         if owner.side == Side::Sender {
             self.release_send(owner.index);
+        }
+    }
+
+    /// Offers a chunk's slot to the sessions that found the table full.
+    pub(super) fn remove_chunk(&mut self, chunk: u32) {
+        self.chunks.remove(chunk);
+        while let Some(session) = some(self.cramped) {
+            self.cramped = self.sessions[session].next_cramped.take().unwrap_or(NONE);
+            self.wake(session);
         }
     }
 

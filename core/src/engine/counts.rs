@@ -47,6 +47,9 @@ impl<S: Storage> Engine<S> {
         let session = link.session;
         if urgent || link.taken - link.told >= u64::from(link.terms.window / 2) {
             self.owe(index, Owes::COUNT);
+        } else if link.out_of_credit {
+            // Rule L2: the last credit can now be spent.
+            self.make_ready(index);
         }
         self.sessions[session].heard = true;
         if vital {

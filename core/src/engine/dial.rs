@@ -21,16 +21,8 @@ impl<S: Storage> Engine<S> {
     pub(super) fn tend_dial(&mut self, index: u32, awake: bool) -> Option<Nanos> {
         let link = &self.links[index];
         let session = &self.sessions[link.session];
-        if let Some(dial) = link.dial {
-            // A busy peer's host takes a dial long before the peer answers it (rule H5).
-            let due = dial.began
-                + self.timeouts.dial * if dial.reached { awake.then_some(2)? } else { 1 };
-            if self.now < due {
-                return Some(due);
-            }
-            self.took(Path::DialTimedOut);
-            self.end_dial(index, None);
-            return Some(self.now + self.timeouts.tick);
+        if link.dial.is_some() {
+            return self.time_dial_out(index, awake);
         }
         let knocks = !awake && self.peers[session.peer.index].listens;
         if link.phase != Phase::Idle || !(session.dials || knocks) {
@@ -58,6 +50,20 @@ impl<S: Storage> Engine<S> {
         }
         self.notify_link(index, Notices::CONNECT);
         Some(self.now + self.timeouts.dial)
+    }
+
+    /// Ends a link's dial if it has one that is overdue. Returns when to look again.
+    /// A busy peer's host takes a dial long before the peer answers it, so one that has got that
+    /// far is overdue only if we are `impatient` (rule H5).
+    pub(super) fn time_dial_out(&mut self, index: u32, impatient: bool) -> Option<Nanos> {
+        let dial = self.links[index].dial.filter(|dial| impatient || !dial.reached)?;
+        let due = dial.began + self.timeouts.dial * if dial.reached { 2 } else { 1 };
+        if self.now < due {
+            return Some(due);
+        }
+        self.took(Path::DialTimedOut);
+        self.end_dial(index, None);
+        Some(self.now + self.timeouts.tick)
     }
 
     /// Ends a dial or a knock, if one is under way. `refusal` says how the far host turned it down.

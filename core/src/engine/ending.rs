@@ -161,7 +161,7 @@ impl<S: Storage> Engine<S> {
             (Life::Ended(end), List::default(), false);
         for mut backlog in core::mem::take(&mut session.backlog) {
             while let Some(chunk) = backlog.returned.pop_front(&mut self.chunks) {
-                self.chunks.remove(chunk);
+                self.remove_chunk(chunk);
             }
         }
         self.sessions[index].chunks = 0;

@@ -117,6 +117,10 @@ impl<S: Storage> Engine<S> {
         link.vital = link.sent;
         link.counters.0.bytes_sent += lead;
         let payload = send.transfer.span(Range { offset: 0, len: lead });
+        // Other links may have waited behind this envelope, for their budget or for a key.
+        if send.transfer.len > SMALL.min(lead) && !self.sessions[session].envelopes.is_empty() {
+            self.wake(session);
+        }
         self.note_traffic(session);
         Some(Post::Send { number, header: out.len(), payload })
     }

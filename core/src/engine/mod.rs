@@ -28,7 +28,7 @@ use crate::state::{
     RequestSlab, Session, Side, Transfer, Unmatched,
 };
 use crate::storage::Storage;
-use crate::table::{Entry, Heap, Index, List, Slab, Timer};
+use crate::table::{Entry, Heap, Index, List, NONE, Slab, Timer};
 use crate::time::Nanos;
 
 /// Places in the pairs of credit accounts.
@@ -72,6 +72,8 @@ pub struct Engine<S: Storage> {
     early: Index<S::Messages<Entry>>,
     pools: [Pool; 2],
     starved: List<1>,
+    /// The first of the sessions that wait for a slot in `chunks`, or [`NONE`].
+    cramped: u32,
 
     /// Links that may have something to pull.
     ready: List,
@@ -122,6 +124,7 @@ impl<S: Storage> Engine<S> {
             ],
             messages,
             starved: List::default(),
+            cramped: NONE,
             ready: List::default(),
             copies: List::default(),
             withdrawals: List::default(),

@@ -30,10 +30,17 @@ impl<S: Storage> Engine<S> {
     }
 
     fn pull_any(&mut self, link: u32, header: &mut Header) -> Option<Post> {
-        self.pull_owed(link, header).or_else(|| self.pull_carried(link, header)).or_else(|| {
+        let post = self.pull_owed(link, header).or_else(|| self.pull_carried(link, header));
+        let post = post.or_else(|| {
             let owed = self.links[link].owes.contains(Owes::COUNT);
             owed.then(|| self.frame(link, Body::Count, Flags::empty(), header))
-        })
+        })?;
+        // Other links may have left their turn to this one, or waited behind what it took.
+        let session = self.links[link].session;
+        if self.sessions[session].has_side_work() {
+            self.wake(session);
+        }
+        Some(post)
     }
 
     /// A frame that this very link owes, other than a bare count.

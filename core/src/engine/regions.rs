@@ -81,8 +81,6 @@ impl<S: Storage> Engine<S> {
         }
         self.links[link].want = Some(self.regions.id(region));
         self.took(Path::GrantWanted);
-        // Links that left their turn to this one need not wait for its Grant.
-        self.wake(transfer.session);
         let body = match owner.side {
             Side::Sender => Body::WantWrite { inbound: transfer.far },
             Side::Receiver => Body::WantRead { send: transfer.far },

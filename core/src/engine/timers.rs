@@ -84,22 +84,15 @@ impl<S: Storage> Engine<S> {
         }
         self.tend_credit(index, active);
 
-        // Rule H2: an idle peer is neither probed nor dialled.
+        // Rule H2: an idle peer is neither probed nor dialled, unless it could not dial us.
         let session = &self.sessions[index];
         let closing = session.life != Life::Live;
         let waits = session.has_requests()
             || session.exhausted_since.is_some()
             || self.credit_outstanding(index);
-        let engaged = active || closing || waits;
+        let engaged = active || closing || waits || !self.settings.listens;
         let wanted = engaged || now < session.prompted_until;
-        // Chunks that found their table full wait for no event.
-        let backlog =
-            session.carriers != 0 && session.backlog.iter().any(|backlog| !backlog.is_empty());
-        let mut busy =
-            traffic || closing || (backlog && self.chunks.room() <= session.chunks.max(1));
-        if backlog {
-            self.wake(index);
-        }
+        let (mut busy, life_due) = (traffic || closing, session.life.until());
         let links = self.links_of(index);
         for &link in &links {
             busy |= self.send_delayed_count(link);
@@ -108,7 +101,8 @@ impl<S: Storage> Engine<S> {
             let session = &mut self.sessions[index];
             (session.expecting, session.heard, session.refused_for) = (false, true, 0);
             links.iter().for_each(|&link| self.links[link].waiting_since = None);
-            return busy.then_some(now + timeouts.tick);
+            let dials = links.iter().filter_map(|&link| self.time_dial_out(link, true));
+            return dials.chain(busy.then_some(now + timeouts.tick)).min();
         }
 
         self.tend_silence(index, elapsed);
@@ -124,6 +118,7 @@ impl<S: Storage> Engine<S> {
             *probe_at = now + timeouts.probe;
         }
         let mut due = if engaged { *probe_at } else { now + timeouts.probe };
+        due = life_due.map_or(due, |until| until.min(due));
         for &link in &links {
             if heartbeat || stalled {
                 self.probe(link);

@@ -40,6 +40,16 @@ pub(crate) enum Life {
 }
 
 impl Life {
+    /// When this step of a close is over at the latest.
+    pub fn until(self) -> Option<Nanos> {
+        match self {
+            Self::Draining { until, .. }
+            | Self::Farewell { until, .. }
+            | Self::Parting { until } => Some(until),
+            _ => None,
+        }
+    }
+
     /// Why no link may come up any more, if that is so.
     pub fn end(self) -> Option<PeerEnd> {
         match self {
@@ -110,6 +120,8 @@ pub(crate) struct Session {
     pub backlog: [Backlog; 2],
     /// The link that took the last chunk.
     pub last_chunk_link: u32,
+    /// While it waits for a slot for a chunk: the next session that does, or [`NONE`].
+    pub next_cramped: Option<u32>,
     pub next_sequence: u64,
     pub expected_sequence: u64,
 
