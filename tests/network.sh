@@ -1,0 +1,105 @@
+#!/bin/bash
+# Two hosts on one machine: the network namespaces NAME-a and NAME-b, joined by the veth rails
+# rail0 and rail1. On rail N, a is 10.71.N.1 and fd71:N::1, and b is 10.71.N.2 and fd71:N::2.
+# Needs root, iproute2 and nftables.
+#
+#   network.sh NAME create [RATE]   RATE limits each rail from a to b, as in 400mbit
+#   network.sh NAME cut N HOW       HOW is down, drop, drop-forth (a to b), drop-back or reset
+#   network.sh NAME mend N
+#   network.sh NAME remove
+set -euo pipefail
+PATH=$PATH:/usr/sbin:/sbin
+
+a=$1-a
+b=$1-b
+
+create() {
+    local rate=${1:-} rail host
+    for host in "$a" "$b"; do
+        ip netns add "$host"
+        ip -n "$host" link set lo up
+        ip netns exec "$host" sh -c 'echo 1 >/proc/sys/net/ipv6/conf/all/keep_addr_on_down'
+    done
+    for rail in 0 1; do
+        ip -n "$a" link add "rail$rail" type veth peer name "rail$rail" netns "$b"
+        set_up_rail "$a" "$rail" 1
+        set_up_rail "$b" "$rail" 2
+        if [[ $rate ]]; then
+            tc -n "$a" qdisc add dev "rail$rail" root tbf rate "$rate" burst 128k latency 50ms
+        fi
+    done
+    wait_for_carriers "$a"
+    wait_for_carriers "$b"
+}
+
+# The kernel can take a second to notice that a veth has a carrier.
+wait_for_carriers() {
+    for _ in {1..1000}; do
+        if [[ $(ip -n "$1" -brief link show type veth) == *' UP '*' UP '* ]]; then return; fi
+        sleep 0.02
+    done
+    fail "the rails of $1 did not come up"
+}
+
+set_up_rail() {
+    local host=$1 rail=$2 number=$3
+    ip -n "$host" address add "10.71.$rail.$number/24" dev "rail$rail"
+    ip -n "$host" address add "fd71:$rail::$number/64" dev "rail$rail" nodad
+    ip -n "$host" link set "rail$rail" up
+    ip netns exec "$host" nft "add table inet cuts;
+        add chain inet cuts rail$rail { type filter hook input priority 0; }"
+}
+
+# Packets are stopped as they arrive, so that their sender's kernel learns nothing.
+stop_arrivals() {
+    local host=$1 rail=$2
+    shift 2
+    ip netns exec "$host" nft add rule inet cuts "rail$rail" iifname "rail$rail" "$@"
+}
+
+cut_rail() {
+    local rail=$1 how=$2 host
+    case $how in
+    down) ip -n "$a" link set "rail$rail" down ;;
+    drop-forth) stop_arrivals "$b" "$rail" drop ;;
+    drop-back) stop_arrivals "$a" "$rail" drop ;;
+    drop)
+        cut_rail "$rail" drop-forth
+        cut_rail "$rail" drop-back
+        ;;
+    reset)
+        for host in "$b" "$a"; do
+            stop_arrivals "$host" "$rail" 'tcp flags & rst == 0' reject with tcp reset
+        done
+        ;;
+    *) fail "unknown cut: $how" ;;
+    esac
+}
+
+mend_rail() {
+    local rail=$1 host
+    ip -n "$a" link set "rail$rail" up
+    for host in "$a" "$b"; do
+        ip netns exec "$host" nft flush chain inet cuts "rail$rail"
+    done
+}
+
+remove() {
+    local host
+    for host in "$a" "$b"; do
+        if [[ -e /run/netns/$host ]]; then ip netns delete "$host"; fi
+    done
+}
+
+fail() {
+    echo "network.sh: $1" >&2
+    exit 2
+}
+
+case $2 in
+create) create "${@:3}" ;;
+cut) cut_rail "$3" "$4" ;;
+mend) mend_rail "$3" ;;
+remove) remove ;;
+*) fail "unknown action: $2" ;;
+esac
