@@ -7,7 +7,7 @@ use crate::action::Post;
 use crate::names::{ReadId, RegionId};
 use crate::report::Path;
 use crate::settings::Methods;
-use crate::state::{Chunk, Owner, Side, Timed};
+use crate::state::{Chunk, Owes, Owner, Side, Timed};
 use crate::storage::Storage;
 use crate::table::{NONE, some};
 use crate::wire::{Body, Flags, Range};
@@ -199,7 +199,10 @@ impl<S: Storage> Engine<S> {
         let (session, terms) = (self.links[index].session, self.links[index].terms);
         let owner = self.next_owner(session, Side::Receiver)?;
         if terms.methods.contains(Methods::GET) && self.transfer(owner).rdma {
-            if !self.takes_chunk(index, Methods::GET) {
+            // A read carries no count, so one that is owed goes first (rule L4).
+            if self.links[index].owes.contains(Owes::COUNT)
+                || !self.takes_chunk(index, Methods::GET)
+            {
                 return None;
             }
             match self.reach(index, owner, header) {

@@ -17,14 +17,12 @@ impl<S: Storage> Engine<S> {
         self.engage(session);
     }
 
-    /// Whether a Credit frame has yet to reach the peer.
+    /// Whether a Credit frame has yet to reach the peer, and we can do anything about it.
     pub(super) fn credit_outstanding(&self, session: u32) -> bool {
         let session = &self.sessions[session];
-        session.credit_changed
-            || session
-                .links
-                .iter()
-                .any(|&link| self.links[link].credit_count > self.links[link].counted)
+        let uncounted = |&link: &u32| self.links[link].credit_count > self.links[link].counted;
+        (session.credit_changed || session.links.iter().any(uncounted))
+            && (session.carriers != 0 || self.peers[session.peer.index].listens)
     }
 
     pub(super) fn pull_credit(&mut self, link: u32, header: &mut Header) -> Option<Post> {
@@ -89,7 +87,8 @@ impl<S: Storage> Engine<S> {
         let granted = session.granting[ENVELOPES].refill(&mut self.pools[ENVELOPES], pressed)
             | session.granting[BYTES].refill(&mut self.pools[BYTES], false);
         let starved = wants(session.granting[ENVELOPES].granted);
-        let exhausted = starved && awaited;
+        // Until the peer's last envelopes have come, it waits for the network and not for us.
+        let exhausted = starved && awaited && session.granting[ENVELOPES].unused == 0;
         session.exhausted_since = exhausted.then(|| session.exhausted_since.unwrap_or(self.now));
         session.exhaustion_reported &= exhausted;
         match (core::mem::replace(&mut session.starved, starved), starved) {
