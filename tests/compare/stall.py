@@ -15,13 +15,14 @@ import signal
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import comparison
 from comparison import ENVIRONMENT, HERE, MeasurementError, output_of
@@ -63,15 +64,17 @@ class Network:
 class Pump:
     """A running `pump.py`."""
 
-    def __init__(self, process: subprocess.Popen[bytes]) -> None:
+    def __init__(self, process: subprocess.Popen[bytes], log: IO[str]) -> None:
         self.process = process
+        self.log = log
 
     def line(self) -> bytes:
         """The next line that it prints."""
         stdout = self.process.stdout
         assert stdout is not None
         if not select.select([stdout], [], [], PATIENCE)[0] or not (line := stdout.readline()):
-            raise MeasurementError("the stream did not start, or did not end well")
+            self.log.seek(0)
+            raise MeasurementError(f"the stream did not start or end well:\n{self.log.read()}")
         return line
 
     def result(self) -> dict[str, Any]:
@@ -89,16 +92,20 @@ class Pump:
 @contextmanager
 def pump(network: Network, host: str, *arguments: str) -> Iterator[Pump]:
     """Starts a pump, and in the end kills whatever is left of it and of its command."""
-    with subprocess.Popen(
-        network.on(host, sys.executable, HERE / "pump.py", *arguments),
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        bufsize=0,
-        env={**ENVIRONMENT, "RERAIL_LOG": "error"},
-        process_group=0,
-    ) as process:
+    with (
+        tempfile.TemporaryFile("a+") as log,
+        subprocess.Popen(
+            network.on(host, sys.executable, HERE / "pump.py", *arguments),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            bufsize=0,
+            env=ENVIRONMENT,
+            process_group=0,
+        ) as process,
+    ):
         try:
-            yield Pump(process)
+            yield Pump(process, log)
         finally:
             os.killpg(process.pid, signal.SIGKILL)
 
@@ -155,7 +162,7 @@ def start_stream(stack: ExitStack, network: Network, transport: Transport) -> tu
     feed = stack.enter_context(pump(network, "a", "feed", *transport.feed))
     feed.line()
     drain.line()
-    require("the second rail connects", lambda: "10.71.1.2:" in network.sockets("established"))
+    require("the second rail connects", lambda: "10.71.1.1:" in network.sockets("established"))
     return feed, drain
 
 
@@ -213,7 +220,7 @@ def main() -> None:
         met = comparison.verdict(max(returns["rerail", how]) <= BACK_WITHIN)
         return_rows.append([label, *figures, f"each at most {BACK_WITHIN:g}", met])
     comparison.print_table(stall_rows)
-    print()
+    print(f"A stream that never stalls shows {SHORTEST_GAP * 1e3:g} ms, or the host's jitter.\n")
     comparison.print_table(return_rows)
     print(f"inf: not back within {LONGEST_RETURN:g} s")
 
