@@ -153,7 +153,12 @@ impl Outage {
 
     /// Cuts the first link, which envelopes prefer (rule S1), once another rail can take over.
     fn cut(&mut self, endpoint: &Endpoint, partner: &mut Partner) -> anyhow::Result<()> {
-        let carries = |link: &LinkReport| link.state == LinkState::Carrying;
+        // Before its first round trip and its first data, a stream has nothing in flight to cut.
+        let carries =
+            |link: &LinkReport| link.state == LinkState::Carrying && link.round_trip.is_some();
+        if endpoint.links(self.peer).all(|link| link.counters.bytes_sent == 0) {
+            return Ok(());
+        }
         let mut links = endpoint.links(self.peer);
         let Some(first) = links.next().filter(carries) else { return Ok(()) };
         if !links.any(|link| carries(&link) && link.local != first.local) {
