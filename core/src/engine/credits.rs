@@ -130,9 +130,20 @@ impl<S: Storage> Engine<S> {
         }
     }
 
+    /// Whether a peer has credit to hand back while another waits. It may have died (rule P6).
+    pub(super) fn is_recalled(&self, session: u32) -> bool {
+        let account = &self.sessions[session].granting[ENVELOPES];
+        account.unused > account.keep && !self.starved.is_empty()
+    }
+
     pub(super) fn tend_credit(&mut self, index: u32, active: bool) {
-        if self.sessions[index].starved {
-            self.grant(index);
+        if self.sessions[index].starved && self.grant(index) && self.now >= self.recall_at {
+            self.recall_at = self.now + self.timeouts.idle;
+            for holder in 0..self.sessions.len() {
+                if self.is_recalled(holder) {
+                    self.heat(holder);
+                }
+            }
         }
         let session = &mut self.sessions[index];
         // Idle peers hand credit back within the idle timeout, so only a longer wait is exhaustion.

@@ -72,6 +72,8 @@ pub struct Engine<S: Storage> {
     early: Index<S::Messages<Entry>>,
     pools: [Pool; 2],
     starved: List<1>,
+    /// When next to look for peers that sit on credit which the starved could use.
+    recall_at: Nanos,
     /// The first of the sessions that wait for a slot in `chunks`, or [`NONE`].
     cramped: u32,
 
@@ -124,6 +126,7 @@ impl<S: Storage> Engine<S> {
             ],
             messages,
             starved: List::default(),
+            recall_at: 0,
             cramped: NONE,
             ready: List::default(),
             copies: List::default(),

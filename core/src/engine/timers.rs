@@ -89,7 +89,8 @@ impl<S: Storage> Engine<S> {
         let closing = session.life != Life::Live;
         let waits = session.has_requests()
             || session.exhausted_since.is_some()
-            || self.credit_outstanding(index);
+            || self.credit_outstanding(index)
+            || self.is_recalled(index);
         let engaged = active || closing || waits || !self.settings.listens;
         let wanted = engaged || now < session.prompted_until;
         let (mut busy, life_due) = (traffic || closing, session.life.until());
