@@ -1,6 +1,8 @@
 //! The bytes on a link: little-endian, unaligned, and laid out in `docs/protocol.md`.
 
 mod frame;
+#[cfg(test)]
+mod golden;
 mod hello;
 mod status;
 
