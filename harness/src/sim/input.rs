@@ -215,6 +215,7 @@ impl<S: Storage> World<'_, S> {
         if len < to.len {
             self.ends[index].landing =
                 Some(Span { offset: to.offset + len, len: to.len - len, ..to });
+            self.step(index, Step::Part);
             self.handle(process, Event::Moved(name));
         } else {
             (self.ends[index].landing, self.ends[index].taken) = (None, Some(number));

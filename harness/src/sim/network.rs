@@ -9,7 +9,7 @@ use super::faults::Passage;
 use super::input::Input;
 use super::outcome::Mark;
 use super::posts::{Read, Work};
-use super::scenario::FaultKind;
+use super::scenario::{FaultKind, Step};
 use super::world::{Timer, World};
 use super::{Nanos, nanos};
 
@@ -177,6 +177,9 @@ impl<S: Storage> World<'_, S> {
 
     fn note_rdma(&mut self, end: usize, last: bool, half_done: Mark) {
         self.ends[end].half_done = (!last).then_some(half_done);
+        if !last {
+            self.step(end, Step::Part);
+        }
         self.mark_if(self.ends[end].state == State::Fencing, Mark::RdmaDuringFence);
     }
 

@@ -241,7 +241,8 @@ impl Generator {
 
     fn fault(&mut self, kind: FaultKind) -> Fault {
         let delay = self.up_to(&[0, 0, 20, 500]);
-        let (step, skips) = match self.below(8) {
+        let (step, skips) = match self.below(10) {
+            8.. => (Step::Part, self.pick(&[2, 10, 50])),
             0..2 => (Step::Any, self.pick(&[30, 300, 1000])),
             2..4 => (Step::Frame(self.pick(Frame::ALL)), self.pick(&[1, 4, 20])),
             4 => (

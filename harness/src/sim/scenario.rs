@@ -279,6 +279,8 @@ pub enum Step {
     Frame(Frame),
     /// It posts an RDMA read.
     Read,
+    /// Part of a chunk lands at its end, and more is to come.
+    Part,
     /// It exposes memory.
     Expose,
     /// It begins a dial.

@@ -179,7 +179,8 @@ impl<'a, S: Storage> World<'a, S> {
         });
         self.latest[peer] = index;
         self.ledger.spawn(peer);
-        self.wake(index, self.now);
+        // The others may want to make themselves known to it.
+        (0..=index).for_each(|process| self.wake(process, self.now));
         Ok(())
     }
 

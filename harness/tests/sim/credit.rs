@@ -1,0 +1,66 @@
+use super::*;
+
+#[test]
+fn p5_the_last_of_30000_sends_can_be_received_first() {
+    let mut scenario = pair(&[GIGABYTE; 2], Methods::empty());
+    scenario.call(ms(0), 0, 29_999, send(0, 4000));
+    scenario.call(ms(0), 0, 1, send(1, 4000));
+    scenario.call(ms(0), 1, 1, receive(1, 4000));
+    // More than half of this pool is granted only to a peer that a receive waits for.
+    scenario.peers[1].settings.unmatched_messages = 32_000;
+    let outcome = run(&scenario);
+    assert!(matches!(outcome.received[0], (at, 1) if at < ms(100)), "{:?}", outcome.received[0]);
+    assert_eq!(outcome.coverage.paths["exhaustion_reported"], 0);
+}
+
+#[test]
+fn p5_a_receive_that_the_pool_cannot_serve_is_reported() {
+    let mut scenario = pair(&[GIGABYTE], Methods::empty());
+    scenario.peers[1].settings.unmatched_messages = 100;
+    scenario.call(ms(0), 0, 200, send(0, 8));
+    scenario.call(ms(0), 0, 1, send(1, 8));
+    scenario.call(ms(0), 1, 1, receive(1, 8));
+    assert_eq!(run(&scenario).coverage.paths["exhaustion_reported"], 1);
+}
+
+#[test]
+fn p3_a_flood_stays_within_the_limits_and_leaves_room_for_others() {
+    let mut scenario = Scenario::new(4, &[Network::stream(GIGABYTE)], Rail::default());
+    let settings = &mut scenario.peers[1].settings;
+    (settings.unmatched_messages, settings.unmatched_bytes) = (1000, MIB);
+    for flooder in [2, 3] {
+        scenario.call(ms(0), flooder, 10_000, send(0, 2000));
+    }
+    scenario.call(ms(500), 0, 1, send(1, 2000));
+    scenario.call(ms(500), 1, 1, receive(1, 2000));
+    let outcome = run(&scenario);
+    assert!(matches!(outcome.received[0], (at, 1) if at < ms(501)));
+    assert!((500..=1000).contains(&outcome.most_messages), "{}", outcome.most_messages);
+    assert!((MIB / 2..=MIB).contains(&outcome.most_stashed), "{}", outcome.most_stashed);
+}
+
+#[test]
+fn l2_both_ends_can_run_out_of_the_smallest_window() {
+    let mut terms = Rail::default();
+    terms.window = 4;
+    let mut scenario = Scenario::new(2, &[Network::verbs(GIGABYTE)], terms);
+    for peer in [0, 1] {
+        scenario.call(ms(0), peer, 2000, Request::Send(Send { to: 1 - peer, ..Send::default() }));
+        scenario.call(ms(0), peer, 2000, Request::Receive(Receive::default()));
+    }
+    let outcome = run(&scenario);
+    assert!(outcome.coverage.paths["no_link_credit"] > 1000);
+    assert!(times(&outcome, 4000)[3999] < ms(20));
+}
+
+#[test]
+fn p6_credit_that_a_dead_peer_holds_comes_back() {
+    let mut scenario = Scenario::new(3, &[Network::stream(GIGABYTE)], Rail::default());
+    scenario.peers[1].settings.unmatched_messages = 2;
+    // Peer 0 is granted more after each message, and dies before it can hand that back.
+    scenario.call(ms(0), 0, 8, send(0, 0));
+    scenario.call(ms(0), 1, 8, Request::Receive(Receive::default()));
+    scenario.faults.push(fault(FaultKind::Kill, Rails::All, ms(100), ms(0)));
+    scenario.call(ms(5000), 2, 8, send(1, 0));
+    assert_eq!(run(&scenario).received.iter().filter(|&&(_, tag)| tag == 1).count(), 8);
+}

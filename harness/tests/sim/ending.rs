@@ -1,0 +1,44 @@
+use rerail_core::PeerEnd;
+
+use super::*;
+
+fn closing(timeout: Duration) -> Scenario {
+    let mut scenario = transfer(pair(&[GIGABYTE; 2], Methods::empty()), 16, MIB);
+    scenario.call(ms(2), 0, 1, Request::Close(None, timeout));
+    scenario
+}
+
+#[test]
+fn e1_close_delivers_what_is_in_flight_through_a_cut() {
+    for kind in CUTS {
+        let mut scenario = closing(ms(1000));
+        scenario.faults.push(fault(kind, Rails::One(0), ms(1), ms(5000)));
+        let mut outcome = run(&scenario);
+        outcome.ended.sort_by_key(|&(peer, _)| peer);
+        assert_eq!(outcome.received.len(), 16);
+        assert_eq!(outcome.ended, [(0, PeerEnd::ClosedHere), (1, PeerEnd::Closed)]);
+    }
+}
+
+#[test]
+fn e2_a_close_that_runs_out_of_time_says_so_at_both_ends() {
+    let mut scenario = closing(ms(200));
+    scenario.rails.iter_mut().for_each(|rail| rail.bandwidth /= 50);
+    let outcome = run(&scenario);
+    assert!(outcome.received.len() < 16);
+    assert!(outcome.ended.contains(&(0, PeerEnd::CloseTimedOut)));
+    assert!(outcome.ended.contains(&(1, PeerEnd::Closed)));
+}
+
+#[test]
+fn e4_a_killed_peer_is_given_up_and_a_restarted_one_replaced() {
+    for methods in METHODS {
+        for (kind, end) in
+            [(FaultKind::Kill, PeerEnd::Refused), (FaultKind::Restart, PeerEnd::Replaced)]
+        {
+            let mut scenario = transfer(pair(&[GIGABYTE; 2], methods), 16, MIB);
+            scenario.faults.push(fault(kind, Rails::All, ms(2), ms(100)));
+            assert_eq!(run(&scenario).ended, [(1, end)]);
+        }
+    }
+}
