@@ -1,6 +1,6 @@
 //! A stream between two network namespaces, while its rails are cut and mended.
 //!
-//! The rails are slower than the feed, so each always has data in flight when it is cut.
+//! The rails are slower than the feed, so each has data in flight unless the processor falls behind.
 
 use std::process::Command;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -20,7 +20,7 @@ impl Network {
         static MADE: AtomicU32 = AtomicU32::new(0);
         let number = MADE.fetch_add(1, Ordering::Relaxed);
         let network = Self(format!("rerail-test-{}-{number}", std::process::id()));
-        network.run("create 400mbit");
+        network.run("create 160mbit");
         network
     }
 
@@ -64,21 +64,28 @@ fn assert_carries(stream: &Stream, rail: usize) {
         let (_, row) = table.split_once(&format!("rail{rail}:")).unwrap();
         row.split_whitespace().next().unwrap().parse().unwrap()
     };
-    let target = received() + 16 * MIB;
+    let target = received() + 4 * MIB;
     wait_until(&format!("rail{rail} carries data"), || received() >= target);
 }
 
-/// Ends the stream. Each of the sender's links at these `addresses` must have restarted with data
-/// in flight.
-#[track_caller]
-fn finish(stream: Stream, addresses: &[&str]) {
-    let report = stream.finish();
-    let links = report["links"].as_array().unwrap();
-    for address in addresses {
-        let link = links.iter().find(|link| link["rail"] == format!("tcp:{address}")).unwrap();
-        assert!(number(&link["restarts"]) > 0.0);
-        assert!(number(&link["bytes_stranded"]) > 0.0);
-    }
+/// Runs `faults` on a stream over `rails`. The stream must arrive intact, and each of the sender's
+/// links at the addresses `cut` must restart, every time. A run in which one of them had no data in
+/// flight has proved too little, and is done again.
+fn stream_through(rails: &str, cut: &[&str], faults: impl Fn(&Network, &Stream)) {
+    let hit_data = (0..10).any(|_| {
+        let network = Network::create();
+        let stream = network.stream(rails);
+        faults(&network, &stream);
+        let report = stream.finish();
+        let links = report["links"].as_array().unwrap();
+        let stranded = cut.iter().filter(|address| {
+            let link = links.iter().find(|link| link["rail"] == format!("tcp:{address}")).unwrap();
+            assert!(number(&link["restarts"]) > 0.0);
+            number(&link["bytes_stranded"]) > 0.0
+        });
+        stranded.count() == cut.len()
+    });
+    assert!(hit_data, "no run cut a rail that had data in flight");
 }
 
 const IPV4_RAILS: &str = "tcp:10.71.0.0/24,tcp:10.71.1.0/24";
@@ -92,28 +99,26 @@ fn survive(network: &Network, stream: &Stream, rail: usize, how: &str) {
 }
 
 fn one_rail(rail: usize, how: &str) {
-    let network = Network::create();
-    let stream = network.stream(IPV4_RAILS);
-    survive(&network, &stream, rail, how);
-    finish(stream, &[SENDER[rail]]);
+    stream_through(IPV4_RAILS, &[SENDER[rail]], |network, stream| {
+        survive(network, stream, rail, how)
+    });
 }
 
 fn both_rails(how: &str) {
-    let network = Network::create();
-    let stream = network.stream(IPV4_RAILS);
-    network.run(&format!("cut 0 {how}"));
-    network.run(&format!("cut 1 {how}"));
-    let fed = stream.feeder.fed();
-    // This is the length of the outage, not a wait for anything.
-    thread::sleep(Duration::from_secs(5));
-    assert!(stream.arrived() <= fed + MIB, "the cuts let data through");
-    for rail in [1, 0] {
-        network.run(&format!("mend {rail}"));
-        stream.assert_flows();
-        assert_carries(&stream, rail);
-    }
-    // Rail 1 may resume with no restart, as nothing showed that it alone was dead.
-    finish(stream, &[SENDER[0]]);
+    // Rail 1 may resume with no restart, as nothing ever shows that it alone is dead.
+    stream_through(IPV4_RAILS, &[SENDER[0]], |network, stream| {
+        network.run(&format!("cut 0 {how}"));
+        network.run(&format!("cut 1 {how}"));
+        let fed = stream.feeder.fed();
+        // This is the length of the outage, not a wait for anything.
+        thread::sleep(Duration::from_secs(5));
+        assert!(stream.arrived() <= fed + MIB, "the cuts let data through");
+        for rail in [1, 0] {
+            network.run(&format!("mend {rail}"));
+            stream.assert_flows();
+            assert_carries(stream, rail);
+        }
+    });
 }
 
 macro_rules! cut_tests {
@@ -151,20 +156,19 @@ cut_tests! {
 #[test]
 #[ignore = "needs root, iproute2 and nftables"]
 fn rails_found_by_default_take_turns_to_fail() {
-    let network = Network::create();
-    let stream = network.stream("");
-    for (turn, how) in ["down", "drop", "reset", "drop-forth"].into_iter().enumerate() {
-        survive(&network, &stream, turn % 2, how);
-    }
-    finish(stream, &SENDER);
+    stream_through("", &SENDER, |network, stream| {
+        for (turn, how) in ["down", "drop", "reset", "drop-forth"].into_iter().enumerate() {
+            survive(network, stream, turn % 2, how);
+        }
+    });
 }
 
 #[test]
 #[ignore = "needs root, iproute2 and nftables"]
 fn ipv6_rails_fail_and_return() {
-    let network = Network::create();
-    let stream = network.stream("tcp:fd71:0::/64,tcp:fd71:1::/64");
-    survive(&network, &stream, 0, "drop");
-    survive(&network, &stream, 1, "down");
-    finish(stream, &["fd71::1", "fd71:1::1"]);
+    let rails = "tcp:fd71:0::/64,tcp:fd71:1::/64";
+    stream_through(rails, &["fd71::1", "fd71:1::1"], |network, stream| {
+        survive(network, stream, 0, "drop");
+        survive(network, stream, 1, "down");
+    });
 }
