@@ -12,6 +12,7 @@ use rerail_drivers::Config;
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
+use super::options::set_peer_timeout;
 use super::outage::{Outage, OutageReport, Stage, use_two_loopback_rails};
 use super::partner::{self, Partner};
 use super::terminal::Format;
@@ -22,6 +23,8 @@ use super::usage;
 const DEFAULT_LEN: usize = 128 << 20;
 /// A file goes in at least this many blocks, so that each third of it has some.
 const FEWEST_BLOCKS: u64 = 16;
+/// A process on the same host that has no working link for this long is dead.
+const PEER_TIMEOUT: Duration = Duration::from_secs(20);
 const TURN: Duration = Duration::from_millis(1);
 
 #[derive(Debug, clap::Args)]
@@ -71,6 +74,7 @@ fn demonstrate(file: Option<PathBuf>) -> anyhow::Result<Report> {
     let copy = folder.path().join("copy");
     let mut config = Config::default();
     use_two_loopback_rails(&mut config)?;
+    set_peer_timeout(&mut config, PEER_TIMEOUT);
     let (end, peer, mut partner) =
         Partner::start(config, &["demo".as_ref(), "--partner".as_ref(), copy.as_ref()])?;
     let mut end = end.catch_signals()?;

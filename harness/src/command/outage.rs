@@ -56,7 +56,7 @@ pub struct OutageReport {
     /// From the cut to the mend.
     mended_after_ms: f64,
     /// From the mend to the first data that the peer counted on it.
-    back_after_ms: f64,
+    back_after_ms: Option<f64>,
     bytes_stranded: u64,
     bytes_resent: u64,
     bytes_after_mend: u64,
@@ -71,7 +71,12 @@ impl fmt::Display for OutageReport {
         writeln!(f, "  restarted {restarted_after_ms:.1} ms later, with {stranded} in flight")?;
         writeln!(f, "  {resent} of that had not arrived, and was sent twice")?;
         writeln!(f, "  mended {mended_after_ms:.0} ms after the cut")?;
-        writeln!(f, "  carried data again {back_after_ms:.0} ms after that, {since} in all")
+        match back_after_ms {
+            Some(back) => {
+                writeln!(f, "  carried data again {back:.0} ms after that, {since} in all")
+            }
+            None => writeln!(f, "  carried no more data before the stream ended"),
+        }
     }
 }
 
@@ -142,7 +147,7 @@ impl Outage {
                 self.report.bytes_after_mend =
                     (now.bytes_sent - mark.bytes_sent).saturating_sub(lost);
                 if self.stage == Stage::Data && self.report.bytes_after_mend > 0 {
-                    self.report.back_after_ms = milliseconds(waited);
+                    self.report.back_after_ms = Some(milliseconds(waited));
                     self.stage = Stage::Over;
                 }
             }

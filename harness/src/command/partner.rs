@@ -3,22 +3,18 @@
 //! The first process starts it with the hidden flag `--partner`. They swap cards through its
 //! standard input and output, which then carry orders to cut and mend rails.
 
+use std::ffi::OsStr;
 use std::io::{self, BufRead, Read, Write};
 use std::net::IpAddr;
 use std::os::unix::process::CommandExt;
 use std::process::{self, Child, ChildStdin, ChildStdout, Command, Stdio};
-use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use rerail_drivers::{Config, JobKey, PeerId};
 
 use super::end::{End, spawn};
 use super::meeting::add_peer;
-use super::options::set_peer_timeout;
 use super::{black_hole, terminal};
-
-/// A partner on the same host that has no working link for this long is dead.
-const PEER_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// Killed when dropped.
 pub struct Partner {
@@ -30,14 +26,10 @@ pub struct Partner {
 impl Partner {
     /// Opens an end with `config`, and starts `rerail` with `arguments` on the same rails.
     /// The two share a fresh key.
-    pub fn start(
-        mut config: Config,
-        arguments: &[&std::ffi::OsStr],
-    ) -> anyhow::Result<(End, PeerId, Self)> {
+    pub fn start(mut config: Config, arguments: &[&OsStr]) -> anyhow::Result<(End, PeerId, Self)> {
         let key = format!("{:016x}{:016x}", getrandom::u64()?, getrandom::u64()?);
         let rails: Vec<_> = config.rails.iter().map(ToString::to_string).collect();
         config.key = Some(JobKey::new(key.as_bytes()));
-        set_peer_timeout(&mut config, PEER_TIMEOUT);
         let mut end = End::open(config)?;
 
         let mut child = Command::new(std::env::current_exe()?)
@@ -95,9 +87,8 @@ impl Drop for Partner {
 
 /// In the second process: meets the first, and from then on obeys its orders.
 pub fn join() -> anyhow::Result<(End, PeerId)> {
-    let mut config = Config::from_env()?;
-    set_peer_timeout(&mut config, PEER_TIMEOUT);
-    let mut end = End::open(config)?;
+    terminal::hide_progress_bars();
+    let mut end = End::open(Config::from_env()?)?;
     let mut card = [0; 64];
     io::stdin().read_exact(&mut card).context("no card came from the first process")?;
     let peer = add_peer(&mut end.endpoint, &card)?;

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::sync::LazyLock;
 
 use anyhow::Context;
-use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 use tracing_subscriber::EnvFilter;
 
@@ -75,6 +75,11 @@ impl Format {
 pub fn progress_bar(template: &str) -> ProgressBar {
     let style = ProgressStyle::with_template(template).expect("the templates are constants");
     BARS.add(ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear))
+}
+
+/// For a process that shares its terminal with one that draws bars.
+pub fn hide_progress_bars() {
+    BARS.set_draw_target(ProgressDrawTarget::hidden());
 }
 
 /// Text from a peer, with nothing left in it that a terminal would obey.

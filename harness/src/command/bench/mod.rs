@@ -12,6 +12,7 @@ use std::net::SocketAddr;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use anyhow::Context;
 use rerail_drivers::{Config, PeerId};
 
 use super::end::End;
@@ -100,7 +101,8 @@ impl Plan {
         let _pinned = cores::pin(Role::Leader);
         let measure =
             |&(speed, size): &_| speed::measure(&mut end.endpoint, peer, speed, size, self.time);
-        bar.wrap_iter(self.speeds.iter()).map(measure).collect()
+        let figures: anyhow::Result<_> = bar.wrap_iter(self.speeds.iter()).map(measure).collect();
+        figures.context("the benchmark broke off")
     }
 }
 
