@@ -41,6 +41,7 @@ mod memory;
 mod poller;
 mod private;
 mod rail;
+mod shared;
 mod tcp;
 
 pub use card::Card;
@@ -56,3 +57,4 @@ pub use rerail_core::{
     PeerEnd, PeerId, PeerReport, RailId, RequestError, Selector, SendFlags, SettingError, Settings,
     Usage,
 };
+pub use shared::{Awaited, Driver, SharedEndpoint, Undriven};

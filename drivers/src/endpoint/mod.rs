@@ -5,6 +5,7 @@ mod progress;
 mod receive;
 mod request;
 mod send;
+mod sharing;
 mod wait;
 
 use std::cell::Cell;

@@ -1,0 +1,106 @@
+//! Requests as futures.
+
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker};
+
+use super::SharedEndpoint;
+use super::bell::Bell;
+use super::lock::{Progress, Shared};
+use crate::{Completed, Layout, Request};
+
+impl<E: Progress, B: Bell> Shared<E, B> {
+    /// One poll of a future, whose `token` is `None` at first. `collect` gives the outcome, or has
+    /// the endpoint watch the request with the token. `Ready(None)` says that nothing drives it.
+    pub fn poll_awaited<R>(
+        &self,
+        token: &mut Option<usize>,
+        waker: &Waker,
+        collect: impl FnOnce(&mut E, u64) -> Option<R>,
+    ) -> Poll<Option<R>> {
+        // Declared first, so that whichever waker ends up here is dropped after the lock is free.
+        let mut waker = Some(waker.clone());
+        let mut held = self.hold();
+        held.flush();
+        let key = *token.get_or_insert_with(|| held.awaited.insert(None));
+        let value = collect(&mut held.endpoint, key as u64);
+        if value.is_none() && held.is_driven() {
+            std::mem::swap(&mut held.awaited[key], &mut waker);
+            return Poll::Pending;
+        }
+        (*token, waker) = (None, held.awaited.remove(key));
+        drop(held);
+        drop(waker);
+        Poll::Ready(value)
+    }
+
+    pub fn forget_awaited(&self, token: usize) {
+        let waker = self.hold().awaited.remove(token);
+        drop(waker);
+    }
+}
+
+/// A request as a future, from [`SharedEndpoint::completion`].
+///
+/// Dropping it is as dropping the request: that goes on, and its buffer is freed when it ends.
+/// So a receive still takes a message. To keep it across a timeout, await the future by `&mut`.
+#[derive(Debug)]
+#[must_use = "the request goes on, but its outcome is lost unless this is awaited"]
+pub struct Awaited<T, B = Vec<u8>> {
+    endpoint: SharedEndpoint,
+    request: Option<Request<T, B>>,
+    token: Option<usize>,
+}
+
+impl SharedEndpoint {
+    /// The outcome of a request, for any async runtime. The progress thread or a [`Driver`](crate::Driver)
+    /// must move the messages: whenever there is neither, the future ends with [`Undriven`].
+    ///
+    /// Futures are woken by the tokens of [`Endpoint::watch`](crate::Endpoint::watch). So on one
+    /// endpoint, either await requests or use `watch` and `next_completed` yourself.
+    pub fn completion<T, B: Layout>(&self, request: Request<T, B>) -> Awaited<T, B> {
+        Awaited { endpoint: self.clone(), request: Some(request), token: None }
+    }
+}
+
+impl<T, B> Unpin for Awaited<T, B> {}
+
+impl<T, B: Layout> Future for Awaited<T, B> {
+    type Output = Result<Completed<T, B>, Undriven<T, B>>;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context) -> Poll<Self::Output> {
+        let Self { endpoint, request, token } = self.get_mut();
+        let outcome = endpoint.shared().poll_awaited(token, context.waker(), |endpoint, token| {
+            let complete = request.take_if(|request| endpoint.is_complete(request));
+            if let Some(pending) = request {
+                endpoint.watch(pending, token);
+            }
+            complete.map(|request| endpoint.wait(request))
+        });
+        let undriven = || Undriven { request: request.take().expect("polled after its end") };
+        outcome.map(|completed| completed.ok_or_else(undriven))
+    }
+}
+
+impl<T, B> Drop for Awaited<T, B> {
+    fn drop(&mut self) {
+        if let Some(token) = self.token {
+            self.endpoint.shared().forget_awaited(token);
+        }
+    }
+}
+
+/// A request was awaited, but nothing would ever have completed it.
+#[derive(thiserror::Error)]
+#[error("a request is awaited, but its endpoint has no progress thread and no driver")]
+#[non_exhaustive]
+pub struct Undriven<T, B = Vec<u8>> {
+    /// The request, which is still under way.
+    pub request: Request<T, B>,
+}
+
+impl<T, B> fmt::Debug for Undriven<T, B> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Undriven").finish_non_exhaustive()
+    }
+}
