@@ -168,6 +168,18 @@ fn a_leader_that_leaves_hands_over() {
 }
 
 #[test]
+fn a_leader_that_times_out_hands_over() {
+    check(Thread::None, |shared, kernel| {
+        // loom has no clock, so this stands in for a wait whose time ends with its first sleep.
+        let held = shared.hold();
+        let patient = start(shared, |shared| wait(shared, 1));
+        drop(shared.lead(held, Some(Duration::ZERO)));
+        kernel.deliver(1);
+        patient.join().unwrap();
+    });
+}
+
+#[test]
 fn a_poll_that_takes_a_waiters_message_wakes_it() {
     check(Thread::None, |shared, kernel| {
         let waiter = start(shared, |shared| wait(shared, 1));

@@ -38,7 +38,11 @@ impl<E: Progress, B: Bell> Shared<E, B> {
     }
 
     /// Afterwards every follower looks again, so if this thread then leaves, one of them leads.
-    fn lead<'a>(&'a self, mut held: Held<'a, E, B>, timeout: Option<Duration>) -> Held<'a, E, B> {
+    pub fn lead<'a>(
+        &'a self,
+        mut held: Held<'a, E, B>,
+        timeout: Option<Duration>,
+    ) -> Held<'a, E, B> {
         held.announce();
         held.leader = Leader::Asleep;
         drop(held);
