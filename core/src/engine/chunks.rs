@@ -80,8 +80,8 @@ impl<S: Storage> Engine<S> {
                 returned.pop_front(&mut self.chunks)?
             }
             front => {
-                let share = if self.peers.len() > 1 { session.chunks.max(1) } else { 1 };
-                let fits = front.is_some() || self.chunks.room() > share;
+                // A peer takes at most half of the other slots, as it may never count them.
+                let fits = front.is_some() || self.chunks.room() > session.chunks + 1;
                 let blank = Chunk { owner, range: Range::default(), link: NONE, number };
                 let Some(chunk) = fits.then(|| self.chunks.insert(blank)).flatten() else {
                     if session.next_cramped.is_none() {
@@ -175,7 +175,7 @@ impl<S: Storage> Engine<S> {
         link.chunks.push_back(&mut self.chunks, chunk);
         link.counters.0.bytes_sent += range.len;
         // With few slots, the next chunk may have to wait for this one's.
-        let tight = self.chunks.room() <= self.sessions[session].chunks;
+        let tight = self.chunks.room() <= self.sessions[session].chunks + 1;
         let urgent = link.pace.post(range.len, Timed::Frame(link.sent), self.now) || tight;
         let transfer = *self.transfer(owner);
         let body = Body::Chunk { inbound: transfer.far, range, written: put.is_some() };

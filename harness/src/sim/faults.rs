@@ -132,7 +132,10 @@ impl<S: Storage> World<'_, S> {
                 FaultKind::Down => self.fail(end, Mark::PortDown),
                 FaultKind::Error => self.fail(end, Mark::OneEndFailed),
                 FaultKind::Reset => {
-                    [end, end ^ 1].into_iter().for_each(|e| self.fail(e, Mark::Reset))
+                    for end in [end, end ^ 1] {
+                        self.ends[end].gap = true;
+                        self.fail(end, Mark::Reset);
+                    }
                 }
                 FaultKind::Corrupt => self.ends[end].corrupt_next = true,
                 _ => {}

@@ -213,7 +213,7 @@ pub enum Rails {
 pub enum FaultKind {
     /// The port is down. Its connections and dials fail, and far ends see a hole.
     Down,
-    /// Both ends of its connections fail.
+    /// Both ends of its connections fail, and what is on the wire is lost.
     Reset,
     /// Only its own ends fail.
     Error,

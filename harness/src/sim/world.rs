@@ -227,6 +227,7 @@ impl<'a, S: Storage> World<'a, S> {
             && at <= until
         {
             self.timers.pop();
+            self.check_pause(at - self.now)?;
             (self.now, self.ledger.now) = (at, at);
             self.idle_events += 1;
             ensure!(self.idle_events < MOST_IDLE_EVENTS, Progress, "busy, but nothing completes");
@@ -241,6 +242,7 @@ impl<'a, S: Storage> World<'a, S> {
                 Timer::Mend(strike) => self.mend(strike)?,
             }
         }
+        self.check_pause(until - self.now)?;
         (self.now, self.ledger.now) = (until, until);
         Ok(())
     }

@@ -54,6 +54,19 @@ fn l2_both_ends_can_run_out_of_the_smallest_window() {
 }
 
 #[test]
+fn s4_a_sleeping_peer_leaves_a_slot_for_the_chunks_of_another() {
+    let mut scenario = Scenario::new(3, &[Network::stream(GIGABYTE)], Rail::default());
+    scenario.peers[0].settings.max_requests = 3;
+    scenario.call(ms(0), 0, 1, Request::Send(Send { to: 2, len: 8 * MIB, ..Send::default() }));
+    scenario.call(ms(0), 2, 1, receive(0, 8 * MIB));
+    let sleep = fault(FaultKind::Sleep, Rails::All, ms(2), ms(10_000));
+    scenario.faults.push(Fault { peer: Some(2), ..sleep });
+    scenario.call(ms(10), 0, 1, send(1, MIB));
+    scenario.call(ms(10), 1, 1, receive(1, MIB));
+    assert!(matches!(run(&scenario).received[0], (at, 1) if at < ms(20)));
+}
+
+#[test]
 fn p6_credit_that_a_dead_peer_holds_comes_back() {
     let mut scenario = Scenario::new(3, &[Network::stream(GIGABYTE)], Rail::default());
     scenario.peers[1].settings.unmatched_messages = 2;

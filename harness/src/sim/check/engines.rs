@@ -3,7 +3,9 @@
 use rerail_core::{Cause, Credit, LinkState, PeerId, PeerReport, Storage};
 
 use super::{Checked, ensure};
+use crate::sim::scenario::{Network, Peer, Scenario};
 use crate::sim::world::World;
+use crate::sim::{Nanos, nanos};
 
 impl<S: Storage> World<'_, S> {
     /// A driver has a receive buffer for each frame of its window, and no more.
@@ -23,6 +25,22 @@ impl<S: Storage> World<'_, S> {
             _ => !self.ledger.are_partners(end.process, far.process),
         };
         ensure!(caused, Cause, "process {} restarts end {index}: {cause}", end.process);
+        Ok(())
+    }
+
+    /// Nothing at all happens for `pause`. Without faults, a matched message never waits for a probe.
+    pub fn check_pause(&self, pause: Nanos) -> Checked {
+        let slow = |peer: &Peer| pause <= nanos(peer.settings.stall_timeout + 2 * peer.reaction);
+        let far = |rail: &Network| {
+            pause <= nanos(rail.latency + rail.completion_time + rail.fence_time) + 1_000_000
+        };
+        let Scenario { peers, rails, .. } = self.scenario;
+        if !self.faults.is_spotless() || peers.iter().any(slow) || rails.iter().any(far) {
+            return Ok(());
+        }
+        // A peer that has closed may hold the last slot of a tiny table until it is given up.
+        let waiting = self.ledger.in_transfer().filter(|_| !self.ledger.has_any_closed());
+        ensure!(waiting.is_none(), WakeUp, "nothing happens for {pause} ns to {waiting:?}");
         Ok(())
     }
 

@@ -28,6 +28,10 @@ impl Ledger<'_> {
         self.lives[process].closes.entry(far).or_insert(self.now + nanos(timeout));
     }
 
+    pub(super) fn has_any_closed(&self) -> bool {
+        self.lives.iter().any(|life| !life.closes.is_empty())
+    }
+
     pub fn has_closed_all(&self, process: usize) -> bool {
         self.lives[process].closes.contains_key(&None)
     }

@@ -35,7 +35,7 @@ pub enum Rule {
     Terms,
     #[error("no link is restarted and no peer given up without cause")]
     Cause,
-    #[error("a link that has work is named ready")]
+    #[error("work is announced, and waits for no timer")]
     WakeUp,
     #[error("requests complete once the faults have healed")]
     Progress,

@@ -38,6 +38,13 @@ impl Ledger<'_> {
         })
     }
 
+    /// A message that is matched, and whose send is not complete.
+    pub(super) fn in_transfer(&self) -> Option<&Sending> {
+        self.sends
+            .iter()
+            .find(|message| message.receive.is_some() && message.request.result.is_none())
+    }
+
     /// A message that could be received, and is not.
     pub fn undelivered(&self) -> Option<String> {
         let unmatched = self.living().find_map(|process| self.lives[process].unmatched.front());
