@@ -28,6 +28,12 @@ pub enum Cause {
     /// There was no memory for a frame, which the peer will send again.
     #[error("memory ran out")]
     NoMemory,
+    /// Its rail was mapped out or removed.
+    #[error("its rail was taken out of use")]
+    MappedOut,
+    /// One of its ends is suspending.
+    #[error("one end is suspending")]
+    Suspended,
     /// It was a dial that did not end in a link.
     #[error("its dial did not succeed")]
     Dial,
@@ -48,6 +54,13 @@ pub enum Action {
         /// The stash.
         from: Stash,
         /// Where its bytes go.
+        to: Span,
+    },
+    /// Copy a message that this end has sent to itself. The spans have the same length, perhaps 0.
+    Move {
+        /// Part of the send's buffer.
+        from: Span,
+        /// Part of the receive's.
         to: Span,
     },
     /// Undo a [`Post::Expose`], whether or not it succeeded.

@@ -31,6 +31,7 @@ mod action;
 mod engine;
 mod event;
 mod names;
+mod observe;
 mod report;
 mod request;
 mod settings;
@@ -44,10 +45,11 @@ pub use action::{Accepted, Access, Action, Arrival, Cause, Post};
 pub use engine::Engine;
 pub use event::{Event, Fault};
 pub use names::{
-    Buffer, Connection, Identity, LinkId, MAX_LINKS, MAX_RAILS, PeerId, RailId, ReadId, ReceiveId,
-    RegionId, RemoteKey, SendId, Span, Stash,
+    Buffer, Claim, Connection, Identity, LinkId, MAX_LINKS, MAX_RAILS, PeerId, RailId, ReadId,
+    ReceiveId, RegionId, RemoteKey, SendId, Span, Stash,
 };
-pub use report::{Credit, LinkCounters, LinkReport, LinkState, PeerReport, Usage};
+pub use observe::{Observation, Step, Waiting};
+pub use report::{Credit, LinkCounters, LinkReport, LinkState, PeerReport, Suspension, Usage};
 pub use request::{
     CallError, Completion, Envelope, MAX_MESSAGE, Message, PeerEnd, RequestError, Selector,
     SendFlags,

@@ -46,7 +46,9 @@ handles! {
     SendId,
     /// A receive that has not completed.
     ReceiveId,
-    /// A buffer that is exposed on one link for RDMA.
+    /// A message that has been claimed and not yet received.
+ Claim,
+/// A buffer that is exposed on one link for RDMA.
     RegionId,
     /// An RDMA read in flight.
     ReadId,

@@ -69,6 +69,8 @@ paths! {
     NoEnvelopeCredit = "no_envelope_credit",
     CreditHandedBack = "credit_handed_back",
     Exhausted = "exhaustion_reported",
+    Suspended = "suspended_to_peer",
+    ObservationLost = "observation_lost",
     PeerClosed = "peer_closed",
     PeerGivenUp = "peer_given_up",
 }
@@ -108,6 +110,16 @@ pub struct PeerReport {
     pub identity: Identity,
     /// Why it is gone, if it is.
     pub end: Option<PeerEnd>,
+    /// It has said that it is suspended, and not yet that it has resumed.
+    pub suspended: bool,
+    /// Messages whose envelopes have left for it.
+    pub messages_sent: u64,
+    /// Messages whose envelopes have come from it, in their turn.
+    pub messages_received: u64,
+    /// Sends to it that are not complete.
+    pub sends: u32,
+    /// Receives that name it and have no message yet.
+    pub posted: u32,
     /// What we may still send it.
     pub credit: Credit,
     /// What it may still send us.
@@ -118,12 +130,25 @@ pub struct PeerReport {
     pub reserved: Credit,
 }
 
+/// Where an engine is between [`suspend`](crate::Engine::suspend) and [`resume`](crate::Engine::resume).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Suspension {
+    /// It has not been asked to suspend.
+    Running,
+    /// It has, and some link is not fenced yet.
+    Suspending,
+    /// It has no connection, and its rails can be released.
+    Suspended,
+}
+
 /// What a link is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum LinkState {
     /// It has no connection.
     Down,
+    /// Its rail is mapped out or removed.
+    MappedOut,
     /// It is being dialled.
     Dialling,
     /// It is connected again after a failure, and not trusted yet.
@@ -146,7 +171,7 @@ pub struct LinkCounters {
     pub bytes_sent: u64,
     /// Bytes taken in or read by RDMA.
     pub bytes_received: u64,
-    /// Restarts of a connection that was up, other than at the peer's end of life.
+    /// Restarts of a connection that was up, other than those that a close, a suspend or a mapping out asked for.
     pub restarts: u64,
     /// Bytes that were in flight at those restarts.
     pub bytes_stranded: u64,

@@ -13,6 +13,9 @@ bitflags::bitflags! {
         const COPIED = 2;
         /// The buffer must not be exposed for RDMA.
         const NO_RDMA = 4;
+        /// The caller knows that the receive is posted: MPI's ready mode. Such a send needs
+        /// nothing that a standard one lacks, and is delivered even if the caller is wrong.
+        const READY = 8;
     }
 }
 
@@ -161,13 +164,19 @@ pub enum CallError {
     /// The engine has no such peer.
     #[error("no such peer")]
     UnknownPeer,
+    /// The context has not been added.
+    #[error("no such context")]
+    UnknownContext,
+    /// The claimed message has been received already.
+    #[error("no such claim")]
+    UnknownClaim,
     /// The engine has no such rail.
     #[error("no such rail")]
     UnknownRail,
     /// The peer is gone, or going.
     #[error(transparent)]
     PeerEnded(PeerEnd),
-    /// The identity is this engine's own.
+    /// The identity is this engine's own, with another incarnation.
     #[error("the peer has this end's own identity")]
     OwnIdentity,
     /// The message is longer than [`MAX_MESSAGE`], or than the buffer that must hold its copy.
@@ -188,6 +197,9 @@ pub enum RequestError {
     /// The message is longer than the buffer, which holds its first bytes.
     #[error("a message of {} bytes is longer than its buffer", .0.len)]
     Truncated(Envelope),
+    /// It was cancelled. No message left, or its buffer is untouched.
+    #[error("the request was cancelled")]
+    Cancelled,
     /// The peer is gone. A send that ends so may or may not have been delivered.
     #[error(transparent)]
     PeerEnded(PeerEnd),

@@ -42,6 +42,8 @@ pub struct Settings {
     /// The most payload in flight on a link, and so about the most that a cut makes us send twice.
     /// Slow links keep less. Default 8 MiB.
     pub flight_limit: u32,
+    /// The most chunks in flight on a link. Default 256.
+    pub pipeline_depth: u32,
     /// The most sends that can be incomplete, and likewise receives. Default 2^20.
     pub max_requests: u32,
     /// The most messages, from all peers, that can wait for a receive or be in transfer. Default 2^18.
@@ -76,6 +78,7 @@ impl Default for Settings {
             leading_bytes: 4 << 10,
             chunk_size: 1 << 20,
             flight_limit: 8 << 20,
+            pipeline_depth: 256,
             max_requests: 1 << 20,
             unmatched_messages: 1 << 18,
             unmatched_bytes: 64 << 20,
@@ -96,6 +99,7 @@ impl Settings {
         require(self.eager_limit <= 1 << 20, "eager_limit", "at most 1 MiB")?;
         require((1..=1 << 30).contains(&self.chunk_size), "chunk_size", "from 1 byte to 1 GiB")?;
         require(self.flight_limit >= self.chunk_size, "flight_limit", "at least `chunk_size`")?;
+        require(self.pipeline_depth >= 1, "pipeline_depth", "at least 1")?;
         require(self.max_requests >= 2, "max_requests", "at least 2")?;
         require(self.unmatched_messages >= 1, "unmatched_messages", "at least 1")?;
         require(self.unmatched_bytes <= 1 << 48, "unmatched_bytes", "at most 256 TiB")?;
@@ -176,6 +180,9 @@ pub struct Rail {
     pub methods: Methods,
     /// A link stands by while one of a higher class works. Default 0.
     pub class: u8,
+    /// While links of one class have room, they share this end's chunks in proportion to their weights.
+    /// Once full, each takes what it drains. At least 1. Default 1.
+    pub weight: u8,
 }
 
 impl Default for Rail {
@@ -186,6 +193,7 @@ impl Default for Rail {
             max_rdma: u32::MAX,
             methods: Methods::empty(),
             class: 0,
+            weight: 1,
         }
     }
 }
@@ -195,6 +203,7 @@ impl Rail {
         require((4..=1 << 14).contains(&self.window), "window", "from 4 to 16,384")?;
         let fits = u64::from(self.max_frame) >= u64::from(eager_limit) + MAX_HEADER as u64;
         require(fits, "max_frame", "at least `eager_limit` plus `MAX_HEADER`")?;
+        require(self.weight > 0, "weight", "at least 1")?;
         require(self.max_rdma > 0, "max_rdma", "at least 1")
     }
 
@@ -206,6 +215,7 @@ impl Rail {
             max_rdma: self.max_rdma.min(far.max_rdma),
             methods: self.methods & far.methods,
             class: self.class.min(far.class),
+            weight: self.weight,
         }
     }
 }

@@ -57,9 +57,9 @@ pub trait Storage: Plain {
 
 /// Tables inside the engine itself, for use without an allocator.
 ///
-/// - `PEERS`: peers ever added, ended ones included.
+/// - `PEERS`: peers, ended ones included. A removed one counts until its identity is added again.
 /// - `LINKS`: links to all of them together.
-/// - `REQUESTS`: sends, receives, chunks in flight and exposed regions, each. At least 2.
+/// - `REQUESTS`: sends, receives, chunks in flight, exposed regions and contexts, each. At least 2.
 /// - `MESSAGES`: arrived messages that are unmatched or still being transferred.
 ///   Every [`Stash`](crate::Stash) has an index below it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -53,6 +53,9 @@ pub enum Error {
         /// The rails on the card.
         theirs: Vec<String>,
     },
+    /// Only a suspended endpoint can resume.
+    #[error("the endpoint is not suspended")]
+    NotSuspended,
     /// The peer cannot be added.
     #[error(transparent)]
     Peer(#[from] CallError),

@@ -45,16 +45,16 @@ mod shared;
 mod tcp;
 
 pub use card::Card;
-pub use config::Config;
-pub use endpoint::{Completed, Endpoint, Persistent, Refused, Request};
+pub use config::{Config, RailTuning};
+pub use endpoint::{Completed, Endpoint, Observer, Persistent, Refused, Request};
 pub use error::Error;
 pub use key::JobKey;
 pub use layout::{Layout, Scattered, Strided};
 pub use poller::Waker;
 pub use rail::{FoundRail, RailSpec, find_rails};
 pub use rerail_core::{
-    CallError, Credit, Envelope, Identity, LinkCounters, LinkId, LinkReport, LinkState, Message,
-    PeerEnd, PeerId, PeerReport, RailId, RequestError, Selector, SendFlags, SettingError, Settings,
-    Usage,
+    CallError, Claim, Credit, Envelope, Identity, Instant, LinkCounters, LinkId, LinkReport,
+    LinkState, Message, Observation, PeerEnd, PeerId, PeerReport, RailId, ReceiveId, RequestError,
+    Selector, SendFlags, SendId, SettingError, Settings, Step, Usage, Waiting,
 };
 pub use shared::{Awaited, Driver, SharedEndpoint, Undriven};

@@ -92,7 +92,7 @@ pub fn find_rails(specs: &[RailSpec]) -> Result<Vec<FoundRail>, Error> {
         problem: rail.problem.map(String::from),
         device: rail.device,
     };
-    Ok(tcp::find(specs)?.into_iter().map(describe).collect())
+    Ok(tcp::find(specs, true)?.into_iter().map(describe).collect())
 }
 
 #[cfg(test)]

@@ -58,6 +58,7 @@ fn m5_a_short_buffer_is_filled_and_the_next_message_is_whole() {
 #[test]
 fn m6_a_synchronous_send_waits_for_its_match() {
     let mut pair = Pair::connected();
+    pair.a.add_context(3).and(pair.b.add_context(3)).unwrap();
     let message = Message::new(pair.to_b, 5).context(3).data(99).flags(SendFlags::SYNCHRONOUS);
     let send = pair.a.send(message, vec![1]).unwrap();
     pair.pass(6, 1);
@@ -88,7 +89,8 @@ fn a_send_outlives_its_handle() {
         let receive = pair.b.receive(Selector::new(pair.to_a, 1), vec![0; 1 << 20]).unwrap();
         assert!(pair.finish_b(receive).buffer == pattern(seed, 1 << 20));
     }
-    pair.until(|pair| pair.a.usage().sends == 0);
+    // Only the forgotten handle's buffer is left.
+    pair.until(|pair| pair.a.usage().sends == 0 && pair.a.buffers_held() == 1);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use super::Engine;
 use crate::action::{Action, Cause};
 use crate::names::{ReceiveId, RegionId, SendId};
 use crate::request::{Completion, RequestError};
-use crate::state::{KNOCK, Notices, PeerNotices, Phase};
+use crate::state::{KNOCK, Notices, PeerNotices, Phase, Progress};
 use crate::storage::Storage;
 
 impl<S: Storage> Engine<S> {
@@ -26,7 +26,11 @@ impl<S: Storage> Engine<S> {
         }
         if let Some(index) = self.sent.pop_front(&mut self.sends) {
             let (request, send) = (SendId(self.sends.id(index)), &self.sends[index]);
-            let result = send.failure.map_or(Ok(()), |end| Err(RequestError::PeerEnded(end)));
+            let result = match send.failure {
+                Some(end) => Err(RequestError::PeerEnded(end)),
+                None if send.progress.contains(Progress::CANCELLED) => Err(RequestError::Cancelled),
+                None => Ok(()),
+            };
             let buffer = send.transfer.buffer;
             self.sends.remove(index);
             return Some(Action::Sent(Completion { request, buffer, result }));
@@ -37,7 +41,8 @@ impl<S: Storage> Engine<S> {
     /// The actions that must come before completions.
     fn poll_work(&mut self) -> Option<Action> {
         if let Some(message) = self.copies.pop_front(&mut self.messages) {
-            return Some(self.unstash(message));
+            let own = self.sessions[self.messages[message].label.source].own;
+            return Some(if own { self.move_own(message) } else { self.unstash(message) });
         }
         if let Some(region) = self.withdrawals.pop_front(&mut self.regions) {
             let id = RegionId(self.regions.id(region));
@@ -73,8 +78,12 @@ impl<S: Storage> Engine<S> {
                 local: link.local,
                 remote: link.remote,
             },
-            (Notices::CHECK, _) if link.is_up() || link.dial.is_some() => Action::Check(current),
-            (Notices::RESTORED, Phase::Up) => Action::Restored(current),
+            (Notices::CHECK | Notices::RESTORED, Phase::Up) => {
+                let up = self.connection(index, link.epoch);
+                if notice == Notices::CHECK { Action::Check(up) } else { Action::Restored(up) }
+            }
+            (Notices::CHECK, _) if link.dial.is_some() => Action::Check(current),
+
             _ => return None,
         })
     }

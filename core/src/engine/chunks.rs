@@ -4,7 +4,8 @@ use super::Engine;
 use super::pull::Header;
 use super::regions::Exposure;
 use crate::action::Post;
-use crate::names::{ReadId, RegionId};
+use crate::names::{ReadId, RegionId, SendId};
+use crate::observe::Step;
 use crate::report::Path;
 use crate::settings::Methods;
 use crate::state::{Chunk, Owes, Owner, Side, Timed};
@@ -98,7 +99,9 @@ impl<S: Storage> Engine<S> {
             }
         };
         (self.chunks[chunk].link, self.chunks[chunk].number) = (index, number);
-        self.sessions[source].last_chunk_link = index;
+        let link = &mut self.links[index];
+        link.depth += 1;
+        link.share += self.chunks[chunk].range.len.div_ceil(link.terms.weight.into());
         self.note_traffic(source);
         Some(chunk)
     }
@@ -114,9 +117,13 @@ impl<S: Storage> Engine<S> {
         }
     }
 
-    /// Offers a chunk's slot to the sessions that found the table full.
     pub(super) fn remove_chunk(&mut self, chunk: u32) {
         self.chunks.remove(chunk);
+        self.wake_cramped();
+    }
+
+    /// Offers any free slots to the sessions that found the table full.
+    pub(super) fn wake_cramped(&mut self) {
         while let Some(session) = some(self.cramped) {
             self.cramped = self.sessions[session].next_cramped.take().unwrap_or(NONE);
             self.wake(session);
@@ -128,6 +135,7 @@ impl<S: Storage> Engine<S> {
         let link = &mut self.links[index];
         let Chunk { owner, mut range, .. } = self.chunks[chunk];
         link.pace.in_flight -= range.len;
+        link.depth -= 1;
         link.counters.0.bytes_resent += range.len;
         let (session, side) = (link.session, owner.side as usize);
         // In a tight table, pieces of one range must not keep a slot each.
@@ -175,12 +183,19 @@ impl<S: Storage> Engine<S> {
         link.chunks.push_back(&mut self.chunks, chunk);
         link.counters.0.bytes_sent += range.len;
         // With few slots, the next chunk may have to wait for this one's.
-        let tight = self.chunks.room() <= self.sessions[session].chunks + 1;
-        let urgent = link.pace.post(range.len, Timed::Frame(link.sent), self.now) || tight;
+let tight = self.chunks.room() <= self.sessions[session].chunks + 1 || 2 * link.depth > self.settings.pipeline_depth;
+let urgent = link.pace.post(range.len, Timed::Frame(link.sent), self.now) || tight;
         let transfer = *self.transfer(owner);
         let body = Body::Chunk { inbound: transfer.far, range, written: put.is_some() };
         let flags = if urgent { Flags::URGENT } else { Flags::empty() };
         let (number, header) = self.write_header(index, body, flags, header);
+        self.observe(|engine| {
+            Step::ChunkPosted(
+                SendId(engine.sends.id(owner.index)),
+                engine.link_id(index),
+                range.len,
+            )
+        });
         let from = transfer.span(range);
         Some(match put {
             Some((region, remote)) => Post::Write {
@@ -242,6 +257,7 @@ impl<S: Storage> Engine<S> {
         let link = &mut self.links[index];
         link.reads.remove(&mut self.chunks, read.0.index);
         link.reads_done += 1;
+        link.depth -= 1;
         link.pace.in_flight -= range.len;
         let session = link.session;
         if link.pace.timed() == Some(Timed::Read(read.0.index)) {

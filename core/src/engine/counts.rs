@@ -83,6 +83,7 @@ impl<S: Storage> Engine<S> {
             && self.chunks[chunk].number < upto
         {
             self.links[index].chunks.pop_front(&mut self.chunks);
+            self.links[index].depth -= 1;
             self.links[index].pace.in_flight -= self.chunks[chunk].range.len;
             self.free_chunk(chunk);
         }

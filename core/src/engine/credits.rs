@@ -73,14 +73,19 @@ impl<S: Storage> Engine<S> {
 
     /// Brings a peer's accounts up to date, and passes on what that frees.
     pub(super) fn refill(&mut self, session: u32) {
-        self.grant(session);
+        if self.sessions[session].own {
+            self.sessions[session].granting[ENVELOPES].settle(&mut self.pools[ENVELOPES]);
+        } else {
+            self.grant(session);
+        }
         self.serve_starved();
     }
 
     /// Grants a peer what it lacks and may have. Says whether it still waits for credit.
     fn grant(&mut self, index: u32) -> bool {
         let session = &mut self.sessions[index];
-        let awaited = session.posted > 0 || self.posted_for_any > 0;
+        let probed = self.now < session.probed_until.max(self.probed_until);
+        let awaited = probed || session.posted > 0 || self.posted_for_any > 0;
         let live = session.life.end().is_none();
         let wants = |granted: u64| live && session.peer_wanted > granted;
         let pressed = awaited && wants(session.granting[ENVELOPES].granted);

@@ -24,14 +24,17 @@ impl<S: Storage> Engine<S> {
         if link.dial.is_some() {
             return self.time_dial_out(index, awake);
         }
-        let knocks = !awake && self.peers[session.peer.index].listens;
-        if link.phase != Phase::Idle || !(session.dials || knocks) {
+        let idle = link.phase == Phase::Idle;
+        let dials = idle && session.dials;
+        // Rules R7 and O2.
+        let knocks = ((idle && !awake) || (session.announces && (idle || link.is_up())))
+            && self.peers[session.peer.index].listens;
+        if !(dials || knocks) || !self.is_usable(index) {
             return None;
         }
         if self.now < link.redial_at {
             return Some(link.redial_at);
         }
-        let dials = session.dials;
         let link = &mut self.links[index];
         if dials {
             (link.phase, link.epoch) = (Phase::Dialling, link.floor);
@@ -95,7 +98,7 @@ impl<S: Storage> Engine<S> {
         let link = self.live(connection).or(self.dialling(connection))?;
         let link = &mut self.links[link];
         link.excused = true;
-        if let Some(dial) = &mut link.dial {
+        if let Some(dial) = link.dial.as_mut().filter(|dial| dial.epoch == connection.epoch) {
             dial.reached = true;
         }
         Some(())

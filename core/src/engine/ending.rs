@@ -47,7 +47,7 @@ impl<S: Storage> Engine<S> {
             self.sessions[session].life =
                 Life::Draining { until: deadline - timeout / 10, deadline };
             self.tend_life(session, 0);
-            self.engage(session);
+            self.tend_now(session);
         }
     }
 
@@ -74,8 +74,8 @@ impl<S: Storage> Engine<S> {
         let refusal =
             links().filter_map(|link| link.refusal).max_by_key(|&fault| fault == Fault::WrongKey);
         let told = links().any(|link| (1..=link.peer_taken).contains(&link.close_count));
-        let refusing = refusal.is_some() && !links().any(Link::is_up);
-        let met = session.eager_limit.is_some();
+        let refusing = refusal.is_some() && !links().any(Link::is_up) && !session.peer_suspended;
+        let met = session.has_met();
         session.refused_for = if refusing { session.refused_for + elapsed } else { 0 };
         let refused = refusing && !reached;
         match session.life {
@@ -165,6 +165,7 @@ impl<S: Storage> Engine<S> {
             }
         }
         self.sessions[index].chunks = 0;
+        self.wake_cramped();
         self.end_sends(index, end);
         self.end_receives(index, end);
         for (account, pool) in self.sessions[index].granting.iter_mut().zip(&mut self.pools) {
@@ -172,6 +173,7 @@ impl<S: Storage> Engine<S> {
         }
         self.refill(index);
         self.notify_peer(index, PeerNotices::ENDED);
+        self.tend_now(index);
     }
 
     fn end_sends(&mut self, session: u32, end: PeerEnd) {
@@ -206,7 +208,7 @@ impl<S: Storage> Engine<S> {
                 }
                 Stage::Transfer => self.fail_transfer(message, error),
                 Stage::Received => self.free_message(message),
-                Stage::Unmatched | Stage::Copying => {}
+                Stage::Unmatched | Stage::Claimed | Stage::Copying => {}
             }
             from = message + 1;
         }

@@ -5,6 +5,7 @@ use super::regions::Exposure;
 use super::{BYTES, ENVELOPES, Engine};
 use crate::action::Post;
 use crate::names::{Buffer, SendId};
+use crate::observe::Step;
 use crate::report::Path;
 use crate::request::{CallError, MAX_MESSAGE, Message, SendFlags};
 use crate::settings::Methods;
@@ -20,7 +21,7 @@ impl<S: Storage> Engine<S> {
     /// until [`Action::Sent`](crate::Action::Sent).
     ///
     /// # Errors
-    /// If the peer is unknown or gone, the message is too long, or there is no room for the request.
+    /// If the peer or the context is unknown or gone, the message is too long, or there is no room for the request.
     #[inline]
     pub fn send(
         &mut self,
@@ -28,6 +29,7 @@ impl<S: Storage> Engine<S> {
         buffer: Buffer,
         len: u64,
     ) -> Result<SendId, CallError> {
+        self.check_context(message.context)?;
         let index = self.open_session(message.peer, PeerNotices::FIRST_USE)?;
         let session = &mut self.sessions[index];
         // A peer that takes nothing leaves at least as many slots as it holds.
@@ -52,9 +54,17 @@ impl<S: Storage> Engine<S> {
             failure: None,
         };
         let send = self.sends.insert(send).ok_or(CallError::Full)?;
+        let started = |_: &Self| Step::SendStarted(SendId(send), message.peer, len);
+        if session.own {
+            let (inbound, found) = self.admit_own(send)?;
+            self.observe(started);
+            self.match_kept(inbound, found);
+            return Ok(SendId(send));
+        }
         session.sends += 1;
         let first = session.envelopes.is_empty();
         session.envelopes.push_back(&mut self.sends, send.index);
+        self.observe(started);
         if first {
             self.wake(index);
             self.engage(index);
@@ -122,6 +132,7 @@ impl<S: Storage> Engine<S> {
             self.wake(session);
         }
         self.note_traffic(session);
+        self.observe(|engine| Step::EnvelopePosted(SendId(id), engine.link_id(index)));
         Some(Post::Send { number, header: out.len(), payload })
     }
 
@@ -176,5 +187,6 @@ impl<S: Storage> Engine<S> {
             self.withdraw_all(Owner::send(index));
         }
         self.sent.push_back(&mut self.sends, index);
+        self.observe(|engine| Step::SendCompleted(SendId(engine.sends.id(index))));
     }
 }

@@ -17,7 +17,7 @@ impl<S: Storage> Engine<S> {
         link.round_trip.unwrap_or(self.timeouts.dial / 10)
     }
 
-    pub(super) fn probe(&mut self, index: u32) {
+    pub(super) fn send_probe(&mut self, index: u32) {
         let link = &self.links[index];
         if link.is_up() && link.probe.is_none() {
             self.owe(index, Owes::PROBE);
@@ -77,7 +77,7 @@ impl<S: Storage> Engine<S> {
         if let Some(probation) = &mut link.probation {
             probation.round_trips = probation.round_trips.saturating_sub(1);
             if probation.round_trips > 0 {
-                self.probe(index);
+                self.send_probe(index);
             }
             self.heat(session);
         }

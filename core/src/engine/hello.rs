@@ -7,7 +7,7 @@ use crate::names::{Connection, Identity, PeerId, RailId};
 use crate::report::Path;
 use crate::request::{CallError, PeerEnd};
 use crate::settings::Rail;
-use crate::state::{KNOCK, Life, Owes, PeerNotices, Phase, Probation};
+use crate::state::{KNOCK, Life, Owes, PeerNotices, Phase, Probation, Rest};
 use crate::storage::Storage;
 use crate::table::some;
 use crate::time::backoff;
@@ -20,6 +20,7 @@ const PROBATION_ROUND_TRIPS: u8 = 2;
 #[derive(Default)]
 struct Addressee {
     identity: Identity,
+    meeting: u32,
     session: Option<u32>,
     local: RailId,
     remote: RailId,
@@ -34,8 +35,10 @@ impl<S: Storage> Engine<S> {
     /// The engine believes a hello. Where a job has a key, prove it beside the engine first.
     pub fn hello(&self, connection: Connection, hello: &mut [u8; MAX_HELLO]) -> Option<usize> {
         let link = &self.links[self.dialling(connection)?];
+        let peer = &self.peers[self.sessions[link.session].peer.index];
         let to = Addressee {
-            identity: self.peers[self.sessions[link.session].peer.index].identity,
+            identity: peer.identity,
+            meeting: peer.meeting,
             session: Some(link.session),
             local: link.local,
             remote: link.remote,
@@ -50,6 +53,8 @@ impl<S: Storage> Engine<S> {
         let hello = Hello {
             verdict,
             listens: self.settings.listens,
+            suspending: self.suspend_by.is_some(),
+            meeting: to.meeting,
             job: self.settings.job,
             from: self.identity,
             to: to.identity,
@@ -70,6 +75,7 @@ impl<S: Storage> Engine<S> {
         let mut to = Addressee { local: rail, ..Addressee::default() };
         let outcome = Hello::parse(hello).map_err(|_| Verdict::Stranger).and_then(|hello| {
             (to.identity, to.remote, to.epoch) = (hello.from, hello.from_rail, hello.epoch);
+            to.meeting = hello.meeting;
             let session = self.admit(rail, &hello, &mut to.session)?;
             self.take_dial(session, &hello)
         });
@@ -91,7 +97,9 @@ impl<S: Storage> Engine<S> {
         hello: &Hello,
         known: &mut Option<u32>,
     ) -> Result<u32, Verdict> {
-        let for_us = hello.job == self.settings.job && hello.to.id == self.identity.id;
+        let for_us = hello.job == self.settings.job
+            && hello.to.id == self.identity.id
+            && hello.from.id != self.identity.id;
         if hello.verdict != Verdict::Dial
             || !for_us
             || hello.to.incarnation > self.identity.incarnation
@@ -110,7 +118,7 @@ impl<S: Storage> Engine<S> {
             CallError::Full => Verdict::Retry,
             _ => Verdict::Stranger,
         };
-        let peer: PeerId = self.add_peer(hello.from, hello.listens).map_err(refusal)?;
+        let peer: PeerId = self.meet(hello.from, hello.listens, hello.meeting).map_err(refusal)?;
         let session = match some(self.peers[peer.0.index].session) {
             Some(session) => session,
             None => self.open_session(peer, PeerNotices::FIRST_USE).map_err(refusal)?,
@@ -128,7 +136,7 @@ impl<S: Storage> Engine<S> {
         let index = self
             .link_between(session, hello.to_rail, hello.from_rail)
             .map_err(|_| Verdict::Retry)?;
-        self.sessions[session].refused_for = 0;
+        self.hear_hello(session, hello);
         if hello.epoch == KNOCK {
             // Rule R7.
             self.links[index].redial_at = 0;
@@ -140,7 +148,10 @@ impl<S: Storage> Engine<S> {
             self.took(Path::HelloBelowFloor);
         } else if link.phase != Phase::Idle {
             self.took(Path::HelloBeforeFence);
-        } else if !self.sessions[session].dials && self.come_up(index, hello) {
+        } else if !self.sessions[session].dials
+            && self.is_usable(index)
+            && self.come_up(index, hello)
+        {
             return Ok(index);
         }
         Err(Verdict::Retry)
@@ -169,7 +180,7 @@ impl<S: Storage> Engine<S> {
             self.give_up(session, PeerEnd::Replaced);
             return false;
         }
-        self.sessions[session].refused_for = 0;
+        self.hear_hello(session, &hello);
         let heard = self.hear_status(session, hello.status).is_ok();
         let current = self.links[index].phase == Phase::Dialling && hello.epoch == connection.epoch;
         match hello.verdict {
@@ -180,6 +191,13 @@ impl<S: Storage> Engine<S> {
         }
         self.end_dial(index, None);
         false
+    }
+
+    /// A hello from the peer shows that it is there, and that it has one of ours or is about to.
+    fn hear_hello(&mut self, session: u32, hello: &Hello) {
+        let session = &mut self.sessions[session];
+        (session.refused_for, session.announces, session.peer_suspended) =
+            (0, false, hello.suspending);
     }
 
     /// Brings a link up in the epoch of `hello`, if both floors stand there (rule C4).
@@ -210,14 +228,16 @@ impl<S: Storage> Engine<S> {
         }
         let session = &mut self.sessions[source];
         (session.silence.round, session.silence.checked) = (0, false);
-        let closing = matches!(session.life, Life::Farewell { .. });
+        let mut owes = Owes::PROBE;
+        owes.set(Owes::CLOSE, matches!(session.life, Life::Farewell { .. }));
+        owes.set(Owes::SUSPEND, session.rest == Rest::Telling);
         if session.eager_limit.replace(eager_limit).is_none() {
             for (account, pool) in session.granting.iter_mut().zip(&mut self.pools) {
                 account.open(pool);
             }
             self.refill(source);
         }
-        self.owe(index, if closing { Owes::PROBE | Owes::CLOSE } else { Owes::PROBE });
+        self.owe(index, owes);
         self.elect(source);
         self.heat(source);
         true

@@ -33,13 +33,16 @@ impl<S: Storage> Engine<S> {
 
     /// All peers, ended ones included.
     pub fn peers(&self) -> impl Iterator<Item = PeerId> {
-        let first = self.peers.position(0, |_| true);
-        core::iter::successors(first, |&peer| self.peers.position(peer + 1, |_| true))
-            .map(|peer| PeerId(self.peers.id(peer)))
+        self.peers.indices().map(|peer| PeerId(self.peers.id(peer)))
     }
 
     fn session_of(&self, peer: PeerId) -> Option<&Session> {
         some(self.peers.find(peer.0)?.session).map(|session| &self.sessions[session])
+    }
+
+    /// Whether a peer has been used and has not ended, and is not this end itself. Only such a peer needs links.
+    pub fn is_in_use(&self, peer: PeerId) -> bool {
+        self.session_of(peer).is_some_and(|session| !session.own && session.life.end().is_none())
     }
 
     /// The state of a peer.
@@ -52,6 +55,11 @@ impl<S: Storage> Engine<S> {
             end: peer
                 .end
                 .filter(|_| session.is_none_or(|session| matches!(session.life, Life::Ended(_)))),
+            suspended: session.is_some_and(|session| session.peer_suspended),
+            messages_sent: session.map_or(0, |session| session.next_sequence),
+            messages_received: session.map_or(0, |session| session.expected_sequence),
+            sends: session.map_or(0, |session| session.sends),
+            posted: session.map_or(0, |session| session.posted),
             credit: credit(|kind| spending[kind].available),
             granted: credit(|kind| granting[kind].unused),
             stored: credit(|kind| granting[kind].stored),
@@ -62,7 +70,7 @@ impl<S: Storage> Engine<S> {
     /// The links to a peer. They stay when it has ended.
     pub fn links(&self, peer: PeerId) -> impl Iterator<Item = LinkReport> {
         let links = self.session_of(peer).map_or(&[][..], |session| &session.links);
-        links.iter().filter_map(|&link| self.link(LinkId(self.links.id(link))))
+        links.iter().filter_map(|&link| self.link(self.link_id(link)))
     }
 
     /// The state of a link.
@@ -73,7 +81,7 @@ impl<S: Storage> Engine<S> {
             peer: self.peer_id(link.session),
             local: link.local,
             remote: link.remote,
-            state: link.state(),
+            state: self.link_state(id.0.index),
             epoch: link.epoch,
             frames_sent: link.sent,
             frames_counted: link.counted,

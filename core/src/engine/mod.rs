@@ -3,24 +3,33 @@
 mod actions;
 mod arrive;
 mod chunks;
+mod contexts;
 mod counts;
 mod credits;
 mod dial;
+mod dump;
 mod ending;
 mod envelopes;
 mod health;
 mod hello;
 mod inspect;
+mod observe;
+mod own;
 mod peers;
+mod probe;
 mod pull;
+mod rails;
 mod receive;
 mod recovery;
 mod regions;
+mod remove;
 mod rendezvous;
 mod schedule;
+mod suspend;
 mod timers;
 
-use crate::names::{Connection, Identity, LinkId, MAX_LINKS, MAX_RAILS, PeerId, RailId};
+use self::observe::Observations;
+use crate::names::{Connection, Identity, LinkId, MAX_LINKS, MAX_RAILS, PeerId};
 use crate::report::{Aside, PATH_NAMES, Path};
 use crate::settings::{Rail, SettingError, Settings, Timeouts, require};
 use crate::state::{
@@ -50,6 +59,12 @@ pub struct Engine<S: Storage> {
     rails: [Option<Rail>; MAX_RAILS],
     /// Set by [`Self::close_all`]: no peer is added any more.
     closed: bool,
+    /// A bit for each rail that new sessions do not use.
+    mapped_out: u32,
+    /// From [`Self::suspend`] to [`Self::resume`]: when peers have had their time to hear of it.
+    suspend_by: Option<Nanos>,
+    /// The sessions that have not finished suspending.
+    restless: u32,
 
     peers: PeerSlab<S, Peer>,
     /// The latest incarnation of each identity.
@@ -64,9 +79,13 @@ pub struct Engine<S: Storage> {
     chunks: RequestSlab<S, Chunk>,
     regions: RequestSlab<S, Region>,
 
+    contexts: RequestSlab<S, u32>,
+    context_index: Index<S::Requests<Entry>>,
     posted: Posted<S>,
     /// How many of those accept any source.
     posted_for_any: u32,
+    /// Until when a probe for any source counts as one of those.
+    probed_until: Nanos,
     unmatched: Unmatched<S>,
     /// Envelopes that came early, by session and sequence number.
     early: Index<S::Messages<Entry>>,
@@ -86,6 +105,7 @@ pub struct Engine<S: Storage> {
     received: List,
     sent: List,
     peer_notices: List,
+    observations: Observations<S>,
 
     paths: Aside<[u64; PATH_NAMES.len()]>,
 }
@@ -107,6 +127,9 @@ impl<S: Storage> Engine<S> {
             now: 0,
             rails: [None; MAX_RAILS],
             closed: false,
+            mapped_out: 0,
+            suspend_by: None,
+            restless: 0,
             peers: Slab::new(u32::MAX),
             peer_index: Index::default(),
             sessions: Slab::new(u32::MAX),
@@ -118,6 +141,10 @@ impl<S: Storage> Engine<S> {
             regions: Slab::new(settings.max_requests),
             posted: Posted::new(),
             posted_for_any: 0,
+            probed_until: 0,
+            contexts: Slab::new(settings.max_requests),
+            context_index: Index::default(),
+            observations: Observations::new(),
             unmatched: Unmatched::new(),
             early: Index::default(),
             pools: [
@@ -140,21 +167,6 @@ impl<S: Storage> Engine<S> {
         })
     }
 
-    /// Describes a local rail. Links that are up keep their terms until they restart.
-    ///
-    /// # Errors
-    /// If `id` or a field of `rail` is out of range.
-    pub fn set_rail(&mut self, id: RailId, rail: Rail) -> Result<(), SettingError> {
-        rail.check(self.settings.eager_limit)?;
-        require(usize::from(id.0) < MAX_RAILS, "rail", "numbered below 32")?;
-        self.rails[usize::from(id.0)] = Some(rail);
-        Ok(())
-    }
-
-    fn rail(&self, id: RailId) -> Option<Rail> {
-        *self.rails.get(usize::from(id.0))?
-    }
-
     #[inline]
     fn took(&mut self, path: Path) {
         self.paths.0[path as usize] += 1;
@@ -169,12 +181,25 @@ impl<S: Storage> Engine<S> {
 
     #[inline]
     fn connection(&self, link: u32, epoch: u64) -> Connection {
-        Connection { link: LinkId(self.links.id(link)), epoch }
+        Connection { link: self.link_id(link), epoch }
+    }
+
+    #[inline]
+    fn link_id(&self, link: u32) -> LinkId {
+        LinkId(self.links.id(link))
     }
 
     #[inline]
     fn peer_id(&self, session: u32) -> PeerId {
         PeerId(self.sessions[session].peer)
+    }
+
+    fn for_each_session(&mut self, mut each: impl FnMut(&mut Self, u32)) {
+        let mut from = 0;
+        while let Some(session) = self.sessions.position(from, |_| true) {
+            each(self, session);
+            from = session + 1;
+        }
     }
 
     /// A copy, so that the engine can change while it is walked.

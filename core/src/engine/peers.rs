@@ -1,49 +1,88 @@
 //! Adding peers, their sessions and their links.
 
+use core::cmp::Ordering;
+
 use super::Engine;
 use crate::names::{Identity, LinkId, PeerId, RailId};
 use crate::request::{CallError, PeerEnd};
-use crate::state::{Link, Pace, Peer, PeerNotices, Session};
+use crate::state::{Link, Pace, Peer, PeerNotices, Rest, Session};
 use crate::storage::Storage;
 use crate::table::{NONE, hash, some};
 
 impl<S: Storage> Engine<S> {
     /// Makes a peer known, or finds it if it is. Nothing is dialled before its first use.
     /// `listens` is its [setting](crate::Settings::listens). A lower incarnation of it is given up.
+    /// Our own identity gives the peer for sends to ourselves.
     ///
     /// # Errors
-    /// If the table is full, the identity is our own, a higher incarnation is known, or we have closed.
+    /// If the table is full, a higher incarnation is known, or we have closed.
     pub fn add_peer(&mut self, identity: Identity, listens: bool) -> Result<PeerId, CallError> {
-        if identity.id == self.identity.id {
+        let known = self
+            .latest_incarnation(identity.id)
+            .filter(|&peer| self.peers[peer].identity == identity);
+        let meeting = known.map_or(0, |peer| {
+            let peer = &mut self.peers[peer];
+            if peer.removed && !peer.used && !self.closed {
+                (peer.removed, peer.end) = (false, None);
+            }
+            peer.meeting.saturating_add(peer.removed.into())
+        });
+        self.meet(identity, listens, meeting)
+    }
+
+    /// Finds or adds a peer. Incarnations only rise, and so do the meetings of one (rules C2 and E6).
+    pub(super) fn meet(
+        &mut self,
+        identity: Identity,
+        listens: bool,
+        meeting: u32,
+    ) -> Result<PeerId, CallError> {
+        if identity.id == self.identity.id && identity != self.identity {
             return Err(CallError::OwnIdentity);
         }
         let known = self.latest_incarnation(identity.id);
-        match known.map(|peer| (peer, self.peers[peer].identity.incarnation)) {
-            Some((peer, incarnation)) if incarnation == identity.incarnation => {
-                return Ok(PeerId(self.peers.id(peer)));
-            }
-            Some((_, incarnation)) if incarnation > identity.incarnation => {
-                return Err(CallError::PeerEnded(PeerEnd::Replaced));
-            }
+        let age = |peer: u32| {
+            (self.peers[peer].identity.incarnation, self.peers[peer].meeting)
+                .cmp(&(identity.incarnation, meeting))
+        };
+        match known.map(|peer| (peer, age(peer))) {
+            Some((peer, Ordering::Equal)) => return Ok(PeerId(self.peers.id(peer))),
+            Some((_, Ordering::Greater)) => return Err(CallError::PeerEnded(PeerEnd::Replaced)),
             _ if self.closed => return Err(CallError::PeerEnded(PeerEnd::ClosedHere)),
             _ => {}
         }
-        let peer = self
-            .peers
-            .insert(Peer { identity, listens, session: NONE, end: None })
-            .ok_or(CallError::Full)?;
+        let new = Peer {
+            identity,
+            listens,
+            session: NONE,
+            meeting,
+            used: false,
+            removed: false,
+            end: None,
+        };
+        // What is left of a removed peer makes way.
+        let known = known.filter(|&old| {
+            let spent = self.peers[old].removed && self.peers[old].session == NONE;
+            if spent {
+                self.peer_index.remove(old);
+                self.peers.remove(old);
+            }
+            !spent
+        });
+        let peer = self.peers.insert(new).ok_or(CallError::Full)?;
         if !self.peer_index.insert(peer.index, hash(identity.id, 0, 0), |_| false) {
             self.peers.remove(peer.index);
             return Err(CallError::Full);
         }
         if let Some(old) = known {
             self.peer_index.remove(old);
-            self.end_peer(old, PeerEnd::Replaced);
+            let same = self.peers[old].identity == identity;
+            self.end_peer(old, if same { PeerEnd::Closed } else { PeerEnd::Replaced });
         }
         Ok(PeerId(peer))
     }
 
-    fn latest_incarnation(&self, id: u64) -> Option<u32> {
+    pub(super) fn latest_incarnation(&self, id: u64) -> Option<u32> {
         self.peer_index.first(hash(id, 0, 0), |peer| self.peers[peer].identity.id == id)
     }
 
@@ -60,7 +99,7 @@ impl<S: Storage> Engine<S> {
     ) -> Result<LinkId, CallError> {
         let session = self.open_session(peer, PeerNotices::empty())?;
         let link = self.link_between(session, local, remote)?;
-        Ok(LinkId(self.links.id(link)))
+        Ok(self.link_id(link))
     }
 
     pub(super) fn find_link(&self, session: u32, local: RailId, remote: RailId) -> Option<u32> {
@@ -79,6 +118,9 @@ impl<S: Storage> Engine<S> {
             return Ok(link);
         }
         self.rail(local).ok_or(CallError::UnknownRail)?;
+        if self.sessions[session].own {
+            return Err(CallError::OwnIdentity);
+        }
         let link = Link::new(session, local, remote, Pace::new(self.settings.flight_limit));
         let link = self.links.insert(link).ok_or(CallError::Full)?.index;
         let Session { links, dials, .. } = &mut self.sessions[session];
@@ -117,14 +159,26 @@ impl<S: Storage> Engine<S> {
         // Rule R6.
         let dials =
             if listens == self.settings.listens { self.identity.id < identity.id } else { listens };
-        let session =
-            self.sessions.insert(Session::new(peer.0, dials)).ok_or(CallError::Full)?.index;
+        let own = identity == self.identity;
+        let rest = if self.suspend_by.is_some() { Rest::Rested } else { Rest::Awake };
+        let session = Session {
+            peer: peer.0,
+            dials,
+            own,
+            rest,
+            mapped_out: self.mapped_out,
+            ..Session::default()
+        };
+        let session = self.sessions.insert(session).ok_or(CallError::Full)?.index;
         if !self.timers.reserve(session) {
             self.sessions.remove(session);
             return Err(CallError::Full);
         }
-        self.peers[peer.0.index].session = session;
-        self.notify_peer(session, notices);
+        let peer = &mut self.peers[peer.0.index];
+        (peer.session, peer.used) = (session, true);
+        if !own {
+            self.notify_peer(session, notices);
+        }
         Ok(session)
     }
 }

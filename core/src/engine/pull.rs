@@ -50,6 +50,7 @@ impl<S: Storage> Engine<S> {
             (Owes::ANSWER, Kind::Answer),
             (Owes::PROBE, Kind::Probe),
             (Owes::CLOSE, Kind::Close),
+            (Owes::SUSPEND, Kind::Suspend),
             (Owes::STATUS, Kind::Status),
         ];
         let Some((owed, kind)) = statuses.into_iter().find(|&(owed, _)| link.owes.contains(owed))
@@ -64,6 +65,7 @@ impl<S: Storage> Engine<S> {
         let mut flags = Flags::empty();
         match kind {
             Kind::Probe => link.probe = Some(self.now),
+            Kind::Suspend => (link.suspend_count, flags) = (link.sent + 1, Flags::URGENT),
             Kind::Close => (link.close_count, flags) = (link.sent + 1, Flags::URGENT),
             _ => {}
         }

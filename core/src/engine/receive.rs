@@ -3,21 +3,20 @@
 use super::{BYTES, ENVELOPES, Engine};
 use crate::action::{Action, Arrival, Cause};
 use crate::names::{Buffer, ReceiveId, Span, Stash};
+use crate::observe::Step;
 use crate::report::Path;
 use crate::request::{CallError, Envelope, RequestError, Selector};
-use crate::state::{
-    Inbound, Label, Offer, Pattern, PeerNotices, Receive, ReplyState, Stage, Transfer,
-};
+use crate::state::{Inbound, Label, Offer, Pattern, PeerNotices, Receive, Stage, Transfer};
 use crate::storage::Storage;
 use crate::table::{NONE, hash, some};
-use crate::wire::{EnvelopeHeader, Flags, Range, ensure, widen};
+use crate::wire::{EnvelopeHeader, Flags, ensure, widen};
 
 impl<S: Storage> Engine<S> {
     /// Starts to receive a message into the first `capacity` bytes of `buffer`,
     /// which must be left alone until [`Action::Received`].
     ///
     /// # Errors
-    /// If the source is unknown, or gone with no fitting message left, or there is no room for the request.
+    /// If the context is unknown, the source is unknown or gone with no fitting message left, or there is no room for the request.
     #[inline]
     pub fn receive(
         &mut self,
@@ -25,6 +24,25 @@ impl<S: Storage> Engine<S> {
         buffer: Buffer,
         capacity: u64,
     ) -> Result<ReceiveId, CallError> {
+        let (pattern, found) = self.select(selector)?;
+        let receive = self.start_receive(pattern, buffer, capacity, selector.rdma)?;
+        match found {
+            Some(message) => {
+                self.unmatched.remove(&mut self.messages, message);
+                self.copy_out(message, receive.0.index);
+            }
+            None => self.post(receive, pattern.source()),
+        }
+        Ok(receive)
+    }
+
+    /// What a selector accepts, and the oldest unmatched message that fits.
+    #[inline(always)]
+    pub(super) fn select(
+        &mut self,
+        selector: Selector,
+    ) -> Result<(Pattern, Option<u32>), CallError> {
+        self.check_context(selector.context)?;
         let mut end = None;
         let source = match selector.source {
             None => None,
@@ -38,33 +56,32 @@ impl<S: Storage> Engine<S> {
             }),
         };
         let pattern = Pattern::new(source, selector.context, selector.tag, selector.ignore);
-        let found = self.unmatched.find(&self.messages, &pattern);
-        if let (None, Some(end)) = (found, end) {
-            return Err(CallError::PeerEnded(end));
+        match (self.unmatched.find(&self.messages, &pattern), end) {
+            (None, Some(end)) => Err(CallError::PeerEnded(end)),
+            (found, _) => Ok((pattern, found)),
         }
-        let receive = Receive {
-            pattern,
-            buffer,
-            capacity,
-            rdma: selector.rdma,
-            posted: found.is_none(),
-            rank: 0,
-            result: None,
-        };
-        let receive = self.receives.insert(receive).ok_or(CallError::Full)?;
-        match found {
-            Some(message) => {
-                self.unmatched.remove(&mut self.messages, message);
-                self.copy_out(message, receive.index);
-            }
-            None => self.post(receive.index, source),
-        }
-        Ok(ReceiveId(receive))
     }
 
     #[inline(always)]
-    fn post(&mut self, receive: u32, source: Option<u32>) {
-        self.posted.push(&mut self.receives, receive);
+    pub(super) fn start_receive(
+        &mut self,
+        pattern: Pattern,
+        buffer: Buffer,
+        capacity: u64,
+        rdma: bool,
+    ) -> Result<ReceiveId, CallError> {
+        let receive =
+            Receive { pattern, buffer, capacity, rdma, posted: false, rank: 0, result: None };
+        let receive = ReceiveId(self.receives.insert(receive).ok_or(CallError::Full)?);
+        self.observe(|_| Step::ReceiveStarted(receive));
+        Ok(receive)
+    }
+
+    #[inline(always)]
+    fn post(&mut self, receive: ReceiveId, source: Option<u32>) {
+        self.receives[receive.0.index].posted = true;
+        self.posted.push(&mut self.receives, receive.0.index);
+        self.observe(|_| Step::ReceivePosted(receive));
         let waiting = match source {
             Some(session) => &mut self.sessions[session].posted,
             None => &mut self.posted_for_any,
@@ -115,13 +132,23 @@ impl<S: Storage> Engine<S> {
                 && envelope.reply.is_none_or(|reply| reply.len >= lead as u64),
         )?;
         let label = Label { source, context: envelope.context, tag: envelope.tag };
+        let len = envelope.reply.map_or(lead as u64, |reply| reply.len);
+        self.observe(|engine| {
+            Step::Arrived(engine.envelope(label, len, envelope.data), engine.link_id(link))
+        });
         let found = if ahead == 0 { self.posted.find(&mut self.receives, label) } else { None };
 
         let arrival = match found {
             Some(receive) if envelope.reply.is_none() => {
                 self.unpost(receive);
                 let Receive { buffer, capacity, .. } = self.receives[receive];
-                self.complete_receive(receive, label, lead as u64, envelope.data);
+                self.observe(|engine| {
+                    Step::Matched(
+                        ReceiveId(engine.receives.id(receive)),
+                        engine.envelope(label, len, envelope.data),
+                    )
+                });
+                self.complete_receive(receive, label, len, envelope.data);
                 Arrival::Deliver {
                     header,
                     to: Span { buffer, offset: 0, len: capacity.min(lead as u64) },
@@ -170,21 +197,12 @@ impl<S: Storage> Engine<S> {
             offer: envelope.key.map(|key| Offer { link, epoch: self.links[link].epoch, key }),
             ..Transfer::default()
         };
+        let len = envelope.reply.map_or(lead.into(), |reply| reply.len);
         let message = Inbound {
-            transfer,
-            label,
-            stage: Stage::Early,
             sequence,
-            len: envelope.reply.map_or(lead.into(), |reply| reply.len),
             lead,
-            data: envelope.data,
             wants_done: envelope.reply.is_some(),
-            receive: NONE,
-            missing: 0,
-            asked: Range::default(),
-            unannounced: 0,
-            unlanded: 0,
-            reply: ReplyState::None,
+            ..Inbound::new(transfer, label, len, envelope.data)
         };
         Ok(self.messages.insert(message).ok_or(Cause::NoMemory)?.index)
     }
@@ -211,9 +229,9 @@ impl<S: Storage> Engine<S> {
             self.sessions[source].granting[ENVELOPES].stored += 1;
             if let Some(receive) = found {
                 self.unpost(receive);
-                self.messages[message].receive = receive;
+                self.give(message, receive);
                 let to = self.lead_span(message);
-                self.begin_transfer(message);
+                self.begin_transfer(message, lead.into());
                 return Ok(Arrival::Deliver { header, to });
             }
             self.leave_unmatched(message);
@@ -229,6 +247,7 @@ impl<S: Storage> Engine<S> {
     fn leave_unmatched(&mut self, message: u32) {
         self.messages[message].stage = Stage::Unmatched;
         self.unmatched.push(&mut self.messages, message);
+        self.observe(|engine| Step::Unmatched(engine.envelope_of(message)));
     }
 
     fn find_early(&self, session: u32, sequence: u64) -> Option<u32> {
@@ -247,13 +266,20 @@ impl<S: Storage> Engine<S> {
             self.take_early(message);
             let session = &mut self.sessions[source];
             session.expected_sequence += 1;
-            match self.posted.find(&mut self.receives, self.messages[message].label) {
-                Some(receive) => {
-                    self.unpost(receive);
-                    self.copy_out(message, receive);
-                }
-                None => self.leave_unmatched(message),
+            let found = self.posted.find(&mut self.receives, self.messages[message].label);
+            self.match_kept(message, found);
+        }
+    }
+
+    /// A kept message's turn has come, and `found` is the posted receive that fits it.
+    #[inline]
+    pub(super) fn match_kept(&mut self, message: u32, found: Option<u32>) {
+        match found {
+            Some(receive) => {
+                self.unpost(receive);
+                self.copy_out(message, receive);
             }
+            None => self.leave_unmatched(message),
         }
     }
 
@@ -271,13 +297,24 @@ impl<S: Storage> Engine<S> {
 
     /// Gives a kept message to a receive, or with [`NONE`] drops it.
     pub(super) fn copy_out(&mut self, index: u32, receive: u32) {
+        self.give(index, receive);
+        let message = &mut self.messages[index];
+        let session = &mut self.sessions[message.label.source];
+        if message.lead == 0 && !session.own {
+            self.begin_transfer(index, 0);
+        } else {
+            session.transfers += 1;
+            self.copies.push_back(&mut self.messages, index);
+        }
+    }
+
+    fn give(&mut self, index: u32, receive: u32) {
         let message = &mut self.messages[index];
         (message.stage, message.receive) = (Stage::Copying, receive);
-        if message.lead == 0 {
-            self.begin_transfer(index);
-        } else {
-            self.sessions[message.label.source].transfers += 1;
-            self.copies.push_back(&mut self.messages, index);
+        if receive != NONE {
+            self.observe(|engine| {
+                Step::Matched(ReceiveId(engine.receives.id(receive)), engine.envelope_of(index))
+            });
         }
     }
 
@@ -296,11 +333,27 @@ impl<S: Storage> Engine<S> {
         let session = &mut self.sessions[source];
         session.granting[BYTES].stored -= u64::from(lead);
         session.transfers -= 1;
-        self.begin_transfer(message);
+        self.begin_transfer(message, lead.into());
         if wants_done {
             self.refill(source);
         }
         copy
+    }
+
+    #[inline(always)]
+    fn envelope(&self, label: Label, len: u64, data: Option<u64>) -> Envelope {
+        Envelope {
+            source: self.peer_id(label.source),
+            context: label.context,
+            tag: label.tag,
+            len,
+            data,
+        }
+    }
+
+    pub(super) fn envelope_of(&self, message: u32) -> Envelope {
+        let Inbound { label, len, data, .. } = self.messages[message];
+        self.envelope(label, len, data)
     }
 
     #[inline(always)]
@@ -311,13 +364,7 @@ impl<S: Storage> Engine<S> {
         len: u64,
         data: Option<u64>,
     ) {
-        let envelope = Envelope {
-            source: self.peer_id(label.source),
-            context: label.context,
-            tag: label.tag,
-            len,
-            data,
-        };
+        let envelope = self.envelope(label, len, data);
         let fits = len <= self.receives[receive].capacity;
         self.end_receive(
             receive,
@@ -329,5 +376,6 @@ impl<S: Storage> Engine<S> {
     pub(super) fn end_receive(&mut self, receive: u32, result: Result<Envelope, RequestError>) {
         self.receives[receive].result = Some(result);
         self.received.push_back(&mut self.receives, receive);
+        self.observe(|engine| Step::ReceiveCompleted(ReceiveId(engine.receives.id(receive))));
     }
 }

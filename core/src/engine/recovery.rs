@@ -60,19 +60,22 @@ impl<S: Storage> Engine<S> {
             Phase::Dialling => false,
             Phase::Idle | Phase::Fencing(_) => return,
         };
-        // Once a Close has passed, the far end is expected to hang up.
-        let parting = matches!(
-            self.sessions[link.session].life,
-            Life::Farewell { .. } | Life::Parting { .. }
-        );
-        let cause = if parting && cause == Cause::Fault { Cause::PeerEnded } else { cause };
+        // After a Close or a Suspend, the far end is expected to hang up.
+        let session = &self.sessions[link.session];
+        let cause = match (cause, session.life) {
+            (Cause::Fault, Life::Farewell { .. } | Life::Parting { .. }) => Cause::PeerEnded,
+            (Cause::Fault | Cause::PeerFenced, _) if session.peer_suspended => Cause::Suspended,
+            _ => cause,
+        };
+        let knocking = link.dial.is_some_and(|dial| dial.epoch == KNOCK);
+        link.suspend_count = 0;
         link.phase = Phase::Fencing(cause);
         (link.dial, link.probe, link.probation, link.stalled, link.waiting_since) =
             (None, None, None, None, None);
         link.owes &= Owes::STATUS;
         link.count_due = false;
         let session = link.session;
-        if was_up && cause != Cause::PeerEnded {
+        if was_up && !matches!(cause, Cause::PeerEnded | Cause::MappedOut | Cause::Suspended) {
             link.counters.0.restarts += 1;
             link.counters.0.bytes_stranded += link.pace.in_flight;
             let brief = link
@@ -91,7 +94,10 @@ impl<S: Storage> Engine<S> {
                 _ => Path::RestartOnFault,
             });
         }
-        self.notify_link(index, Notices::RESTART);
+        self.notify_link(
+            index,
+            if knocking { Notices::RESTART | Notices::END_KNOCK } else { Notices::RESTART },
+        );
         self.elect(session);
     }
 

@@ -4,7 +4,8 @@ use super::pull::Header;
 use super::regions::Exposure;
 use super::{ENVELOPES, Engine};
 use crate::action::Post;
-use crate::names::{RemoteKey, Span};
+use crate::names::{ReceiveId, RemoteKey, Span};
+use crate::observe::Step;
 use crate::request::RequestError;
 use crate::settings::Methods;
 use crate::state::{Inbound, Offer, Owes, Owner, Progress, ReplyState, Side, Stage};
@@ -13,8 +14,8 @@ use crate::table::{Id, some};
 use crate::wire::{Body, Flags, Malformed, Range, ensure};
 
 impl<S: Storage> Engine<S> {
-    /// Goes on with a message whose leading bytes are in its receive's buffer.
-    pub(super) fn begin_transfer(&mut self, index: u32) {
+    /// Goes on with a message whose first `here` bytes are in its receive's buffer, as far as they fit.
+    pub(super) fn begin_transfer(&mut self, index: u32, here: u64) {
         let message = &mut self.messages[index];
         let Some(receive) = some(message.receive).map(|receive| &self.receives[receive]) else {
             return self.free_message(index);
@@ -23,10 +24,10 @@ impl<S: Storage> Engine<S> {
         let transfer = &mut message.transfer;
         (transfer.buffer, transfer.len) = (receive.buffer, receive.capacity.min(message.len));
         transfer.rdma &= receive.rdma;
-        message.missing = transfer.len.saturating_sub(message.lead.into());
+        message.missing = transfer.len.saturating_sub(here);
         message.stage = Stage::Transfer;
         self.sessions[source].transfers += 1;
-        let rest = Range { offset: message.lead.into(), len: message.missing };
+        let rest = Range { offset: here, len: message.missing };
         let rdma = transfer.rdma;
         if rest.len == 0 {
             self.finish_transfer(index);
@@ -183,6 +184,10 @@ impl<S: Storage> Engine<S> {
 
     /// More of a message is in its buffer.
     pub(super) fn fill(&mut self, link: u32, message: u32, len: u64) {
+        self.observe(|engine| {
+            let receive = ReceiveId(engine.receives.id(engine.messages[message].receive));
+            Step::ChunkArrived(receive, engine.link_id(link), len)
+        });
         let link = &mut self.links[link];
         link.counters.0.bytes_received += len;
         self.sessions[link.session].traffic = true;

@@ -1,12 +1,10 @@
 //! Which links carry data, and which have something to pull (rules S1 and S3).
 
-use core::cmp::Ordering;
-
 use super::Engine;
 use crate::names::Connection;
 use crate::report::Path;
 use crate::settings::Methods;
-use crate::state::{Link, Owes};
+use crate::state::{Link, Owes, Rest};
 use crate::storage::Storage;
 
 impl<S: Storage> Engine<S> {
@@ -56,7 +54,8 @@ impl<S: Storage> Engine<S> {
                 .then(|| (link.probation.is_none(), link.terms.class, link.stalled.is_none()))
         };
         let links = self.links_of(session);
-        let best = links.iter().filter_map(|&link| rank(&self.links[link])).max();
+        let awake = self.sessions[session].rest == Rest::Awake;
+        let best = links.iter().filter_map(|&link| rank(&self.links[link])).max().filter(|_| awake);
         let mut carriers = 0;
         for (place, &index) in links.iter().enumerate() {
             let link = &self.links[index];
@@ -65,28 +64,29 @@ impl<S: Storage> Engine<S> {
             if carrier && !link.carrier && links.iter().any(outclassed) {
                 self.took(Path::StandbyUsed);
             }
-            self.links[index].carrier = carrier;
+            (self.links[index].carrier, self.links[index].share) = (carrier, 0);
             carriers |= u16::from(carrier) << place;
         }
         self.sessions[session].carriers = carriers;
+        self.observe_links(session);
         self.wake(session);
     }
 
     /// Whether this link should take a chunk now. If a less loaded carrier
     /// that can do `needs` should, that one is made ready instead (rule S3).
     pub(super) fn takes_chunk(&mut self, index: u32, needs: Methods) -> bool {
-        if !self.links[index].pace.admits() {
+        let depth = self.settings.pipeline_depth;
+        if !self.links[index].pace.admits() || self.links[index].depth >= depth {
             return false;
         }
         let link = &self.links[index];
         let session = &self.sessions[link.session];
         let better = session.carriers().filter(|&other| other != index).find(|&other| {
             let other = &self.links[other];
-            let less_loaded = match other.pace.compare_load(&link.pace) {
-                Ordering::Equal => session.last_chunk_link == index,
-                order => order.is_lt(),
-            };
-            less_loaded
+            let load = other.pace.compare_load(other.terms.weight, &link.pace, link.terms.weight);
+            load.then(other.share.cmp(&link.share)).is_lt()
+                && !other.pace.is_full()
+                && other.depth < depth
                 && other.has_credit()
                 && other.want.is_none()
                 && other.terms.methods.contains(needs)

@@ -4,7 +4,7 @@
 //! which means tended within a tick. Tending finds out what has moved by comparing counts.
 
 use super::Engine;
-use crate::state::{Life, Link, Owes};
+use crate::state::{Life, Link, Owes, Rest};
 use crate::storage::Storage;
 use crate::time::{FOREVER, Instant, Nanos};
 
@@ -28,8 +28,17 @@ impl<S: Storage> Engine<S> {
             && due <= self.now
         {
             self.sessions[session].hot = true;
-            let due = self.tend(session).map_or(u64::MAX, |due| due.max(self.now + 1));
+            let mut due = self.tend(session).map_or(u64::MAX, |due| due.max(self.now + 1));
+            self.observe_links(session);
             self.sessions[session].hot = due <= self.now + self.timeouts.tick;
+            // What holds a removed session back is polled in this turn, unless it is a claim.
+            if self.is_removed(session) {
+                due = if self.free_session(session) {
+                    u64::MAX
+                } else {
+                    self.now + self.timeouts.probe
+                };
+            }
             self.timers.set(session, due);
         }
     }
@@ -53,11 +62,12 @@ impl<S: Storage> Engine<S> {
 
     /// There is new work for a peer. With no link to carry it, one is dialled at once.
     #[inline]
-    pub(super) fn engage(&mut self, session: u32) {
-        if self.sessions[session].carriers == 0 {
-            self.tend_now(session)
-        } else {
-            self.heat(session)
+    pub(super) fn engage(&mut self, index: u32) {
+        let session = &self.sessions[index];
+        if session.carriers != 0 {
+            self.heat(index);
+        } else if !session.own {
+            self.tend_now(index);
         }
     }
 
@@ -78,21 +88,31 @@ impl<S: Storage> Engine<S> {
             session.active_until = now + timeouts.idle;
         }
         let active = now < session.active_until;
+        // Rule O4: timeouts pause.
+        let resting = session.rest != Rest::Awake;
+        let elapsed = if resting { 0 } else { elapsed };
         self.tend_life(index, elapsed);
-        if self.sessions[index].life.end().is_some() {
+        self.tend_rest(index);
+        let session = &mut self.sessions[index];
+        if session.life.end().is_some() {
             return None;
+        }
+        if session.own || matches!(session.rest, Rest::Fencing | Rest::Rested) {
+            (session.expecting, session.heard, session.refused_for) = (false, true, 0);
+            return (session.life != Life::Live).then_some(now + timeouts.tick);
         }
         self.tend_credit(index, active);
 
         // Rule H2: an idle peer is neither probed nor dialled, unless it could not dial us.
         let session = &self.sessions[index];
-        let closing = session.life != Life::Live;
+        let closing = session.life != Life::Live || resting;
         let waits = session.has_requests()
             || session.exhausted_since.is_some()
             || self.credit_outstanding(index)
-            || self.is_recalled(index);
+            || self.is_recalled(index)
+            || now < session.probed_until;
         let engaged = active || closing || waits || !self.settings.listens;
-        let wanted = engaged || now < session.prompted_until;
+        let wanted = engaged || session.announces || now < session.prompted_until;
         let (mut busy, life_due) = (traffic || closing, session.life.until());
         let links = self.links_of(index);
         for &link in &links {
@@ -122,7 +142,7 @@ impl<S: Storage> Engine<S> {
         due = life_due.map_or(due, |until| until.min(due));
         for &link in &links {
             if heartbeat || stalled {
-                self.probe(link);
+                self.send_probe(link);
             }
             let deadlines = [self.tend_dial(link, awake), self.tend_probation(link)];
             due = deadlines.into_iter().flatten().fold(due, Nanos::min);

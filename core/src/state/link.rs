@@ -28,6 +28,7 @@ bitflags::bitflags! {
         const ANSWER = 8;
         const CLOSE = 16;
         const GRANT = 32;
+        const SUSPEND = 64;
     }
 
     /// Actions that have not been polled, most urgent first.
@@ -100,9 +101,10 @@ pub(crate) struct Link {
     pub finished: u64,
     /// The count that covers every frame whose loss would matter.
     pub vital: u64,
-    /// The counts that cover the last Credit and the last Close, or 0.
+    /// The counts that cover the last Credit, Close and Suspend, or 0.
     pub credit_count: u64,
     pub close_count: u64,
+    pub suspend_count: u64,
     /// The count that we last sent, and what that was at the last tending.
     pub told: u64,
     pub told_before: u64,
@@ -133,6 +135,10 @@ pub(crate) struct Link {
     /// Envelopes, chunks and reads take turns; this is who is next.
     pub turn: u8,
     pub pace: Pace,
+    /// Its chunks and reads in flight.
+    pub depth: u32,
+    /// The bytes of chunks that it has taken since the last election, over its weight.
+    pub share: u64,
 
     pub dial: Option<Dial>,
     pub redial_at: Nanos,
@@ -153,6 +159,8 @@ pub(crate) struct Link {
     pub stalled: Option<Suspicion>,
     /// The transport has vouched for the path in this round of silence.
     pub excused: bool,
+    /// Its state in the last observation.
+    pub observed: Option<LinkState>,
 
     pub counters: Aside<LinkCounters>,
 }
@@ -177,6 +185,7 @@ impl Link {
             vital: 0,
             credit_count: 0,
             close_count: 0,
+            suspend_count: 0,
             told: 0,
             told_before: 0,
             count_due: false,
@@ -196,6 +205,9 @@ impl Link {
             out_of_credit: false,
             carrier: false,
             turn: 0,
+            depth: 0,
+            share: 0,
+            observed: None,
             pace,
             dial: None,
             redial_at: 0,

@@ -70,6 +70,17 @@ impl Pattern {
     }
 }
 
+impl core::fmt::Display for Pattern {
+    fn fmt(&self, f: &mut core::fmt::Formatter) -> core::fmt::Result {
+        write!(f, "context {}, ", self.label.context)?;
+        match !self.mask.tag {
+            0 => write!(f, "tag {:#x}", self.label.tag),
+            u64::MAX => write!(f, "any tag"),
+            ignore => write!(f, "tag {:#x} ignoring {ignore:#x}", self.label.tag),
+        }
+    }
+}
+
 /// A receive. Hook 0 has it posted or complete.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Receive {

@@ -11,7 +11,7 @@ pub(crate) use credit::{Granting, Pool, Spending};
 pub(crate) use link::{Dial, Landing, Link, Notices, Owes, Phase, Probation, Suspicion};
 pub(crate) use matching::{Label, Pattern, Posted, Receive, Unmatched};
 pub(crate) use pace::{Pace, Timed};
-pub(crate) use peer::{Life, Peer, PeerNotices, Session, Silence};
+pub(crate) use peer::{Life, Peer, PeerNotices, Rest, Session, Silence};
 pub(crate) use transfer::{
     Chunk, Inbound, Offer, Outbound, Owner, Progress, Region, ReplyState, Side, Stage, Transfer,
 };

@@ -51,18 +51,24 @@ impl Pace {
     /// Whether more may be posted.
     #[inline]
     pub fn admits(&mut self) -> bool {
-        self.held_back |= self.in_flight >= self.budget;
-        self.in_flight < self.budget
+        self.held_back |= self.is_full();
+        !self.is_full()
     }
 
     pub fn chunk_size(&self) -> u64 {
         self.budget.div_ceil(4)
     }
 
-    /// Compares the shares of their budgets that two links use.
-    pub fn compare_load(&self, other: &Self) -> core::cmp::Ordering {
-        let scaled = |a: &Self, b: &Self| u128::from(a.in_flight) * u128::from(b.budget);
-        scaled(self, other).cmp(&scaled(other, self))
+    /// Compares the shares of their budgets that two links use, each over its weight.
+    pub fn compare_load(&self, weight: u8, other: &Self, other_weight: u8) -> core::cmp::Ordering {
+        let scaled = |a: &Self, b: &Self, weight| {
+            u128::from(a.in_flight) * u128::from(b.budget) * u128::from(weight)
+        };
+        scaled(self, other, other_weight).cmp(&scaled(other, self, weight))
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.in_flight >= self.budget
     }
 
     /// Notes a post, and says whether its count is needed promptly to keep the link busy.

@@ -3,7 +3,7 @@
 use super::{Granting, Spending};
 use crate::names::{Identity, MAX_LINKS};
 use crate::request::PeerEnd;
-use crate::table::{Id, List, NONE};
+use crate::table::{Id, List};
 use crate::time::Nanos;
 
 /// All that is kept of a peer that has never been used.
@@ -12,6 +12,11 @@ pub(crate) struct Peer {
     pub identity: Identity,
     pub listens: bool,
     pub session: u32,
+    /// How often we have started afresh with this incarnation (rule E6).
+    pub meeting: u32,
+    /// It has had a session.
+    pub used: bool,
+    pub removed: bool,
     /// Set as soon as it takes no new sends.
     pub end: Option<PeerEnd>,
 }
@@ -59,6 +64,16 @@ impl Life {
     }
 }
 
+/// How far a session has got in suspending (rule O3).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) enum Rest {
+    #[default]
+    Awake,
+    Telling,
+    Fencing,
+    Rested,
+}
+
 bitflags::bitflags! {
     /// Actions that have not been polled, in the order of their delivery.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -102,6 +117,14 @@ pub(crate) struct Silence {
 pub(crate) struct Session {
     pub peer: Id,
     pub life: Life,
+    pub rest: Rest,
+    pub peer_suspended: bool,
+    /// It is this end itself.
+    pub own: bool,
+    /// A hello must be swapped, although nothing else may need one (rule O2).
+    pub announces: bool,
+    /// A bit for each of our rails.
+    pub mapped_out: u32,
     /// Whether this end is the dialler (rule R6).
     pub dials: bool,
     /// In an order that both ends share.
@@ -118,8 +141,7 @@ pub(crate) struct Session {
     pub replies: List,
     /// By [`Side`](super::Side): chunks to send, and chunks to read.
     pub backlog: [Backlog; 2],
-    /// The link that took the last chunk.
-    pub last_chunk_link: u32,
+
     /// While it waits for a slot for a chunk: the next session that does, or [`NONE`].
     pub next_cramped: Option<u32>,
     pub next_sequence: u64,
@@ -145,6 +167,8 @@ pub(crate) struct Session {
     /// Since when a receive has waited for a starved peer that nothing is left for.
     pub exhausted_since: Option<Nanos>,
     pub exhaustion_reported: bool,
+    /// Until when a probe counts as a receive that waits.
+    pub probed_until: Nanos,
 
     /// It will be tended within a tick.
     pub hot: bool,
@@ -166,8 +190,9 @@ pub(crate) struct Session {
 }
 
 impl Session {
-    pub fn new(peer: Id, dials: bool) -> Self {
-        Self { peer, dials, last_chunk_link: NONE, ..Self::default() }
+    /// Whether a link to the peer has ever been up.
+    pub fn has_met(&self) -> bool {
+        self.eager_limit.is_some()
     }
 
     /// Whether anything but envelopes waits for a link.

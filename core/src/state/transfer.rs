@@ -3,7 +3,7 @@
 use super::Label;
 use crate::names::{Buffer, RemoteKey, Span};
 use crate::request::{PeerEnd, SendFlags};
-use crate::table::{Id, List};
+use crate::table::{Id, List, NONE};
 use crate::wire::Range;
 
 /// Which end of a message this engine is.
@@ -74,6 +74,7 @@ bitflags::bitflags! {
         const AWAITS_DONE = 8;
         /// The completion waits to be polled.
         const COMPLETE = 16;
+        const CANCELLED = 32;
     }
 }
 
@@ -101,6 +102,7 @@ pub(crate) enum Stage {
     /// It overtook an earlier envelope.
     Early,
     Unmatched,
+    Claimed,
     /// It has its receive, or is being dropped, and the copy out of its stash waits to be polled.
     Copying,
     /// The rest of its bytes are coming.
@@ -140,12 +142,35 @@ pub(crate) struct Inbound {
     pub reply: ReplyState,
 }
 
+impl Inbound {
+    /// A message that has no place in a queue yet, and no payload here.
+    #[inline]
+    pub fn new(transfer: Transfer, label: Label, len: u64, data: Option<u64>) -> Self {
+        Self {
+            transfer,
+            label,
+            stage: Stage::Early,
+            sequence: 0,
+            len,
+            lead: 0,
+            data,
+            wants_done: false,
+            receive: NONE,
+            missing: 0,
+            asked: Range::default(),
+            unannounced: 0,
+            unlanded: 0,
+            reply: ReplyState::None,
+        }
+    }
+}
+
 /// A range in a link's log or reads, or back in the backlog.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Chunk {
     pub owner: Owner,
     pub range: Range,
-    /// The link that has it, or [`NONE`](crate::table::NONE).
+    /// The link that has it, or [`NONE`].
     pub link: u32,
     pub number: u64,
 }

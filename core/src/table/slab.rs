@@ -110,6 +110,11 @@ impl<T, V: Table<Slot<T>>> Slab<T, V> {
         (slot.generation == id.generation && slot.in_use()).then_some(&slot.item)
     }
 
+    /// The items in use.
+    pub fn indices(&self) -> impl Iterator<Item = u32> {
+        (0..).zip(self.slots.iter()).filter(|(_, slot)| slot.in_use()).map(|(index, _)| index)
+    }
+
     /// The first item in use at or after `from` that is `wanted`.
     pub fn position(&self, from: u32, wanted: impl Fn(&T) -> bool) -> Option<u32> {
         let rest = self.slots.get(from as usize..)?;

@@ -24,6 +24,7 @@ pub(crate) enum Kind {
     Probe = 12,
     Answer = 13,
     Close = 14,
+    Suspend = 15,
 }
 
 bitflags::bitflags! {
@@ -159,7 +160,7 @@ pub(crate) enum Body<'a> {
     },
     Credit(CreditTotals),
     Count,
-    /// A Status, Probe, Answer or Close.
+    /// A Status, Probe, Answer, Close or Suspend.
     Status(Kind, Status<'a>),
 }
 
@@ -269,7 +270,7 @@ impl<'a> Body<'a> {
             Kind::Grant => Self::Grant { key: key(prefix.flags(), bytes)? },
             Kind::Credit => Self::Credit(*take(bytes)?),
             Kind::Count => Self::Count,
-            Kind::Status | Kind::Probe | Kind::Answer | Kind::Close => {
+            Kind::Status | Kind::Probe | Kind::Answer | Kind::Close | Kind::Suspend => {
                 Self::Status(kind, Status::parse(bytes)?)
             }
         })

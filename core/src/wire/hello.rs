@@ -9,6 +9,9 @@ use crate::settings::{Methods, Rail};
 
 const VERSION: u16 = 1;
 
+const LISTENS: u8 = 1;
+const SUSPENDING: u8 = 2;
+
 pub(super) const FIXED_LEN: usize = size_of::<Fixed>();
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes)]
@@ -34,12 +37,14 @@ pub(crate) enum Verdict {
 struct Fixed {
     version: U16,
     verdict: u8,
-    listens: u8,
+    /// [`LISTENS`] and [`SUSPENDING`].
+    flags: u8,
     /// None is defined. A feature is used only if both ends set its bit.
     features: U32,
     job: U64,
     from: [U64; 2],
     to: [U64; 2],
+    meeting: U32,
     epoch: U64,
     from_rail: u8,
     to_rail: u8,
@@ -55,9 +60,12 @@ struct Fixed {
 pub(crate) struct Hello<'a> {
     pub verdict: Verdict,
     pub listens: bool,
+    pub suspending: bool,
     pub job: u64,
     pub from: Identity,
     pub to: Identity,
+    /// How often these two incarnations have started afresh (rule E6).
+    pub meeting: u32,
     pub epoch: u64,
     pub from_rail: RailId,
     pub to_rail: RailId,
@@ -79,11 +87,14 @@ impl<'a> Hello<'a> {
             max_rdma: fixed.max_rdma.get(),
             methods: Methods::from_bits_truncate(fixed.methods),
             class: fixed.class,
+            weight: 1,
         };
         rail.check(fixed.eager_limit.get()).map_err(|_| Malformed)?;
         Ok(Self {
             verdict: Verdict::try_read_from_bytes(&[fixed.verdict]).map_err(|_| Malformed)?,
-            listens: fixed.listens != 0,
+            listens: fixed.flags & LISTENS != 0,
+            suspending: fixed.flags & SUSPENDING != 0,
+            meeting: fixed.meeting.get(),
             job: fixed.job.get(),
             from: identity(fixed.from),
             to: identity(fixed.to),
@@ -101,7 +112,8 @@ impl<'a> Hello<'a> {
         out.put(Fixed {
             version: VERSION.into(),
             verdict: self.verdict as u8,
-            listens: self.listens.into(),
+            flags: u8::from(self.listens) * LISTENS + u8::from(self.suspending) * SUSPENDING,
+            meeting: self.meeting.into(),
             features: U32::ZERO,
             job: self.job.into(),
             from: words(self.from),

@@ -57,6 +57,9 @@ impl Endpoint {
         for &(token, flags) in &self.events {
             self.tcp.ready(&mut self.host, token, flags);
         }
+        if std::mem::take(&mut self.tcp.addresses_changed) {
+            self.follow_addresses();
+        }
         while let Some(peer) = self.host.directory.changed.pop() {
             self.add_links(peer);
         }
@@ -85,12 +88,15 @@ impl Endpoint {
             while let Some(action) = self.host.engine.poll() {
                 self.act(action);
             }
-            let Some(first) = self.host.engine.poll_ready() else { return };
+            let Some(first) = self.host.engine.poll_ready() else { break };
             self.tcp.pull(&mut self.host, first);
             while let Some(connection) = self.host.engine.poll_ready() {
                 self.tcp.pull(&mut self.host, connection);
             }
             self.tcp.flush(&mut self.host);
+        }
+        if self.observing {
+            self.pass_on_observations();
         }
     }
 
@@ -108,6 +114,7 @@ impl Endpoint {
                 }
             }
             Action::Copy { from, to } => self.host.memory.unstash(from, to),
+            Action::Move { from, to } => self.host.memory.copy(from, to),
             rare => self.act_on_links(rare),
         }
     }
@@ -122,9 +129,13 @@ impl Endpoint {
             }
             Action::Check(connection) => self.tcp.check(&mut self.host, connection),
             Action::Restart(connection, cause) => {
-                if !matches!(cause, Cause::Dial | Cause::PeerEnded) {
-                    let (rail, peer) = self.describe(connection).unzip();
-                    tracing::warn!(rail, peer, "link down: {cause}");
+                let (rail, peer) = self.describe(connection).unzip();
+                match cause {
+                    Cause::Dial | Cause::PeerEnded => {}
+                    Cause::MappedOut | Cause::Suspended => {
+                        tracing::info!(rail, peer, "link down: {cause}")
+                    }
+                    _ => tracing::warn!(rail, peer, "link down: {cause}"),
                 }
                 self.tcp.restart(&mut self.host, connection, cause);
             }

@@ -1,6 +1,8 @@
-//! Starting receives.
+//! Receives, probes and claims.
 
-use rerail_core::{CallError, Envelope, Selector};
+use std::time::Duration;
+
+use rerail_core::{CallError, Claim, Envelope, Selector};
 
 use super::request::Name;
 use super::{Endpoint, Refused, Request};
@@ -43,6 +45,58 @@ impl Endpoint {
         // Receives may overlap, as `Memory` lends one writable slice at a time.
         let loan = unsafe { Loan::new(start, len, true) };
         self.start_receive(selector, Bytes::Lent(loan)).map_err(|(error, _)| error)
+    }
+
+    /// The envelope of the message that a receive with this selector would get now. This makes no progress.
+    ///
+    /// # Errors
+    /// As [`receive`](Self::receive).
+    pub fn probe(&mut self, selector: Selector) -> Result<Option<Envelope>, CallError> {
+        self.unflushed = true;
+        self.host.engine.probe(selector)
+    }
+
+    /// Makes progress until a [`probe`](Self::probe) finds a message, or `timeout` is over.
+    ///
+    /// # Errors
+    /// As [`receive`](Self::receive).
+    pub fn wait_probe(
+        &mut self,
+        selector: Selector,
+        timeout: Option<Duration>,
+    ) -> Result<Option<Envelope>, CallError> {
+        let mut found = Ok(None);
+        self.wait_until(timeout, |endpoint| {
+            found = endpoint.probe(selector);
+            found != Ok(None)
+        });
+        found
+    }
+
+    /// As [`probe`](Self::probe), but the message can then be had only by
+    /// [`receive_claimed`](Self::receive_claimed), and is kept until then.
+    ///
+    /// # Errors
+    /// As [`receive`](Self::receive).
+    pub fn claim(&mut self, selector: Selector) -> Result<Option<(Claim, Envelope)>, CallError> {
+        self.unflushed = true;
+        self.host.engine.claim(selector)
+    }
+
+    /// Receives a claimed message. An empty buffer discards it.
+    ///
+    /// # Errors
+    /// If it has been received already, or too many requests are under way.
+    pub fn receive_claimed<B: Layout>(
+        &mut self,
+        claim: Claim,
+        buffer: B,
+    ) -> Result<Request<Envelope, B>, Refused<B>> {
+        let len = buffer.packed_len() as u64;
+        let started = self.start(Bytes::of(buffer), |engine, buffer| {
+            engine.receive_claimed(claim, buffer, len).map(Name::Receive)
+        });
+        Ok(Request { state: started.map_err(Refused::of)?, value: |envelope| envelope })
     }
 
     #[inline]

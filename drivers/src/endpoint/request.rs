@@ -55,7 +55,7 @@ pub(super) enum State<B> {
 
 /// The engine's name for a request.
 #[derive(Clone, Copy, Debug)]
-#[expect(dead_code, reason = "only `Debug` shows it")]
+
 pub(super) enum Name {
     Send(SendId),
     Receive(ReceiveId),

@@ -51,6 +51,17 @@ impl Endpoint {
         self.pending(request).is_none()
     }
 
+    /// Cancels a send that has not begun to leave, or a receive that has no message yet, and says whether it did.
+    /// It is then complete with [`Cancelled`](crate::RequestError::Cancelled). Otherwise it goes on.
+    pub fn cancel<T, B>(&mut self, request: &Request<T, B>) -> bool {
+        let cancelled = self.pending(request).is_some_and(|(_, name)| match name {
+            Name::Send(send) => self.host.engine.cancel_send(send),
+            Name::Receive(receive) => self.host.engine.cancel_receive(receive),
+        });
+        self.flush();
+        cancelled
+    }
+
     /// Has [`next_completed`](Self::next_completed) yield `token` once the request is complete, so
     /// that many requests need no scanning. It replaces an earlier token that has not come due.
     pub fn watch<T, B>(&mut self, request: &Request<T, B>, token: u64) {

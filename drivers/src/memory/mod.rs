@@ -125,6 +125,33 @@ impl Memory {
         }
     }
 
+    /// Copies between the buffers of two requests.
+    pub fn copy(&mut self, from: Span, to: Span) {
+        let Some((source, target)) = self
+            .slots
+            .get2_mut(from.buffer.0 as usize, to.buffer.0 as usize)
+            .filter(|_| to.len > 0)
+        else {
+            return;
+        };
+        let (mut done, attached) = (0, &self.attached.bytes);
+        while done < to.len as usize {
+            let (offset, left) = (from.offset as usize + done, to.len as usize - done);
+            let run = source.bytes.run(attached, offset);
+            let mut packed;
+            let part = if run.len() >= left.min(SHORTEST_RUN) {
+                &run[..run.len().min(left)]
+            } else {
+                packed = [0; 4 * SHORTEST_RUN];
+                let part = &mut packed[..left.min(4 * SHORTEST_RUN)];
+                source.bytes.pack(attached, offset, part);
+                part
+            };
+            target.bytes.unpack(to.offset as usize + done, part);
+            done += part.len();
+        }
+    }
+
     pub fn stash(&mut self, stash: Stash, bytes: &[u8]) {
         if stash.index() >= self.stashes.len() {
             self.stashes.resize_with(stash.index() + 1, Vec::new);

@@ -25,7 +25,11 @@ impl Interface {
         format!("tcp:{}", self.address.addr())
     }
 
-    fn is_in(&self, device: &Device) -> bool {
+    pub fn is_ipv4(&self) -> bool {
+        self.address.addr().is_ipv4()
+    }
+
+    pub(super) fn is_in(&self, device: &Device) -> bool {
         match device {
             Device::All => true,
             Device::Name(name) => *name == self.device,
@@ -35,8 +39,8 @@ impl Interface {
     }
 }
 
-/// The addresses that `specs` select, best first.
-pub(crate) fn find(specs: &[RailSpec]) -> Result<Vec<Interface>, Error> {
+/// The addresses that `specs` select, best first. If `strict`, each spec must select one.
+pub(crate) fn find(specs: &[RailSpec], strict: bool) -> Result<Vec<Interface>, Error> {
     let found = if_addrs::get_if_addrs().map_err(Error::system("list the network interfaces"))?;
     let describe = |interface: if_addrs::Interface| {
         let prefix = match &interface.addr {
@@ -56,10 +60,14 @@ pub(crate) fn find(specs: &[RailSpec]) -> Result<Vec<Interface>, Error> {
             problem,
         })
     };
-    select(found.into_iter().filter_map(describe).collect(), specs)
+    select(found.into_iter().filter_map(describe).collect(), specs, strict)
 }
 
-fn select(mut all: Vec<Interface>, specs: &[RailSpec]) -> Result<Vec<Interface>, Error> {
+fn select(
+    mut all: Vec<Interface>,
+    specs: &[RailSpec],
+    strict: bool,
+) -> Result<Vec<Interface>, Error> {
     all.sort_by_key(|rail| (rail.address.addr().is_loopback(), rail.address.addr().is_ipv6()));
     let mut selected =
         if specs.iter().all(|spec| spec.excludes) { all.clone() } else { Vec::new() };
@@ -74,7 +82,7 @@ fn select(mut all: Vec<Interface>, specs: &[RailSpec]) -> Result<Vec<Interface>,
         {
             found = vec![Interface { address, ..loopback.clone() }];
         }
-        if found.is_empty() && spec.device != Device::All {
+        if strict && found.is_empty() && spec.device != Device::All {
             let existing =
                 all.iter().map(|rail| format!("{} ({})", rail.name(), rail.device)).collect();
             return Err(Error::NoSuchRail { name: spec.to_string(), existing });
@@ -131,7 +139,7 @@ pub(super) mod tests {
         ];
         let specs: Vec<RailSpec> =
             specs.split_whitespace().map(|spec| spec.parse().unwrap()).collect();
-        let usable = select(all, &specs)?.into_iter().filter(|rail| rail.problem.is_none());
+        let usable = select(all, &specs, true)?.into_iter().filter(|rail| rail.problem.is_none());
         Ok(usable.map(|rail| rail.address.addr().to_string()).collect::<Vec<_>>().join(" "))
     }
 

@@ -28,11 +28,8 @@ impl Tcp {
             }
             let flags = libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK;
             let role = Role::Acceptor(RailId(rail as u8));
-            match self.rails[rail]
-                .listener
-                .accept4(flags)
-                .and_then(|(socket, _)| self.greet(host, socket, role))
-            {
+            let Some(listener) = &self.rails[rail].listener else { return };
+            match listener.accept4(flags).and_then(|(socket, _)| self.greet(host, socket, role)) {
                 Ok(index) => self.callers.push_back(index),
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => return,
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
@@ -64,7 +61,10 @@ impl Tcp {
     fn watch_listeners(&self, host: &Host, interest: EventFlags) {
         for (token, rail) in (LISTENER..).zip(&self.rails) {
             // Changing a source that was added does not fail.
-            let _ = host.poller.modify(&rail.listener, token, interest);
+            let _ = rail
+                .listener
+                .as_ref()
+                .map(|listener| host.poller.modify(listener, token, interest));
         }
     }
 

@@ -9,23 +9,26 @@ mod interface;
 mod listen;
 mod outbox;
 mod pairing;
+mod rails;
 mod socket;
 mod stream;
 
 use std::collections::VecDeque;
 use std::io;
+use std::os::fd::OwnedFd;
 use std::time::Duration;
 
-use rerail_core::{Cause, Connection, Event, Fault, PeerId, Rail, RailId, Span};
+use rerail_core::{Cause, Connection, Event, Fault, PeerId, RailId, Span};
 use rustix::event::epoll::EventFlags;
 use slab::Slab;
 use socket2::Socket;
 
 use self::greeting::Greeting;
 pub(crate) use self::interface::{Interface, find};
+use self::rails::TcpRail;
 use self::stream::Stream;
-use crate::Error;
-use crate::card::{Routes, Way};
+
+use crate::card::Routes;
 use crate::handshake::{Role, Step};
 use crate::host::Host;
 use crate::private::Private;
@@ -39,19 +42,14 @@ const LENGTH: usize = 4;
 /// The poller's token for the first listener. Lower ones are sockets.
 const LISTENER: u64 = 1 << 32;
 
+/// Its token for the kernel's news of addresses.
+const ADDRESS_NEWS: u64 = 1 << 33;
+
 const NO_SOCKET: usize = usize::MAX;
 
 /// What is left of a span after its first `len` bytes.
 fn after(span: Span, len: usize) -> Span {
     Span { offset: span.offset + len as u64, len: span.len - len as u64, ..span }
-}
-
-#[derive(Debug)]
-struct TcpRail {
-    name: String,
-    interface: Interface,
-    listener: Private<Socket>,
-    address: Vec<u8>,
 }
 
 #[derive(Debug)]
@@ -78,7 +76,7 @@ impl Entry {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Tcp {
     /// By [`RailId`].
     rails: Vec<TcpRail>,
@@ -90,51 +88,15 @@ pub(crate) struct Tcp {
     callers: VecDeque<usize>,
     paused_until: Option<Duration>,
     unflushed: Vec<usize>,
+    address_news: Option<Private<OwnedFd>>,
+    /// There has been such news. The endpoint clears this.
+    pub addresses_changed: bool,
 }
 
 impl Tcp {
-    /// Listens on each interface, and tells the engine of these rails.
-    pub fn open(
-        host: &mut Host,
-        interfaces: Vec<Interface>,
-        eager_limit: u32,
-    ) -> Result<Self, Error> {
-        let mut terms = Rail::default();
-        terms.window = 4096;
-        let mut rails = Vec::new();
-        for (id, interface) in (0..).zip(interfaces) {
-            let name = interface.name();
-            let listen = || -> io::Result<_> {
-                let (listener, address) = socket::listen(&interface)?;
-                host.poller.add(&listener, LISTENER + u64::from(id), EventFlags::IN)?;
-                Ok((Private::new(listener), socket::encode(address)))
-            };
-            let (listener, address) =
-                listen().map_err(Error::system(format_args!("listen on {name}")))?;
-            host.engine.set_rail(RailId(id), terms)?;
-            rails.push(TcpRail { name, interface, listener, address });
-        }
-        Ok(Self {
-            rails,
-            eager_limit: eager_limit as usize,
-            sockets: Slab::new(),
-            by_link: Vec::new(),
-            callers: VecDeque::new(),
-            paused_until: None,
-            unflushed: Vec::new(),
-        })
-    }
-
-    pub fn rail_name(&self, rail: RailId) -> Option<&str> {
-        self.rails.get(usize::from(rail.0)).map(|rail| &*rail.name)
-    }
-
-    pub fn ways(&self) -> impl Iterator<Item = Way<'_>> {
-        (0..).zip(&self.rails).map(|(id, rail)| Way {
-            driver: DRIVER,
-            rail: RailId(id),
-            address: &rail.address,
-        })
+    /// A driver with no rails yet.
+    pub fn new(eager_limit: u32) -> Self {
+        Self { eager_limit: eager_limit as usize, ..Self::default() }
     }
 
     fn addresses(routes: &Routes) -> impl Iterator<Item = (RailId, std::net::SocketAddr)> {
@@ -151,8 +113,7 @@ impl Tcp {
 
     /// The pairs of our rails and a peer's that should have a link.
     pub fn pair(&self, host: &Host, routes: &Routes) -> Vec<(RailId, RailId)> {
-        let ours: Vec<_> =
-            (0..).map(RailId).zip(self.rails.iter().map(|rail| &rail.interface)).collect();
+        let ours: Vec<_> = self.rails().map(|(id, rail)| (id, &rail.interface)).collect();
         let theirs: Vec<_> =
             Self::addresses(routes).map(|(rail, address)| (rail, address.ip())).collect();
         pairing::pair(&ours, &theirs, routes.same_host(&host.directory.own))
@@ -256,9 +217,10 @@ impl Tcp {
     /// Serves a source that the poller has found ready.
     #[inline]
     pub fn ready(&mut self, host: &mut Host, token: u64, flags: EventFlags) {
-        match token.checked_sub(LISTENER) {
-            Some(rail) => self.accept(host, rail as usize),
-            None => self.serve(host, token as usize, flags),
+        match token {
+            ADDRESS_NEWS => self.hear_address_news(),
+            LISTENER.. => self.accept(host, (token - LISTENER) as usize),
+            _ => self.serve(host, token as usize, flags),
         }
     }
 

@@ -27,26 +27,31 @@ pub(super) fn decode(bytes: &[u8]) -> Option<SocketAddr> {
 }
 
 /// A non-blocking socket at the rail's address. Accepted sockets inherit its options.
-fn open(rail: &Interface) -> io::Result<Socket> {
-    let address = SocketAddr::new(rail.address.addr(), 0);
+fn open(rail: &Interface, port: u16) -> io::Result<Socket> {
+    let address = SocketAddr::new(rail.address.addr(), port);
     let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
     socket.set_tcp_nodelay(true)?;
     // The address may be tentative, or gone while its interface is down. This option serves both families.
     socket.set_freebind_v4(true)?;
+    // Closed connections of an earlier listener may linger on its port.
+    socket.set_reuse_address(port != 0)?;
     socket.bind(&address.into())?;
     Ok(socket)
 }
 
-pub(super) fn listen(rail: &Interface) -> io::Result<(Socket, SocketAddr)> {
-    let socket = open(rail)?;
+/// Returns the listener and its port. Port 0 is any.
+pub(super) fn listen(rail: &Interface, port: u16) -> io::Result<(Socket, u16)> {
+    let socket = open(rail, port)?;
+    // Set only now, so that the choice of a free port ignores none that is in use. Accepted sockets inherit it.
+    socket.set_reuse_address(true)?;
     socket.listen(4096)?;
     let address = socket.local_addr()?.as_socket().ok_or(io::ErrorKind::AddrNotAvailable)?;
-    Ok((socket, address))
+    Ok((socket, address.port()))
 }
 
 /// Begins to connect. The socket becomes writable when that has ended.
 pub(super) fn dial(rail: &Interface, to: SocketAddr, same_host: bool) -> io::Result<Socket> {
-    let socket = open(rail)?;
+    let socket = open(rail, 0)?;
     if !same_host {
         // Otherwise two rails in one subnet would both leave by its first route. Before
         // Linux 5.7 this needs privilege; the routing table then decides.

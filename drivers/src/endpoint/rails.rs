@@ -1,0 +1,124 @@
+//! An endpoint's rails: following the host's addresses, mapping out, and suspension.
+
+use std::os::unix::ffi::OsStrExt;
+use std::time::Duration;
+
+use rerail_core::{CallError, MAX_RAILS, PeerId, RailId, Suspension};
+use sha2::{Digest, Sha256};
+
+use super::Endpoint;
+use crate::card::{HostTag, Routes};
+use crate::handshake::MAX_ROUTES;
+use crate::{Error, RailSpec, tcp};
+
+/// Tells this network namespace, in this boot of this host, from all others.
+fn host_tag() -> HostTag {
+    let boot = std::fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    let namespace = std::fs::read_link("/proc/thread-self/ns/net").unwrap_or_default();
+    let digest =
+        Sha256::new().chain_update(boot).chain_update(namespace.as_os_str().as_bytes()).finalize();
+    [digest[0], digest[1], digest[2], digest[3]]
+}
+
+impl Endpoint {
+    /// Takes up the rails that `specs` select. After an error it has none.
+    pub(super) fn acquire_rails(&mut self, specs: Vec<RailSpec>) -> Result<(), Error> {
+        self.tcp.watch_addresses(&self.host);
+        let result = tcp::find(&specs, true).and_then(|mut present| {
+            present.retain(|interface| interface.problem.is_none());
+            if !(1..=MAX_RAILS).contains(&present.len()) {
+                return Err(Error::RailCount(present.len()));
+            }
+            self.tcp.add_rails(&mut self.host, &present, &self.tuning)
+        });
+        match result {
+            Ok(()) => self.specs = specs,
+            Err(_) => self.tcp.release_rails(&mut self.host),
+        }
+        self.publish_rails();
+        result
+    }
+
+    /// The host's addresses have changed.
+    #[cold]
+    pub(super) fn follow_addresses(&mut self) {
+        let present = tcp::find(&self.specs, false);
+        if let Err(error) =
+            present.and_then(|present| self.tcp.add_rails(&mut self.host, &present, &self.tuning))
+        {
+            tracing::warn!("cannot follow a change of addresses: {error}");
+        }
+        self.publish_rails();
+    }
+
+    /// If our ways in have changed, pairs them anew and tells the peers.
+    fn publish_rails(&mut self) {
+        let routes = Routes::new(host_tag(), self.tcp.ways(), MAX_ROUTES);
+        if routes != self.host.directory.own {
+            self.host.directory.own = routes;
+            let used: Vec<_> =
+                self.host.engine.peers().filter(|&peer| self.host.engine.is_in_use(peer)).collect();
+            used.into_iter().for_each(|peer| self.add_links(peer));
+            self.host.engine.announce();
+        }
+    }
+
+    /// The rails in use or mapped out, with their names.
+    pub fn rails(&self) -> impl Iterator<Item = (RailId, &str)> {
+        self.tcp.ways().filter_map(|way| Some((way.rail, self.rail_name(way.rail)?)))
+    }
+
+    /// The name of a local rail, such as `tcp:10.0.0.1`.
+    pub fn rail_name(&self, rail: RailId) -> Option<&str> {
+        self.tcp.rail_name(rail)
+    }
+
+    /// Takes a rail out of use for one peer, or for all, with no loss: what was in flight on it
+    /// moves to the others, or waits for one. When this returns, the rail carries nothing.
+    ///
+    /// # Errors
+    /// If the rail or the peer is unknown, or the peer is gone.
+    pub fn map_out(&mut self, rail: RailId, peer: Option<PeerId>) -> Result<(), CallError> {
+        self.host.engine.map_out(rail, peer).map(|()| self.flush())
+    }
+
+    /// Undoes [`map_out`](Self::map_out).
+    ///
+    /// # Errors
+    /// The same.
+    pub fn map_in(&mut self, rail: RailId, peer: Option<PeerId>) -> Result<(), CallError> {
+        self.host.engine.map_in(rail, peer).map(|()| self.flush())
+    }
+
+    /// Tells the peers, waits up to `timeout` for what is in flight to be counted, and closes every
+    /// socket. Requests and unmatched messages are kept, new requests wait, and timeouts pause.
+    /// A peer that has heard waits for us, unless it has a [`peer_timeout`](crate::Settings::peer_timeout).
+    pub fn suspend(&mut self, timeout: Duration) {
+        self.flush();
+        self.read_clock();
+        self.host.engine.suspend(timeout);
+        self.wait_until(None, |endpoint| {
+            endpoint.host.engine.suspension() == Suspension::Suspended
+        });
+        self.tcp.release_rails(&mut self.host);
+        self.flush();
+    }
+
+    /// Goes on after [`suspend`](Self::suspend), on the same list of rails or on `rails`.
+    ///
+    /// Peers that we have met learn our addresses from us. If they have moved too, or we have
+    /// not met, give them the new [`card`](Self::card). It stays the same if the old addresses and ports are free.
+    ///
+    /// # Errors
+    /// If it is not suspended, or as [`open`](Self::open). It then stays as it was.
+    pub fn resume(&mut self, rails: Option<&[RailSpec]>) -> Result<(), Error> {
+        if self.host.engine.suspension() == Suspension::Running {
+            return Err(Error::NotSuspended);
+        }
+        self.read_clock();
+        self.acquire_rails(rails.unwrap_or(&self.specs).to_vec())?;
+        self.host.engine.resume();
+        self.poll();
+        Ok(())
+    }
+}
