@@ -70,7 +70,7 @@ paths! {
     CreditHandedBack = "credit_handed_back",
     Exhausted = "exhaustion_reported",
     Suspended = "suspended_to_peer",
-    ObservationLost = "observation_lost",
+
     PeerClosed = "peer_closed",
     PeerGivenUp = "peer_given_up",
 }
@@ -98,6 +98,8 @@ pub struct Usage {
     pub chunks: u32,
     /// Regions that have not been withdrawn.
     pub regions: u32,
+    /// Observations that found their queue full.
+    pub observations_lost: u64,
     /// The part of the pool that peers hold.
     pub reserved: Credit,
 }

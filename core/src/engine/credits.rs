@@ -144,11 +144,11 @@ impl<S: Storage> Engine<S> {
     pub(super) fn tend_credit(&mut self, index: u32, active: bool) {
         if self.sessions[index].starved && self.grant(index) && self.now >= self.recall_at {
             self.recall_at = self.now + self.timeouts.idle;
-            for holder in 0..self.sessions.len() {
-                if self.is_recalled(holder) {
-                    self.heat(holder);
+            self.for_each_session(|engine, holder| {
+                if engine.is_recalled(holder) {
+                    engine.heat(holder);
                 }
-            }
+            });
         }
         let session = &mut self.sessions[index];
         // Idle peers hand credit back within the idle timeout, so only a longer wait is exhaustion.

@@ -27,6 +27,7 @@ impl<S: Storage> Engine<S> {
             messages: self.messages.len(),
             chunks: self.chunks.len(),
             regions: self.regions.len(),
+            observations_lost: self.observations.lost,
             reserved: credit(|kind| self.pools[kind].reserved()),
         }
     }

@@ -3,7 +3,7 @@
 use super::Engine;
 
 use crate::observe::{Observation, Step};
-use crate::report::Path;
+
 use crate::storage::{Storage, Table};
 use crate::time::Instant;
 
@@ -16,12 +16,13 @@ pub(super) struct Observations<S: Storage> {
     on: bool,
     queue: S::Requests<Observation>,
     polled: usize,
+    pub lost: u64,
     len: usize,
 }
 
 impl<S: Storage> Observations<S> {
     pub fn new() -> Self {
-        Self { on: false, queue: Default::default(), polled: 0, len: 0 }
+        Self { on: false, queue: Default::default(), polled: 0, lost: 0, len: 0 }
     }
 }
 
@@ -32,7 +33,7 @@ impl<S: Storage> Engine<S> {
     }
 
     /// The oldest observation not yet polled. Poll them all in each turn: beyond 65,536, or the
-    /// storage's room for requests, new ones are lost, and counted in [`paths`](Self::paths).
+    /// storage's room for requests, new ones are lost, and counted in [`usage`](Self::usage).
     #[inline]
     pub fn poll_observation(&mut self) -> Option<Observation> {
         let Observations { queue, polled, len, .. } = &mut self.observations;
@@ -59,7 +60,7 @@ impl<S: Storage> Engine<S> {
             queue[*len] = observation;
             *len += 1;
         } else {
-            self.took(Path::ObservationLost);
+            self.observations.lost += 1;
         }
     }
 

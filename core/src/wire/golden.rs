@@ -90,7 +90,7 @@ fn all_other_frames() {
     ];
     let chunk = |written| Body::Chunk { inbound: INBOUND, range: RANGE, written };
     let ask = |key| Body::Ask { send: SEND, inbound: INBOUND, range: RANGE, key };
-    let frames: [(Body, &str, &[&str]); 15] = [
+    let frames: [(Body, &str, &[&str]); 16] = [
         (chunk(false), "02 00", &[inbound, range]),
         (chunk(true), "03 00", &[inbound, range]),
         (ask(None), "04 00", &[send, inbound, range]),
@@ -106,6 +106,7 @@ fn all_other_frames() {
         (Body::Status(Kind::Probe, STATUS), "0c 00", &[STATUS_BYTES]),
         (Body::Status(Kind::Answer, STATUS), "0d 00", &[STATUS_BYTES]),
         (Body::Status(Kind::Close, STATUS), "0e 00", &[STATUS_BYTES]),
+        (Body::Status(Kind::Suspend, STATUS), "0f 00", &[STATUS_BYTES]),
     ];
     for (body, start, fields) in frames {
         let ((kind, flags), golden) = (body.kind(), bytes(&[start, "0102 0304", &fields.concat()]));
@@ -124,6 +125,8 @@ fn hellos() {
         let hello = Hello {
             verdict,
             listens: true,
+            suspending: true,
+            meeting: 0x8e,
             job: 0x81,
             from: Identity { id: 0x82, incarnation: 0x83 },
             to: Identity { id: 0x84, incarnation: 0x85 },
@@ -136,6 +139,7 @@ fn hellos() {
                 window: 0x8a,
                 max_frame: 0x8b00,
                 max_rdma: 0x8c,
+                weight: 1,
             },
             eager_limit: 0x8d,
             status: STATUS,
@@ -143,8 +147,8 @@ fn hellos() {
         let golden = bytes(&[
             "0100",
             code,
-            "01 00000000 8100000000000000",
-            "8200000000000000 8300000000000000 8400000000000000 8500000000000000",
+            "03 00000000 8100000000000000",
+            "8200000000000000 8300000000000000 8400000000000000 8500000000000000 8e000000",
             "8600000000000000 07 08 02 89 8a00 008b0000 8c000000 8d000000",
             STATUS_BYTES,
         ]);

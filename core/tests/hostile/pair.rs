@@ -59,6 +59,7 @@ impl End {
         (settings.eager_limit, settings.leading_bytes) = (100, 10);
         (settings.chunk_size, settings.flight_limit) = (1000, 2000);
         let mut engine = Box::new(Engine::new(IDENTITIES[end], settings).unwrap());
+        engine.add_context(5).unwrap();
         let peer = engine.add_peer(IDENTITIES[1 - end], true).unwrap();
         for (id, methods) in [RailId(0), RailId(1)].into_iter().zip(methods) {
             let mut rail = Rail::default();

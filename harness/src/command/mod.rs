@@ -32,7 +32,7 @@ pub enum Command {
     Rails(rails::Args),
     /// Run the protocol through simulated faults, and check that it keeps its promise.
     Sim(sim::Args),
-    /// Measure latency, message rate, bandwidth and recovery, on one host or two.
+    /// Measure latency, message rate, bandwidth, matching and recovery, on one host or two.
     Bench(bench::Args),
 }
 

@@ -1,8 +1,9 @@
-//! `rerail bench`: latency, message rate, bandwidth and recovery, on one host or two.
+//! `rerail bench`: latency, message rate, bandwidth, matching and recovery, on one host or two.
 //!
 //! The *leader* decides what to measure, times it and reports. The *follower* obeys its orders.
 
 mod cores;
+mod matching;
 mod orders;
 mod recovery;
 mod report;
@@ -60,6 +61,8 @@ enum Measure {
     Rate,
     /// Bytes a second, in windows of 64.
     Bandwidth,
+    /// The cost of a message to oneself, as the queue of receives or of messages grows.
+    Matching,
     /// The stall of a steady stream when a rail is cut, and the time until that rail is back.
     Recovery,
 }
@@ -70,7 +73,7 @@ impl Measure {
             Self::Latency => Some(Speed::Latency),
             Self::Rate => Some(Speed::Rate),
             Self::Bandwidth => Some(Speed::Bandwidth),
-            Self::Recovery => None,
+            Self::Matching | Self::Recovery => None,
         }
     }
 }
@@ -78,6 +81,7 @@ impl Measure {
 /// The figures to take.
 struct Plan {
     speeds: Vec<(Speed, u32)>,
+    matching: bool,
     recovery: bool,
     time: Duration,
 }
@@ -92,7 +96,17 @@ impl Plan {
         });
         let recovery = args.measures.contains(&Measure::Recovery)
             || (args.measures.is_empty() && args.to.is_none());
-        Self { speeds: speeds.collect(), recovery, time: args.seconds }
+        Self {
+            speeds: speeds.collect(),
+            matching: measures.contains(&Measure::Matching),
+            recovery,
+            time: args.seconds,
+        }
+    }
+
+    fn measure_matching(&self) -> anyhow::Result<Vec<matching::Matching>> {
+        let _pinned = cores::pin(Role::Leader);
+        if self.matching { matching::measure(self.time) } else { Ok(Vec::new()) }
     }
 
     fn measure_speeds(&self, end: &mut End, peer: PeerId) -> anyhow::Result<Vec<report::Figure>> {
@@ -129,9 +143,9 @@ fn on_two_hosts(plan: &Plan, config: Config, follower: &str) -> anyhow::Result<R
     let peer = meeting::call(&mut end, follower, Purpose::Bench)?;
     let figures = plan.measure_speeds(&mut end, peer)?;
     let recovery = plan.recovery.then(|| recovery::measure(&mut end, peer, None, plan.time));
-    let report = Report { figures, recovery: recovery.transpose()? };
+    let recovery = recovery.transpose()?;
     orders::dismiss(&mut end, peer)?;
-    Ok(report)
+    Ok(Report { figures, matching: plan.measure_matching()?, recovery })
 }
 
 /// Unless rails are named, speed is measured on one loopback rail and recovery on two.
@@ -150,7 +164,7 @@ fn on_one_host(mut plan: Plan, config: Config, insist: bool) -> anyhow::Result<R
         plan.recovery = false;
     }
 
-    let mut report = Report::default();
+    let mut report = Report { matching: plan.measure_matching()?, ..Report::default() };
     if !plan.speeds.is_empty() {
         report.figures = with_partner(for_speed, |end, peer, _| plan.measure_speeds(end, peer))?;
     }

@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
+use super::matching::Matching;
 use super::speed::Speed;
 use crate::command::links::Links;
 use crate::command::outage::OutageReport;
@@ -11,6 +12,7 @@ use crate::command::outage::OutageReport;
 #[derive(Default, Serialize)]
 pub struct Report {
     pub figures: Vec<Figure>,
+    pub matching: Vec<Matching>,
     pub recovery: Option<Recovery>,
 }
 
@@ -20,19 +22,31 @@ pub struct Figure {
     measure: Speed,
     size: u32,
     unit: &'static str,
-    median: f64,
+    #[serde(flatten)]
+    spread: Spread,
+}
+
+impl Figure {
+    pub fn new(measure: Speed, size: u32, samples: Vec<f64>) -> Self {
+        Self { measure, size, unit: measure.unit(), spread: Spread::of(samples) }
+    }
+}
+
+#[derive(Serialize)]
+pub struct Spread {
+    pub median: f64,
     lowest: f64,
     highest: f64,
     batches: usize,
 }
 
-impl Figure {
+impl Spread {
     /// There is one sample for each batch, and at least one batch.
-    pub fn new(measure: Speed, size: u32, mut samples: Vec<f64>) -> Self {
+    pub fn of(mut samples: Vec<f64>) -> Self {
         samples.sort_by(f64::total_cmp);
         let batches = samples.len();
         let [lowest, median, highest] = [0, batches / 2, batches - 1].map(|rank| samples[rank]);
-        Self { measure, size, unit: measure.unit(), median, lowest, highest, batches }
+        Self { median, lowest, highest, batches }
     }
 }
 
@@ -54,13 +68,19 @@ impl fmt::Display for Report {
             self.figures.iter().try_for_each(|figure| writeln!(f, "{figure}"))?;
             writeln!(f)?;
         }
+        if !self.matching.is_empty() {
+            writeln!(f, "{}", Matching::HEADING)?;
+            self.matching.iter().try_for_each(|matching| writeln!(f, "{matching}"))?;
+            writeln!(f)?;
+        }
         self.recovery.iter().try_for_each(|recovery| recovery.fmt(f))
     }
 }
 
 impl fmt::Display for Figure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { measure, size, unit, median, lowest, highest, batches } = self;
+        let Self { measure, size, unit, spread: Spread { median, lowest, highest, batches } } =
+            self;
         let measure = format!("{measure:?}").to_lowercase();
         let size = match size {
             1.. if size % (1 << 20) == 0 => format!("{} MiB", size >> 20),
