@@ -75,6 +75,11 @@ pub enum Waiting {
     /// No message fits the receive.
     #[error("waits for a message that fits")]
     Message,
+    /// A peer that might have one cannot send it, as [`Action::Exhausted`](crate::Action::Exhausted) has said.
+    #[error(
+        "waits for a peer that cannot send, as unmatched messages fill the table: receive some of those"
+    )]
+    Exhausted,
     /// So many of the receive's bytes are still to come.
     #[error("waits for {0} more bytes")]
     Bytes(u64),

@@ -114,6 +114,8 @@ pub struct PeerReport {
     pub end: Option<PeerEnd>,
     /// It has said that it is suspended, and not yet that it has resumed.
     pub suspended: bool,
+    /// A receive waits, and it cannot send because unmatched messages fill the table.
+    pub exhausted: bool,
     /// Messages whose envelopes have left for it.
     pub messages_sent: u64,
     /// Messages whose envelopes have come from it, in their turn.

@@ -1,11 +1,8 @@
 //! What an endpoint is opened with.
 
-use std::env;
-use std::os::unix::ffi::OsStrExt;
-
 use rerail_core::Settings;
 
-use crate::{Error, JobKey, RailSpec};
+use crate::{JobKey, RailSpec};
 
 /// What an [`Endpoint`](crate::Endpoint) is opened with.
 #[derive(Clone, Debug)]
@@ -22,7 +19,7 @@ pub struct Config {
     pub key: Option<JobKey>,
     /// The most payload that copied sends may hold until they are delivered. Default 64 MiB.
     pub copy_limit: usize,
-    /// The protocol's settings.
+    /// The protocol's settings. An endpoint must listen.
     pub settings: Settings,
 }
 
@@ -56,24 +53,5 @@ impl Default for Config {
             copy_limit: 64 << 20,
             settings: Settings::default(),
         }
-    }
-}
-
-impl Config {
-    /// The defaults, with the rails of `RERAIL_RAILS` (separated by commas) and the key of `RERAIL_KEY`.
-    ///
-    /// # Errors
-    /// If `RERAIL_RAILS` is not a list of rails.
-    pub fn from_env() -> Result<Self, Error> {
-        let name = "RERAIL_RAILS";
-        let list = env::var_os(name).unwrap_or_default();
-        let list = list.to_string_lossy();
-        let rails: Result<_, Error> =
-            list.split(',').filter(|rail| !rail.trim().is_empty()).map(str::parse).collect();
-        Ok(Self {
-            rails: rails.map_err(|error| Error::Variable { name, problem: error.to_string() })?,
-            key: env::var_os("RERAIL_KEY").map(|key| JobKey::new(key.as_bytes())),
-            ..Self::default()
-        })
     }
 }

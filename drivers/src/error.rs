@@ -11,6 +11,9 @@ pub enum Error {
     /// A setting is out of range.
     #[error(transparent)]
     Setting(#[from] SettingError),
+    /// An address card cannot describe an end that does not listen.
+    #[error("the setting `listens` must be true for an endpoint")]
+    MustListen,
     /// A rail is not written as `DRIVER[:DEVICE]`.
     #[error("{text:?} is not a rail: {problem}")]
     #[non_exhaustive]

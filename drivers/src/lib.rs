@@ -32,6 +32,7 @@ compile_error!("rerail's drivers need Linux");
 mod card;
 mod config;
 mod endpoint;
+mod environment;
 mod error;
 mod handshake;
 mod host;

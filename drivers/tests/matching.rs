@@ -3,7 +3,9 @@
 mod common;
 
 use common::{PATIENCE, Pair, TWO_RAILS, config, pattern};
-use rerail_drivers::{CallError, Endpoint, Message, RequestError, Selector, SendFlags, Strided};
+use rerail_drivers::{
+    CallError, Endpoint, Message, RequestError, Selector, SendFlags, Strided, Waiting,
+};
 
 #[test]
 fn m7_a_claimed_message_goes_to_its_claimer_alone() {
@@ -142,4 +144,18 @@ fn p3_a_flood_stays_within_the_limit_and_p5_its_last_message_can_still_be_had() 
         let receive = pair.b.receive(Selector::new(pair.to_a, tag), vec![0; 8]).unwrap();
         assert_eq!(pair.finish_b(receive).buffer, tag.to_le_bytes());
     }
+}
+
+#[test]
+fn p5_a_receive_that_a_full_table_blocks_says_so() {
+    let mut tiny = config(TWO_RAILS);
+    (tiny.settings.unmatched_messages, tiny.settings.idle_timeout) =
+        (8, std::time::Duration::from_millis(5));
+    let mut pair = Pair::with(config(TWO_RAILS), tiny);
+    (0..9).for_each(|tag| pair.a.send_copy(Message::new(pair.to_b, tag), &[]).unwrap());
+    let last = pair.b.receive(Selector::any_source(8), Vec::new()).unwrap();
+    pair.until(|pair| pair.b.explain(&last) == Some(Waiting::Exhausted));
+    assert!(pair.b.peer(pair.to_a).unwrap().exhausted);
+    drop(pair.b.receive(Selector::any_source(0), Vec::new()).unwrap());
+    assert!(pair.finish_b(last).result.is_ok() && !pair.b.peer(pair.to_a).unwrap().exhausted);
 }

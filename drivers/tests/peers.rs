@@ -166,3 +166,19 @@ fn strangers_cost_only_their_own_connections() {
         pair.until(|_| !is_open(stranger.read(&mut [0; 64])));
     }
 }
+
+#[test]
+fn e1_close_ends_receives_for_any_source() {
+    let mut pair = Pair::connected();
+    let receive = pair.a.receive(Selector::any_source(1), Vec::new()).unwrap();
+    pair.until(|pair| pair.a.usage().sends == 0);
+    assert_eq!(pair.a.close(Duration::ZERO), Ok(()));
+    assert_eq!(
+        pair.a.wait_timeout(receive, Duration::ZERO).unwrap().result,
+        Err(RequestError::PeerEnded(PeerEnd::ClosedHere))
+    );
+    assert_eq!(
+        pair.a.probe(Selector::any_source(1)),
+        Err(CallError::PeerEnded(PeerEnd::ClosedHere))
+    );
+}

@@ -90,6 +90,9 @@ fn buffered_sends_live_in_the_attached_buffer() {
         assert!(pair.finish_b(receive).buffer == pattern(seed, len));
         pair.until(|pair| seed > 1 || pair.a.send_buffered(message, &pattern(3, len)).is_ok());
     }
+    let mut again = Persistent::send_buffered(message, vec![7]);
+    assert_eq!((again.start(&mut pair.a), again.wait(&mut pair.a)), (Ok(()), Some(Ok(()))));
+    pair.until(|pair| pair.a.usage().sends == 0);
     assert_eq!(pair.a.detach(Some(PATIENCE)).map(|buffer| buffer.len()), Some(1_000_000));
 }
 

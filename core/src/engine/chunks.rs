@@ -183,8 +183,9 @@ impl<S: Storage> Engine<S> {
         link.chunks.push_back(&mut self.chunks, chunk);
         link.counters.0.bytes_sent += range.len;
         // With few slots, the next chunk may have to wait for this one's.
-let tight = self.chunks.room() <= self.sessions[session].chunks + 1 || 2 * link.depth > self.settings.pipeline_depth;
-let urgent = link.pace.post(range.len, Timed::Frame(link.sent), self.now) || tight;
+        let tight = self.chunks.room() <= self.sessions[session].chunks + 1
+            || 2 * link.depth > self.settings.pipeline_depth;
+        let urgent = link.pace.post(range.len, Timed::Frame(link.sent), self.now) || tight;
         let transfer = *self.transfer(owner);
         let body = Body::Chunk { inbound: transfer.far, range, written: put.is_some() };
         let flags = if urgent { Flags::URGENT } else { Flags::empty() };

@@ -38,13 +38,17 @@ impl<S: Storage> Engine<S> {
     pub fn explain_receive(&self, id: ReceiveId) -> Option<Waiting> {
         let receive = self.receives.find(id.0)?;
         if receive.posted {
-            return Some(
-                receive
-                    .pattern
-                    .source()
-                    .and_then(|session| self.obstacle(session))
-                    .unwrap_or(Waiting::Message),
-            );
+            let source = receive.pattern.source();
+            let blocks = |session: u32| {
+                source.is_none_or(|source| source == session)
+                    && self.sessions[session].exhaustion_reported
+            };
+            let own = if self.starved.iter(&self.sessions).any(blocks) {
+                Waiting::Exhausted
+            } else {
+                Waiting::Message
+            };
+            return Some(source.and_then(|session| self.obstacle(session)).unwrap_or(own));
         }
         let fills =
             |message: &Inbound| message.stage == Stage::Transfer && message.receive == id.0.index;

@@ -26,13 +26,27 @@ impl<S: Storage> Engine<S> {
         Ok(())
     }
 
-    /// [Closes](Self::close) to every peer, and takes no new ones.
+    /// [Closes](Self::close) to every peer, and takes no new ones. When all have ended, so do the receives for any source.
     pub fn close_all(&mut self, timeout: Duration) {
         self.closed = true;
         let mut from = 0;
         while let Some(peer) = self.peers.position(from, |peer| peer.end.is_none()) {
             self.close_peer(peer, nanos(timeout));
             from = peer + 1;
+        }
+        self.end_last_receives();
+    }
+
+    /// Whether no message can come any more.
+    #[inline]
+    pub(super) fn is_over(&self) -> bool {
+        self.closed && self.unended == 0
+    }
+
+    fn end_last_receives(&mut self) {
+        while let Some(receive) = self.posted.oldest().filter(|_| self.is_over()) {
+            self.unpost(receive);
+            self.end_receive(receive, Err(RequestError::PeerEnded(PeerEnd::ClosedHere)));
         }
     }
 
@@ -168,6 +182,8 @@ impl<S: Storage> Engine<S> {
         self.wake_cramped();
         self.end_sends(index, end);
         self.end_receives(index, end);
+        self.unended -= 1;
+        self.end_last_receives();
         for (account, pool) in self.sessions[index].granting.iter_mut().zip(&mut self.pools) {
             account.close(pool);
         }

@@ -57,6 +57,7 @@ impl<S: Storage> Engine<S> {
                 .end
                 .filter(|_| session.is_none_or(|session| matches!(session.life, Life::Ended(_)))),
             suspended: session.is_some_and(|session| session.peer_suspended),
+            exhausted: session.is_some_and(|session| session.exhaustion_reported),
             messages_sent: session.map_or(0, |session| session.next_sequence),
             messages_received: session.map_or(0, |session| session.expected_sequence),
             sends: session.map_or(0, |session| session.sends),

@@ -59,6 +59,8 @@ pub struct Engine<S: Storage> {
     rails: [Option<Rail>; MAX_RAILS],
     /// Set by [`Self::close_all`]: no peer is added any more.
     closed: bool,
+    /// The sessions that have not ended.
+    unended: u32,
     /// A bit for each rail that new sessions do not use.
     mapped_out: u32,
     /// From [`Self::suspend`] to [`Self::resume`]: when peers have had their time to hear of it.
@@ -127,6 +129,7 @@ impl<S: Storage> Engine<S> {
             now: 0,
             rails: [None; MAX_RAILS],
             closed: false,
+            unended: 0,
             mapped_out: 0,
             suspend_by: None,
             restless: 0,

@@ -176,6 +176,7 @@ impl<S: Storage> Engine<S> {
         }
         let peer = &mut self.peers[peer.0.index];
         (peer.session, peer.used) = (session, true);
+        self.unended += 1;
         if !own {
             self.notify_peer(session, notices);
         }

@@ -24,6 +24,7 @@ impl<S: Storage> Engine<S> {
         let Some(message) = self.look_for(selector)? else { return Ok(None) };
         self.unmatched.remove(&mut self.messages, message);
         self.messages[message].stage = Stage::Claimed;
+        self.messages[message].transfer.rdma &= selector.rdma;
         let envelope = self.envelope_of(message);
         self.observe(|_| Step::Claimed(envelope));
         Ok(Some((Claim(self.messages.id(message)), envelope)))

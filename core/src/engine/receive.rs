@@ -5,7 +5,7 @@ use crate::action::{Action, Arrival, Cause};
 use crate::names::{Buffer, ReceiveId, Span, Stash};
 use crate::observe::Step;
 use crate::report::Path;
-use crate::request::{CallError, Envelope, RequestError, Selector};
+use crate::request::{CallError, Envelope, PeerEnd, RequestError, Selector};
 use crate::state::{Inbound, Label, Offer, Pattern, PeerNotices, Receive, Stage, Transfer};
 use crate::storage::Storage;
 use crate::table::{NONE, hash, some};
@@ -45,7 +45,10 @@ impl<S: Storage> Engine<S> {
         self.check_context(selector.context)?;
         let mut end = None;
         let source = match selector.source {
-            None => None,
+            None => {
+                end = self.is_over().then_some(PeerEnd::ClosedHere);
+                None
+            }
             Some(peer) => Some(match self.open_session(peer, PeerNotices::FIRST_USE) {
                 Err(gone @ CallError::PeerEnded(_)) => {
                     let session = some(self.peers[peer.0.index].session).ok_or(gone)?;
@@ -373,7 +376,11 @@ impl<S: Storage> Engine<S> {
     }
 
     #[inline(always)]
-    pub(super) fn end_receive(&mut self, receive: u32, result: Result<Envelope, RequestError>) {
+    pub(super) fn end_receive(
+        &mut self,
+        receive: u32,
+        result: Result<Envelope, PeerEnd, RequestError>,
+    ) {
         self.receives[receive].result = Some(result);
         self.received.push_back(&mut self.receives, receive);
         self.observe(|engine| Step::ReceiveCompleted(ReceiveId(engine.receives.id(receive))));

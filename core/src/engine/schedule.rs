@@ -10,7 +10,8 @@ use crate::storage::Storage;
 impl<S: Storage> Engine<S> {
     /// The next connection that may have something to [`pull`](Self::pull).
     ///
-    /// It need not be named again until a pull on it has returned `None`.
+    /// It need not be named again until a pull on it has returned `None`. After that, do not pull
+    /// from it until it is named again: it may have left its turn to a link that has no room yet.
     #[inline]
     pub fn poll_ready(&mut self) -> Option<Connection> {
         loop {

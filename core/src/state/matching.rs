@@ -128,6 +128,10 @@ impl<S: Storage> Posted<S> {
         }
     }
 
+    pub fn oldest(&self) -> Option<u32> {
+        self.queue.front()
+    }
+
     /// The oldest receive that accepts `label`.
     #[inline]
     pub fn find(&mut self, receives: &mut Receives<S>, label: Label) -> Option<u32> {

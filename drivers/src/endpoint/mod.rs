@@ -15,7 +15,7 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use rerail_core::{CallError, Engine, Identity, PeerEnd};
+use rerail_core::{CallError, Engine, Identity, PeerEnd, PeerId};
 
 pub use self::inspect::Observer;
 pub use self::persistent::Persistent;
@@ -53,6 +53,8 @@ pub struct Endpoint {
     nested: Cell<bool>,
     /// Why a send failed that had no handle to say so.
     unheard_failure: Option<PeerEnd>,
+    /// The peer that is this endpoint itself, once it is added.
+    own: Option<PeerId>,
     observing: bool,
     observer: Option<Observer>,
 }
@@ -71,9 +73,10 @@ impl Endpoint {
             id: id.map_err(Error::system("choose an identity"))?,
             incarnation: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64,
         };
-        let (eager_limit, mut settings) = (config.settings.eager_limit, config.settings);
-        // A card cannot say otherwise.
-        settings.listens = true;
+        let (eager_limit, settings) = (config.settings.eager_limit, config.settings);
+        if !settings.listens {
+            return Err(Error::MustListen);
+        }
         let host = Host {
             engine: Engine::new(identity, settings)?,
             memory: Memory::default(),
@@ -97,6 +100,7 @@ impl Endpoint {
             news: false,
             nested: Cell::new(false),
             unheard_failure: None,
+            own: None,
             observing: false,
             observer: None,
         };

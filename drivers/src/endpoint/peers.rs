@@ -31,6 +31,9 @@ impl Endpoint {
             });
         }
         let peer = self.host.engine.add_peer(card.identity(), true)?;
+        if card.identity() == self.host.engine.identity() {
+            self.own = Some(peer);
+        }
         // A hello brings more ways than a card holds.
         let known = self.host.directory.of(peer);
         if !known.is_some_and(|known| {
@@ -66,14 +69,12 @@ impl Endpoint {
     }
 
     /// Delivers what is under way, tells every peer, and ends all links, within `timeout`.
-    /// Requests that name a peer are then complete, and reports can still be read.
+    /// All requests are then complete, and reports can still be read.
     ///
     /// # Errors
     /// If the time ran out with sends undelivered, or a send with no handle has ever failed.
     pub fn close(&mut self, timeout: Duration) -> Result<(), PeerEnd> {
-        self.flush();
-        self.read_clock();
-        self.host.engine.close_all(timeout);
+        self.begin_close(timeout);
         let peers: Vec<_> = self.peers().collect();
         for peer in peers {
             let is_over =
@@ -88,14 +89,20 @@ impl Endpoint {
         self.flush();
         self.unheard_failure.map_or(Ok(()), Err)
     }
+
+    /// The part of [`close`](Self::close) before it waits.
+    pub(crate) fn begin_close(&mut self, timeout: Duration) {
+        self.flush();
+        self.read_clock();
+        self.host.engine.close_all(timeout);
+    }
 }
 
 impl Drop for Endpoint {
     fn drop(&mut self) {
         // A panic may have come from a layout or an observer, which must not be called again.
         if !std::thread::panicking() {
-            self.flush();
-            self.host.engine.close_all(Duration::ZERO);
+            self.begin_close(Duration::ZERO);
             self.flush();
         }
     }

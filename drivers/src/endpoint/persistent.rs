@@ -18,21 +18,33 @@ pub struct Persistent<T, B = Vec<u8>> {
 impl<B: Layout> Persistent<(), B> {
     /// Each start sends what `buffer` then holds.
     pub fn send(message: Message, buffer: B) -> Self {
-        let start = Box::new(move |endpoint: &mut Endpoint, buffer| endpoint.send(message, buffer));
-        Self { start, buffer: Some(buffer), request: None }
+        Self::new(buffer, move |endpoint, buffer| endpoint.send(message, buffer))
+    }
+
+    /// The same by [buffered sends](Endpoint::send_buffered), which are complete at once.
+    pub fn send_buffered(message: Message, buffer: B) -> Self {
+        Self::new(buffer, move |endpoint, buffer| match endpoint.send_buffered(message, &buffer) {
+            Ok(()) => Ok(Request::copied(buffer)),
+            Err(error) => Err(Refused { error, buffer }),
+        })
     }
 }
 
 impl<B: Layout> Persistent<Envelope, B> {
     /// Each start receives into `buffer`.
     pub fn receive(selector: Selector, buffer: B) -> Self {
-        let start =
-            Box::new(move |endpoint: &mut Endpoint, buffer| endpoint.receive(selector, buffer));
-        Self { start, buffer: Some(buffer), request: None }
+        Self::new(buffer, move |endpoint, buffer| endpoint.receive(selector, buffer))
     }
 }
 
 impl<T, B: Layout> Persistent<T, B> {
+    fn new(
+        buffer: B,
+        start: impl Fn(&mut Endpoint, B) -> Result<Request<T, B>, Refused<B>> + Send + 'static,
+    ) -> Self {
+        Self { start: Box::new(start), buffer: Some(buffer), request: None }
+    }
+
     /// Makes it active.
     ///
     /// # Errors

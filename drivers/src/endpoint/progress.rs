@@ -144,8 +144,10 @@ impl Endpoint {
                 tracing::info!(rail, peer, "link back in use");
             }
             Action::Exhausted(peer) => {
+                let peer = id(peer);
+                self.news = true;
                 tracing::error!(
-                    peer = id(peer),
+                    peer,
                     "a receive waits, but unmatched messages fill `unmatched_messages`"
                 );
             }

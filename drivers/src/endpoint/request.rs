@@ -72,6 +72,13 @@ pub struct Request<T, B = Vec<u8>> {
     pub(super) value: fn(Option<Envelope>) -> Option<T>,
 }
 
+impl<B> Request<(), B> {
+    #[inline]
+    pub(super) fn copied(buffer: B) -> Self {
+        Self { state: State::Copied(buffer), value: |_| Some(()) }
+    }
+}
+
 /// The outcome of a [`Request`].
 #[derive(Debug)]
 #[non_exhaustive]

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use rerail_core::{CallError, Message, SendFlags};
+use rerail_core::{CallError, Message, PeerId, SendFlags};
 
-use super::request::{Name, State};
+use super::request::Name;
 use super::{Endpoint, Refused, Request};
 use crate::Layout;
 use crate::memory::{Bytes, Loan};
@@ -41,7 +41,7 @@ impl Endpoint {
             }
         };
         match self.start_copy(message, len, fill) {
-            Ok(()) => Ok(Request { state: State::Copied(buffer), value: |_| Some(()) }),
+            Ok(()) => Ok(Request::copied(buffer)),
             Err(error) => Err(Refused { error, buffer }),
         }
     }
@@ -82,7 +82,7 @@ impl Endpoint {
             return self.start_send(message, bytes).map_err(|(error, _)| error);
         }
         self.send_copy(message, bytes.run(&[], 0))?;
-        Ok(Request { state: State::Copied(Vec::new()), value: |_| Some(()) })
+        Ok(Request::copied(Vec::new()))
     }
 
     /// Gives the endpoint a buffer for [buffered sends](Self::send_buffered).
@@ -98,7 +98,7 @@ impl Endpoint {
         Ok(())
     }
 
-    /// Makes progress until every buffered send has ended, and returns the attached buffer,
+    /// Makes progress until no send needs the attached buffer, and returns it,
     /// which is empty if there was none. If `timeout` passes first, it stays attached.
     pub fn detach(&mut self, timeout: Option<Duration>) -> Option<Vec<u8>> {
         let idle = self.wait_until(timeout, |endpoint| endpoint.host.memory.attached.is_idle());
@@ -123,7 +123,7 @@ impl Endpoint {
         buffer.pack(0, &mut memory.attached.bytes[range.clone()]);
         self.host.engine.send(message.flags(SendFlags::COPIED), memory.next_name(), len as u64)?;
         memory.add_buffered(range);
-        self.join_batch(len);
+        self.join_batch(message.peer, len);
         Ok(())
     }
 
@@ -159,7 +159,7 @@ impl Endpoint {
             len as u64,
         )?;
         self.host.memory.add_copy(len, fill);
-        self.join_batch(len);
+        self.join_batch(message.peer, len);
         Ok(())
     }
 
@@ -173,12 +173,14 @@ impl Endpoint {
         let state = self.start(bytes, |engine, buffer| {
             engine.send(message, buffer, len as u64).map(Name::Send)
         })?;
-        self.join_batch(len);
+        self.join_batch(message.peer, len);
         Ok(Request { state, value: |_| Some(()) })
     }
 
     #[inline]
-    fn join_batch(&mut self, len: usize) {
+    fn join_batch(&mut self, peer: PeerId, len: usize) {
+        // A probe can find a message to ourselves at once.
+        self.news |= self.own == Some(peer);
         self.unflushed = true;
         self.batch =
             (self.batch.0 + 1, self.batch.1 + if len <= self.eager_limit { len } else { 0 });

@@ -29,12 +29,6 @@ impl Progress for Endpoint {
 }
 
 impl Endpoint {
-    /// The part of [`close`](Self::close) before it waits.
-    pub(crate) fn begin_close(&mut self, timeout: Duration) {
-        self.read_clock();
-        self.host.engine.close_all(timeout);
-    }
-
     /// Whether [`close`](Self::close) has nothing to wait for.
     pub(crate) fn all_peers_ended(&self) -> bool {
         self.host.engine.peers().all(|peer| self.peer(peer).is_none_or(|peer| peer.end.is_some()))

@@ -133,6 +133,7 @@ impl<S: Storage> World<'_, S> {
     }
 
     fn send(&mut self, process: usize, to: PeerId, send: Send) -> Checked<bool> {
+        let _ = self.processes[process].engine.add_context(send.context);
         let mut message = Message::new(to, send.tag).context(send.context).flags(send.flags);
         message.data = send.data;
         let (far, buffer) = (self.process_of(process, to), self.ledger.next_send_buffer());
@@ -145,6 +146,7 @@ impl<S: Storage> World<'_, S> {
     }
 
     fn receive(&mut self, process: usize, from: Option<PeerId>, receive: Receive) -> Checked<bool> {
+        let _ = self.processes[process].engine.add_context(receive.context);
         let mut selector =
             Selector::any_source(receive.tag).context(receive.context).ignore(receive.ignore);
         (selector.source, selector.rdma) = (from, !receive.no_rdma);
