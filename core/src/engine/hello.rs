@@ -218,6 +218,10 @@ impl<S: Storage> Engine<S> {
         let link = &mut self.links[index];
         (link.phase, link.epoch, link.log_epoch, link.terms) =
             (Phase::Up, hello.epoch, Some(hello.epoch), terms);
+        // Until a probe says better, the dial bounds the round trip.
+        if let (None, Some(dial)) = (link.round_trip, link.dial) {
+            link.measure_round_trip((self.now - dial.began).min(self.timeouts.dial / 10));
+        }
         (link.dial, link.refusal, link.told) = (None, None, link.taken);
         if link.up_at.replace(self.now).is_some() {
             let until =

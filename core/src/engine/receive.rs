@@ -376,11 +376,7 @@ impl<S: Storage> Engine<S> {
     }
 
     #[inline(always)]
-    pub(super) fn end_receive(
-        &mut self,
-        receive: u32,
-        result: Result<Envelope, PeerEnd, RequestError>,
-    ) {
+    pub(super) fn end_receive(&mut self, receive: u32, result: Result<Envelope, RequestError>) {
         self.receives[receive].result = Some(result);
         self.received.push_back(&mut self.receives, receive);
         self.observe(|engine| Step::ReceiveCompleted(ReceiveId(engine.receives.id(receive))));
