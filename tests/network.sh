@@ -6,6 +6,8 @@
 #   network.sh NAME create [RATE]   RATE limits each rail from a to b, as in 400mbit
 #   network.sh NAME cut N HOW       HOW is down, drop, drop-forth (a to b), drop-back or reset
 #   network.sh NAME mend N
+#   network.sh NAME move N HOST     gives host a or b another IPv4 address on rail N: 10 higher
+#   network.sh NAME twin            gives each host a bridge of its own at 172.17.0.1
 #   network.sh NAME remove
 set -euo pipefail
 PATH=$PATH:/usr/sbin:/sbin
@@ -84,6 +86,21 @@ mend_rail() {
     done
 }
 
+move_address() {
+    local rail=$1 host=$a number=1
+    if [[ $2 == b ]]; then host=$b number=2; fi
+    ip -n "$host" address delete "10.71.$rail.$number/24" dev "rail$rail"
+    ip -n "$host" address add "10.71.$rail.$((number + 10))/24" dev "rail$rail"
+}
+
+add_twin_subnets() {
+    local host
+    for host in "$a" "$b"; do
+        ip -n "$host" link add twin up type bridge
+        ip -n "$host" address add 172.17.0.1/16 dev twin
+    done
+}
+
 remove() {
     local host
     for host in "$a" "$b"; do
@@ -100,6 +117,8 @@ case $2 in
 create) create "${@:3}" ;;
 cut) cut_rail "$3" "$4" ;;
 mend) mend_rail "$3" ;;
+move) move_address "$3" "$4" ;;
+twin) add_twin_subnets ;;
 remove) remove ;;
 *) fail "unknown action: $2" ;;
 esac

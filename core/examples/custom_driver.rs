@@ -179,7 +179,7 @@ fn main() -> Result<(), Box<dyn Error>> {
             println!("{LEN} bytes arrived, and {} of them were sent again", counters.bytes_resent);
             return Ok(());
         }
-        let cut = counters.bytes_sent > LEN as u64 / 4;
+        let cut = counters.bytes_sent > 4 * PACKET as u64;
         let turn = |end: &mut End, far: &mut End| {
             end.engine.set_time(now);
             for rail in 0..2 {

@@ -35,7 +35,7 @@ impl Network {
     }
 
     /// A stream from host a to host b. The cards are swapped over rail 0.
-    fn stream(&self, rails: &str) -> Stream {
+    fn start_stream(&self, rails: &str) -> Stream {
         let start = |host: &str, arguments: &str| {
             let namespace = format!("{}-{host}", self.0);
             let mut command = rerail_under(&["ip", "netns", "exec", &namespace], arguments);
@@ -44,6 +44,12 @@ impl Network {
         let receiver = start("b", "recv --listen 10.71.0.2:7000 -");
         let stream = Stream::start(start("a", "send --to 10.71.0.2:7000 --json -"), receiver);
         stream.assert_flows();
+        stream
+    }
+
+    /// The same, once both rails carry it.
+    fn stream(&self, rails: &str) -> Stream {
+        let stream = self.start_stream(rails);
         assert_carries(&stream, 0);
         assert_carries(&stream, 1);
         stream
@@ -171,4 +177,44 @@ fn ipv6_rails_fail_and_return() {
         survive(network, stream, 0, "drop");
         survive(network, stream, 1, "down");
     });
+}
+
+#[test]
+#[ignore = "needs root, iproute2 and nftables"]
+fn a_rail_returns_under_new_addresses() {
+    let network = Network::create();
+    let stream = network.stream(IPV4_RAILS);
+    // On rail 0 the ends move in turn, and on rail 1 together.
+    for (rail, hosts) in [(0, "a"), (0, "b"), (1, "ab")] {
+        network.run(&format!("cut {rail} drop"));
+        hosts.chars().for_each(|host| network.run(&format!("move {rail} {host}")));
+        stream.assert_flows();
+        network.run(&format!("mend {rail}"));
+        assert_carries(&stream, rail);
+    }
+    stream.finish();
+}
+
+#[test]
+#[ignore = "needs root, iproute2 and nftables"]
+fn a_rail_that_was_down_at_the_start_joins_when_it_is_mended() {
+    let network = Network::create();
+    network.run("cut 1 down");
+    let stream = network.start_stream("");
+    network.run("mend 1");
+    assert_carries(&stream, 1);
+    stream.finish();
+}
+
+#[test]
+#[ignore = "needs root, iproute2 and nftables"]
+fn an_unreachable_rail_and_a_subnet_that_both_hosts_have_delay_nothing() {
+    let network = Network::create();
+    network.run("cut 1 drop");
+    network.run("twin");
+    let report = network.start_stream("tcp:172.17.0.1,tcp:rail1,tcp:rail0").finish();
+    let links = report["links"].as_array().unwrap();
+    let used = links.iter().filter(|link| number(&link["bytes_sent"]) > 0.0);
+    assert!(used.map(|link| &link["rail"]).eq(["tcp:10.71.0.1"]), "{links:?}");
+    assert!(links.iter().all(|link| link["rail"] != "tcp:172.17.0.1"), "{links:?}");
 }

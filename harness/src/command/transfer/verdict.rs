@@ -26,6 +26,7 @@ impl Verdict {
         peer: PeerId,
         other: &'static str,
     ) -> anyhow::Result<Self> {
+        endpoint.add_context(CONTEXT)?;
         let selector = Selector::new(peer, 0).context(CONTEXT).ignore(u64::MAX);
         let request = endpoint.receive(selector, vec![0; LONGEST_CAUSE]);
         Ok(Self { peer, other, request: Some(request?) })
