@@ -172,7 +172,13 @@ impl Tcp {
         self.rails.get(usize::from(rail.0)).map(|rail| &*rail.name)
     }
 
+    /// One of each device comes first, as a card may have no room for the rest.
     pub fn ways(&self) -> impl Iterator<Item = Way<'_>> {
-        self.rails().map(|(id, rail)| Way { driver: DRIVER, rail: id, address: &rail.address })
+        let mut rails: Vec<_> = self.rails().collect();
+        rails.sort_by_key(|&(id, rail)| {
+            self.rails()
+                .any(|(other, twin)| other < id && twin.interface.device == rail.interface.device)
+        });
+        rails.into_iter().map(|(id, rail)| Way { driver: DRIVER, rail: id, address: &rail.address })
     }
 }
