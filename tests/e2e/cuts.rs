@@ -218,3 +218,22 @@ fn an_unreachable_rail_and_a_subnet_that_both_hosts_have_delay_nothing() {
     assert!(used.map(|link| &link["rail"]).eq(["tcp:10.71.0.1"]), "{links:?}");
     assert!(links.iter().all(|link| link["rail"] != "tcp:172.17.0.1"), "{links:?}");
 }
+
+#[test]
+#[ignore = "needs root, iproute2 and nftables"]
+fn a_flapping_rail_raises_no_storm() {
+    let network = Network::create();
+    let stream = network.stream(IPV4_RAILS);
+    for how in ["drop", "reset", "down"].into_iter().cycle().take(18) {
+        network.run(&format!("cut 0 {how}"));
+        stream.assert_flows();
+        network.run("mend 0");
+    }
+    assert_carries(&stream, 0);
+    let report = stream.finish();
+    let links = report["links"].as_array().unwrap();
+    let flapped = links.iter().find(|link| link["rail"] == format!("tcp:{}", SENDER[0])).unwrap();
+    // After each restart the pause between dials doubles from 2 ms, so 9 take it to its cap of half a second.
+    let most = 9.0 * (number(&flapped["restarts"]) + 1.0) + 4.0 * number(&report["seconds"]);
+    assert!(number(&flapped["restarts"]) > 0.0 && number(&flapped["dials"]) <= most, "{report}");
+}

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::Endpoint;
+use crate::memory::Watcher;
 use crate::shared::Progress;
 
 impl Progress for Endpoint {
@@ -24,7 +25,7 @@ impl Progress for Endpoint {
     }
 
     fn next_completed(&mut self) -> Option<u64> {
-        Self::next_completed(self)
+        self.host.memory.tokens[Watcher::Future as usize].pop_front()
     }
 }
 

@@ -8,7 +8,7 @@ use rerail_core::{Buffer, CallError, Engine, Growable};
 use super::request::{Name, State, Ticket};
 use super::{Completed, Endpoint, Request};
 use crate::Layout;
-use crate::memory::Bytes;
+use crate::memory::{Bytes, Watcher};
 
 /// How long a wait polls before it sleeps.
 const SPIN: Duration = Duration::from_micros(200);
@@ -65,15 +65,24 @@ impl Endpoint {
     /// Has [`next_completed`](Self::next_completed) yield `token` once the request is complete, so
     /// that many requests need no scanning. It replaces an earlier token that has not come due.
     pub fn watch<T, B>(&mut self, request: &Request<T, B>, token: u64) {
+        self.watch_for(Watcher::Caller, request, token);
+    }
+
+    pub(crate) fn watch_for<T, B>(
+        &mut self,
+        watcher: Watcher,
+        request: &Request<T, B>,
+        token: u64,
+    ) {
         match self.pending(request) {
-            Some((buffer, _)) => self.host.memory.watch(buffer, token),
-            None => self.host.memory.tokens.push_back(token),
+            Some((buffer, _)) => self.host.memory.watch(buffer, watcher, token),
+            None => self.host.memory.tokens[watcher as usize].push_back(token),
         }
     }
 
     /// The token of the next [watched](Self::watch) request that has completed. This makes no progress.
     pub fn next_completed(&mut self) -> Option<u64> {
-        self.host.memory.tokens.pop_front()
+        self.host.memory.tokens[Watcher::Caller as usize].pop_front()
     }
 
     /// Flushes, makes progress until the request is complete, and returns its outcome.

@@ -22,13 +22,20 @@ const SHORTEST_RUN: usize = 2048;
 /// How a request ended. A send has no envelope.
 pub(crate) type Outcome = Result<Option<Envelope>, RequestError>;
 
+/// Who wants a token. Each has a queue of its own, so that neither takes the other's.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Watcher {
+    Caller,
+    Future,
+}
+
 #[derive(Clone, Copy, Debug)]
 enum Interest {
     /// Nobody has the request's handle.
     None,
     Held,
     /// The holder wants this token when the request is complete.
-    Watched(u64),
+    Watched(Watcher, u64),
     Complete(Outcome),
 }
 
@@ -47,8 +54,8 @@ pub(crate) struct Memory {
     /// How many sends are copies, and the bytes of those in the pool.
     pub copies: usize,
     pub copied_bytes: usize,
-    /// The tokens of watched requests that have completed.
-    pub tokens: VecDeque<u64>,
+    /// For each [`Watcher`], the tokens of its requests that have completed.
+    pub tokens: [VecDeque<u64>; 2],
 }
 
 /// How much of a span to move in place, given the length of the run at its start.
@@ -176,7 +183,7 @@ impl Memory {
                 self.free(buffer);
                 return false;
             }
-            Interest::Watched(token) => self.tokens.push_back(token),
+            Interest::Watched(watcher, token) => self.tokens[watcher as usize].push_back(token),
             Interest::Held | Interest::Complete(_) => {}
         }
         *interest = Interest::Complete(outcome);
@@ -202,8 +209,8 @@ impl Memory {
     }
 
     /// For a request that is not complete.
-    pub fn watch(&mut self, buffer: Buffer, token: u64) {
-        self.slots[buffer.0 as usize].interest = Interest::Watched(token);
+    pub fn watch(&mut self, buffer: Buffer, watcher: Watcher, token: u64) {
+        self.slots[buffer.0 as usize].interest = Interest::Watched(watcher, token);
     }
 
     /// Takes a request's buffer and outcome, if it is complete.

@@ -7,6 +7,7 @@ use std::task::{Context, Poll, Waker};
 use super::SharedEndpoint;
 use super::bell::Bell;
 use super::lock::{Progress, Shared};
+use crate::memory::Watcher;
 use crate::{Completed, Layout, Request};
 
 impl<E: Progress, B: Bell> Shared<E, B> {
@@ -55,9 +56,6 @@ pub struct Awaited<T, B = Vec<u8>> {
 impl SharedEndpoint {
     /// The outcome of a request, for any async runtime. The progress thread or a [`Driver`](crate::Driver)
     /// must move the messages: whenever there is neither, the future ends with [`Undriven`].
-    ///
-    /// Futures are woken by the tokens of [`Endpoint::watch`](crate::Endpoint::watch). So on one
-    /// endpoint, either await requests or use `watch` and `next_completed` yourself.
     pub fn completion<T, B: Layout>(&self, request: Request<T, B>) -> Awaited<T, B> {
         Awaited { endpoint: self.clone(), request: Some(request), token: None }
     }
@@ -73,7 +71,7 @@ impl<T, B: Layout> Future for Awaited<T, B> {
         let outcome = endpoint.shared().poll_awaited(token, context.waker(), |endpoint, token| {
             let complete = request.take_if(|request| endpoint.is_complete(request));
             if let Some(pending) = request {
-                endpoint.watch(pending, token);
+                endpoint.watch_for(Watcher::Future, pending, token);
             }
             complete.map(|request| endpoint.wait(request))
         });
