@@ -9,7 +9,7 @@ use crate::storage::Storage;
 
 impl<S: Storage> Engine<S> {
     /// The next thing to do or to know. Call it until it returns `None`.
-    #[inline]
+    #[inline(always)]
     pub fn poll(&mut self) -> Option<Action> {
         if !(self.copies.is_empty() & self.withdrawals.is_empty() & self.link_notices.is_empty())
             && let Some(action) = self.poll_work()

@@ -88,10 +88,19 @@ impl<S: Storage> Engine<S> {
         let awaited = probed || session.posted > 0 || self.posted_for_any > 0;
         let live = session.life.end().is_none();
         let wants = |granted: u64| live && session.peer_wanted > granted;
+        let low = session.granting.map(|account| account.is_low());
         let pressed = awaited && wants(session.granting[ENVELOPES].granted);
         let granted = session.granting[ENVELOPES].refill(&mut self.pools[ENVELOPES], pressed)
             | session.granting[BYTES].refill(&mut self.pools[BYTES], false);
         let starved = wants(session.granting[ENVELOPES].granted);
+        // Rule P3: a peer that uses credit up this fast would cost a Credit frame for every few messages.
+        if granted
+            && self.now < core::mem::replace(&mut session.granted_at, self.now) + self.timeouts.tick
+        {
+            for kind in [ENVELOPES, BYTES].into_iter().filter(|&kind| low[kind]) {
+                session.granting[kind].raise_target(&self.pools[kind]);
+            }
+        }
         // Until the peer's last envelopes have come, it waits for the network and not for us.
         let exhausted = starved && awaited && session.granting[ENVELOPES].unused == 0;
         session.exhausted_since = exhausted.then(|| session.exhausted_since.unwrap_or(self.now));

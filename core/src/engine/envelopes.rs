@@ -22,7 +22,7 @@ impl<S: Storage> Engine<S> {
     ///
     /// # Errors
     /// If the peer or the context is unknown or gone, the message is too long, or there is no room for the request.
-    #[inline]
+    #[inline(always)]
     pub fn send(
         &mut self,
         message: Message,

@@ -17,7 +17,7 @@ impl<S: Storage> Engine<S> {
     ///
     /// # Errors
     /// If the context is unknown, the source is unknown or gone with no fitting message left, or there is no room for the request.
-    #[inline]
+    #[inline(always)]
     pub fn receive(
         &mut self,
         selector: Selector,

@@ -133,7 +133,7 @@ impl<S: Storage> Posted<S> {
     }
 
     /// The oldest receive that accepts `label`.
-    #[inline]
+    #[inline(always)]
     pub fn find(&mut self, receives: &mut Receives<S>, label: Label) -> Option<u32> {
         let oldest = self.queue.front()?;
         if receives[oldest].pattern.accepts(label) {
@@ -143,6 +143,7 @@ impl<S: Storage> Posted<S> {
         }
     }
 
+    #[inline(never)]
     fn search(&mut self, receives: &mut Receives<S>, label: Label) -> Option<u32> {
         while let Some(receive) = some(self.unindexed) {
             if !self.enter(receives, receive) {
@@ -257,7 +258,7 @@ impl<S: Storage> Unmatched<S> {
     }
 
     /// The oldest message that `pattern` accepts.
-    #[inline]
+    #[inline(always)]
     pub fn find(&mut self, messages: &InboundSlab<S>, pattern: &Pattern) -> Option<u32> {
         let oldest = self.queue.front()?;
         if pattern.accepts(messages[oldest].label) {
@@ -267,6 +268,7 @@ impl<S: Storage> Unmatched<S> {
         }
     }
 
+    #[inline(never)]
     fn search(&mut self, messages: &InboundSlab<S>, pattern: &Pattern) -> Option<u32> {
         let (queue, mask) = (self.queue, pattern.mask);
         let accepted = |message: u32| pattern.accepts(messages[message].label);

@@ -162,6 +162,7 @@ pub(crate) struct Session {
     pub wanted: u64,
     pub peer_wanted: u64,
     pub credit_changed: bool,
+    pub granted_at: Nanos,
     /// On the engine's list of peers that wait for envelope credit.
     pub starved: bool,
     /// Since when a receive has waited for a starved peer that nothing is left for.

@@ -100,7 +100,7 @@ impl Endpoint {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn act(&mut self, action: Action) {
         match action {
             Action::Received(done) => {

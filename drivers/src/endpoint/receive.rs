@@ -16,7 +16,7 @@ impl Endpoint {
     /// # Errors
     /// If the source or the context is unknown, the source is gone with no fitting message left,
     /// or too many requests are under way.
-    #[inline]
+    #[inline(always)]
     pub fn receive<B: Layout>(
         &mut self,
         selector: Selector,
@@ -34,7 +34,7 @@ impl Endpoint {
     /// Unless `len` is 0, the `len` bytes at `start` must be initialised and stay valid, and nothing
     /// but this endpoint's receives may use them, until the request is complete or the endpoint is dropped.
     /// Dropping the request does not end that duty.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn receive_raw(
         &mut self,
         selector: Selector,
@@ -99,7 +99,7 @@ impl Endpoint {
         Ok(Request { state: started.map_err(Refused::of)?, value: |envelope| envelope })
     }
 
-    #[inline]
+    #[inline(always)]
     fn start_receive<B>(
         &mut self,
         selector: Selector,

@@ -146,7 +146,7 @@ impl Endpoint {
             && self.has_room_to_copy(len)
     }
 
-    #[inline]
+    #[inline(always)]
     fn start_copy(
         &mut self,
         message: Message,

@@ -15,7 +15,7 @@ const SPIN: Duration = Duration::from_micros(200);
 
 impl Endpoint {
     /// Makes `call` with the name that `bytes` will have, and keeps them if it succeeds.
-    #[inline]
+    #[inline(always)]
     pub(super) fn start<B>(
         &mut self,
         bytes: Bytes,
@@ -33,7 +33,7 @@ impl Endpoint {
     }
 
     /// The names of a request that is not complete.
-    #[inline]
+    #[inline(always)]
     pub(super) fn pending<T, B>(&self, request: &Request<T, B>) -> Option<(Buffer, Name)> {
         let State::Pending(ticket, name) = &request.state else { return None };
         let ours =
@@ -87,7 +87,7 @@ impl Endpoint {
 
     /// Flushes, makes progress until the request is complete, and returns its outcome.
     /// It polls for 200 µs, and then sleeps between events.
-    #[inline]
+    #[inline(always)]
     pub fn wait<T, B: Layout>(&mut self, request: Request<T, B>) -> Completed<T, B> {
         if self.unflushed {
             self.flush();

@@ -8,6 +8,8 @@ use crate::Layout;
 
 /// The bytes of a request.
 pub(crate) enum Bytes {
+    /// No request has this slot.
+    Vacant,
     /// The caller's vector, which goes back to it.
     Owned(Vec<u8>),
     /// Any other layout of the caller's.
@@ -71,7 +73,7 @@ fn cast<From: Any, To: Any>(value: From) -> Result<To, Option<From>> {
 
 impl Bytes {
     /// A plain vector needs no box.
-    #[inline]
+    #[inline(always)]
     pub fn of<B: Layout>(buffer: B) -> Self {
         match cast(buffer) {
             Err(Some(layout)) => Self::Laid(Box::new(layout)),
@@ -80,7 +82,7 @@ impl Bytes {
     }
 
     /// What was given to [`Bytes::of`]. For any other kind, `B` is an empty vector.
-    #[inline]
+    #[inline(always)]
     pub fn give_back<B: Layout>(self) -> B {
         let buffer = match self {
             Self::Laid(layout) => (layout as Box<dyn Any>).downcast().ok().map(|layout| *layout),
@@ -96,32 +98,34 @@ impl Bytes {
             Self::Owned(bytes) | Self::Copied(bytes) => bytes.len(),
             Self::Laid(layout) => layout.packed_len(),
             Self::Lent(loan) => loan.len,
+            Self::Vacant => 0,
             Self::Buffered(range) => range.len(),
         }
     }
 
     /// As [`Layout::run`], given the attached buffer.
-    #[inline]
+    #[inline(always)]
     pub fn run<'a>(&'a self, attached: &'a [u8], offset: usize) -> &'a [u8] {
         match self {
             Self::Owned(bytes) | Self::Copied(bytes) => &bytes[offset..],
             Self::Laid(layout) => layout.run(offset),
             Self::Lent(loan) => &loan.as_slice()[offset..],
             Self::Buffered(range) => &attached[range.clone()][offset..],
+            Self::Vacant => &[],
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn run_mut(&mut self, offset: usize) -> &mut [u8] {
         match self {
             Self::Owned(bytes) => &mut bytes[offset..],
             Self::Laid(layout) => layout.run_mut(offset),
             Self::Lent(loan) => &mut loan.as_mut_slice()[offset..],
-            Self::Copied(_) | Self::Buffered(_) => &mut [],
+            Self::Vacant | Self::Copied(_) | Self::Buffered(_) => &mut [],
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn pack(&self, attached: &[u8], offset: usize, out: &mut [u8]) {
         match self {
             Self::Laid(layout) => layout.pack(offset, out),
@@ -129,7 +133,7 @@ impl Bytes {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn unpack(&mut self, offset: usize, bytes: &[u8]) {
         match self {
             Self::Laid(layout) => layout.unpack(offset, bytes),

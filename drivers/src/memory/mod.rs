@@ -10,7 +10,6 @@ mod pool;
 use std::collections::VecDeque;
 
 use rerail_core::{Buffer, Envelope, RequestError, Span, Stash};
-use slab::Slab;
 
 use self::attached::Attached;
 pub(crate) use self::bytes::{Bytes, Loan};
@@ -47,7 +46,9 @@ struct Slot {
 
 #[derive(Debug, Default)]
 pub(crate) struct Memory {
-    slots: Slab<Slot>,
+    /// By [`Buffer`]. They are written in place: moving whole slots in and out of a slab stalls the processor.
+    slots: Vec<Slot>,
+    vacant: Vec<usize>,
     stashes: Vec<Vec<u8>>,
     pool: Pool,
     pub attached: Attached,
@@ -69,29 +70,47 @@ impl Memory {
     /// The name that the next buffer will get.
     #[inline]
     pub fn next_name(&self) -> Buffer {
-        Buffer(self.slots.vacant_key() as u64)
+        Buffer(self.vacant.last().copied().unwrap_or(self.slots.len()) as u64)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, bytes: Bytes) {
-        self.slots.insert(Slot { bytes, interest: Interest::Held });
+        self.occupy(bytes, Interest::Held);
+    }
+
+    #[inline(always)]
+    fn occupy(&mut self, bytes: Bytes, interest: Interest) {
+        let place = self.vacant.pop().unwrap_or_else(|| {
+            self.slots.push(Slot { bytes: Bytes::Vacant, interest: Interest::None });
+            self.slots.len() - 1
+        });
+        let slot = &mut self.slots[place];
+        // There is nothing to drop.
+        std::mem::forget(std::mem::replace(&mut slot.bytes, bytes));
+        slot.interest = interest;
+    }
+
+    #[inline(always)]
+    fn vacate(&mut self, buffer: Buffer) -> Bytes {
+        self.vacant.push(buffer.0 as usize);
+        std::mem::replace(&mut self.slots[buffer.0 as usize].bytes, Bytes::Vacant)
     }
 
     /// Adds a copy of a message, which nobody will ask for. `fill` appends its `len` bytes to an empty block.
-    #[inline]
+    #[inline(always)]
     pub fn add_copy(&mut self, len: usize, fill: impl FnOnce(&mut Vec<u8>)) {
         let mut block = self.pool.block(len);
         fill(&mut block);
         self.copies += 1;
         self.copied_bytes += block.len();
-        self.slots.insert(Slot { bytes: Bytes::Copied(block), interest: Interest::None });
+        self.occupy(Bytes::Copied(block), Interest::None);
     }
 
     /// Adds a copy of a message that is in the attached buffer.
     pub fn add_buffered(&mut self, range: std::ops::Range<usize>) {
         self.copies += 1;
         self.attached.take(range.clone());
-        self.slots.insert(Slot { bytes: Bytes::Buffered(range), interest: Interest::None });
+        self.occupy(Bytes::Buffered(range), Interest::None);
     }
 
     /// As much of the start of a span as is worth moving in place. If that is nothing, [`gather`](Self::gather) it.
@@ -112,7 +131,7 @@ impl Memory {
     }
 
     /// Fills `out` from the start of `from`.
-    #[inline]
+    #[inline(always)]
     pub fn gather(&self, from: Span, out: &mut [u8]) {
         if !out.is_empty() {
             self.slots[from.buffer.0 as usize].bytes.pack(
@@ -124,7 +143,7 @@ impl Memory {
     }
 
     /// Puts `bytes` at the start of `to`, as far as that reaches.
-    #[inline]
+    #[inline(always)]
     pub fn fill(&mut self, to: Span, bytes: &[u8]) {
         let len = bytes.len().min(to.len as usize);
         if len > 0 {
@@ -134,13 +153,8 @@ impl Memory {
 
     /// Copies between the buffers of two requests.
     pub fn copy(&mut self, from: Span, to: Span) {
-        let Some((source, target)) = self
-            .slots
-            .get2_mut(from.buffer.0 as usize, to.buffer.0 as usize)
-            .filter(|_| to.len > 0)
-        else {
-            return;
-        };
+        let places = [from, to].map(|span| span.buffer.0 as usize);
+        let Ok([source, target]) = self.slots.get_disjoint_mut(places) else { return };
         let (mut done, attached) = (0, &self.attached.bytes);
         while done < to.len as usize {
             let (offset, left) = (from.offset as usize + done, to.len as usize - done);
@@ -175,7 +189,7 @@ impl Memory {
     }
 
     /// Ends a request, and says whether anybody can hear how.
-    #[inline]
+    #[inline(always)]
     pub fn complete(&mut self, buffer: Buffer, outcome: Outcome) -> bool {
         let interest = &mut self.slots[buffer.0 as usize].interest;
         match *interest {
@@ -190,9 +204,9 @@ impl Memory {
         true
     }
 
-    #[inline]
+    #[inline(always)]
     fn free(&mut self, buffer: Buffer) {
-        match self.slots.remove(buffer.0 as usize).bytes {
+        match self.vacate(buffer) {
             Bytes::Copied(block) => {
                 self.copied_bytes -= block.len();
                 self.pool.recycle(block);
@@ -214,12 +228,12 @@ impl Memory {
     }
 
     /// Takes a request's buffer and outcome, if it is complete.
-    #[inline]
+    #[inline(always)]
     pub fn collect(&mut self, buffer: Buffer) -> Option<(Bytes, Outcome)> {
         let Interest::Complete(outcome) = self.slots[buffer.0 as usize].interest else {
             return None;
         };
-        Some((self.slots.remove(buffer.0 as usize).bytes, outcome))
+        Some((self.vacate(buffer), outcome))
     }
 
     /// A request's handle is gone. Its buffer goes when it is complete.
@@ -231,6 +245,6 @@ impl Memory {
 
     /// How many buffers are held for requests.
     pub fn len(&self) -> usize {
-        self.slots.len()
+        self.slots.len() - self.vacant.len()
     }
 }
