@@ -70,7 +70,6 @@ paths! {
     CreditHandedBack = "credit_handed_back",
     Exhausted = "exhaustion_reported",
     Suspended = "suspended_to_peer",
-
     PeerClosed = "peer_closed",
     PeerGivenUp = "peer_given_up",
 }
@@ -110,6 +109,8 @@ pub struct Usage {
 pub struct PeerReport {
     /// Who it is.
     pub identity: Identity,
+    /// How often the two ends have started afresh, after a [removal](crate::Engine::remove_peer).
+    pub meeting: u32,
     /// Why it is gone, if it is.
     pub end: Option<PeerEnd>,
     /// It has said that it is suspended, and not yet that it has resumed.

@@ -99,7 +99,7 @@ impl<S: Storage> Engine<S> {
                     Kind::Probe => self.hear_probe(link),
                     Kind::Answer => self.hear_answer(link, status)?,
                     Kind::Close => self.hear_close(session),
-                    Kind::Suspend => self.sessions[session].peer_suspended = true,
+                    Kind::Suspend => self.hear_suspend(link),
                     _ => {}
                 }
             }

@@ -88,7 +88,8 @@ impl<S: Storage> Engine<S> {
         let refusal =
             links().filter_map(|link| link.refusal).max_by_key(|&fault| fault == Fault::WrongKey);
         let told = links().any(|link| (1..=link.peer_taken).contains(&link.close_count));
-        let refusing = refusal.is_some() && !links().any(Link::is_up) && !session.peer_suspended;
+        let refusing =
+            refusal.is_some() && !links().any(Link::is_up) && !session.is_peer_suspended();
         let met = session.has_met();
         session.refused_for = if refusing { session.refused_for + elapsed } else { 0 };
         let refused = refusing && !reached;
@@ -96,8 +97,7 @@ impl<S: Storage> Engine<S> {
             Life::Draining { until, deadline }
                 if now >= until || session.sends + session.transfers == 0 =>
             {
-                let end =
-                    if session.sends == 0 { PeerEnd::ClosedHere } else { PeerEnd::CloseTimedOut };
+                let end = session.end_of_close();
                 session.life =
                     Life::Farewell { until: deadline.min(now + self.timeouts.silence), end };
                 for link in self.links_of(index) {

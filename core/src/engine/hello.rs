@@ -53,7 +53,7 @@ impl<S: Storage> Engine<S> {
         let hello = Hello {
             verdict,
             listens: self.settings.listens,
-            suspending: self.suspend_by.is_some(),
+            rests: self.rests,
             meeting: to.meeting,
             job: self.settings.job,
             from: self.identity,
@@ -119,6 +119,7 @@ impl<S: Storage> Engine<S> {
             _ => Verdict::Stranger,
         };
         let peer: PeerId = self.meet(hello.from, hello.listens, hello.meeting).map_err(refusal)?;
+        self.peers[peer.0.index].used = true;
         let session = match some(self.peers[peer.0.index].session) {
             Some(session) => session,
             None => self.open_session(peer, PeerNotices::FIRST_USE).map_err(refusal)?,
@@ -196,8 +197,8 @@ impl<S: Storage> Engine<S> {
     /// A hello from the peer shows that it is there, and that it has one of ours or is about to.
     fn hear_hello(&mut self, session: u32, hello: &Hello) {
         let session = &mut self.sessions[session];
-        (session.refused_for, session.announces, session.peer_suspended) =
-            (0, false, hello.suspending);
+        (session.refused_for, session.announces) = (0, false);
+        session.peer_rests = session.peer_rests.max(hello.rests);
     }
 
     /// Brings a link up in the epoch of `hello`, if both floors stand there (rule C4).
@@ -218,6 +219,7 @@ impl<S: Storage> Engine<S> {
         let link = &mut self.links[index];
         (link.phase, link.epoch, link.log_epoch, link.terms) =
             (Phase::Up, hello.epoch, Some(hello.epoch), terms);
+        link.peer_rests = hello.rests;
         // Until a probe says better, the dial bounds the round trip.
         if let (None, Some(dial)) = (link.round_trip, link.dial) {
             link.measure_round_trip((self.now - dial.began).min(self.timeouts.dial / 10));

@@ -53,10 +53,11 @@ impl<S: Storage> Engine<S> {
             session.map(|session| (session.spending, session.granting)).unwrap_or_default();
         Some(PeerReport {
             identity: peer.identity,
+            meeting: peer.meeting,
             end: peer
                 .end
                 .filter(|_| session.is_none_or(|session| matches!(session.life, Life::Ended(_)))),
-            suspended: session.is_some_and(|session| session.peer_suspended),
+            suspended: session.is_some_and(|session| session.is_peer_suspended()),
             exhausted: session.is_some_and(|session| session.exhaustion_reported),
             messages_sent: session.map_or(0, |session| session.next_sequence),
             messages_received: session.map_or(0, |session| session.expected_sequence),

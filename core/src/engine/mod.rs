@@ -65,6 +65,8 @@ pub struct Engine<S: Storage> {
     mapped_out: u32,
     /// From [`Self::suspend`] to [`Self::resume`]: when peers have had their time to hear of it.
     suspend_by: Option<Nanos>,
+    /// How often we have suspended or resumed.
+    rests: u32,
     /// The sessions that have not finished suspending.
     restless: u32,
 
@@ -132,6 +134,7 @@ impl<S: Storage> Engine<S> {
             unended: 0,
             mapped_out: 0,
             suspend_by: None,
+            rests: 0,
             restless: 0,
             peers: Slab::new(u32::MAX),
             peer_index: Index::default(),

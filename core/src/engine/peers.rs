@@ -76,8 +76,12 @@ impl<S: Storage> Engine<S> {
         }
         if let Some(old) = known {
             self.peer_index.remove(old);
-            let same = self.peers[old].identity == identity;
-            self.end_peer(old, if same { PeerEnd::Closed } else { PeerEnd::Replaced });
+            let end = match self.peers[old] {
+                Peer { identity: other, .. } if other != identity => PeerEnd::Replaced,
+                Peer { removed: false, .. } => PeerEnd::Closed,
+                Peer { session, .. } => self.sessions[session].end_of_close(),
+            };
+            self.end_peer(old, end);
         }
         Ok(PeerId(peer))
     }

@@ -62,7 +62,11 @@ impl<S: Storage> Engine<S> {
         };
         match peer {
             Some(peer) => {
-                self.open_session(peer, PeerNotices::FIRST_USE).map(|session| map(self, session))?
+                // A peer that is closing takes no new sends, but still has links.
+                let in_use = self.is_in_use(peer).then(|| self.peers[peer.0.index].session);
+                let session =
+                    in_use.map_or_else(|| self.open_session(peer, PeerNotices::FIRST_USE), Ok)?;
+                map(self, session);
             }
             None => {
                 self.mapped_out = change(self.mapped_out, bit);

@@ -64,7 +64,9 @@ impl<S: Storage> Engine<S> {
         let session = &self.sessions[link.session];
         let cause = match (cause, session.life) {
             (Cause::Fault, Life::Farewell { .. } | Life::Parting { .. }) => Cause::PeerEnded,
-            (Cause::Fault | Cause::PeerFenced, _) if session.peer_suspended => Cause::Suspended,
+            (Cause::Fault | Cause::PeerFenced, _) if session.is_peer_suspended() => {
+                Cause::Suspended
+            }
             _ => cause,
         };
         let knocking = link.dial.is_some_and(|dial| dial.epoch == KNOCK);

@@ -12,7 +12,7 @@ use crate::table::{NONE, some};
 impl<S: Storage> Engine<S> {
     /// [Closes](Self::close) to a peer, and when it has ended drops its unmatched messages and frees
     /// its links. Only enough is kept to refuse its dials. If both ends [add](Self::add_peer) each
-    /// other again they start afresh, and the old name is void.
+    /// other again they start afresh, and the old name is void. Adding it before it has ended cuts the close short.
     ///
     /// # Errors
     /// If the peer is unknown.

@@ -5,7 +5,7 @@ use core::time::Duration;
 use super::Engine;
 use crate::action::Cause;
 use crate::report::{Path, Suspension};
-use crate::state::{Owes, Phase, Rest};
+use crate::state::{Link, Owes, Phase, Rest};
 use crate::storage::Storage;
 use crate::time::nanos;
 
@@ -18,6 +18,7 @@ impl<S: Storage> Engine<S> {
             return;
         }
         self.suspend_by = Some(self.now + nanos(timeout));
+        self.rests = self.rests.wrapping_add(1);
         self.for_each_session(|engine, session| {
             engine.sessions[session].rest = Rest::Telling;
             engine.restless += 1;
@@ -36,7 +37,7 @@ impl<S: Storage> Engine<S> {
         if self.suspend_by.take().is_none() {
             return;
         }
-        self.restless = 0;
+        (self.rests, self.restless) = (self.rests.wrapping_add(1), 0);
         self.for_each_session(|engine, session| {
             // Only a new hello tells the peer.
             for link in engine.links_of(session) {
@@ -57,17 +58,24 @@ impl<S: Storage> Engine<S> {
         }
     }
 
+    /// A resume restarts every link, so a Suspend is the first since its link's hello.
+    pub(super) fn hear_suspend(&mut self, link: u32) {
+        let link = &self.links[link];
+        let heard = &mut self.sessions[link.session].peer_rests;
+        *heard = (link.peer_rests | 1).max(*heard);
+    }
+
     /// Moves a session's suspension on.
     pub(super) fn tend_rest(&mut self, index: u32) {
         let session = &self.sessions[index];
         let links = || session.links.iter().map(|&link| &self.links[link]);
         if session.rest == Rest::Telling {
-            let told = |link: &crate::state::Link| (1..=link.counted).contains(&link.suspend_count);
+            let told = |link: &Link| (1..=link.counted).contains(&link.suspend_count);
             let up = || links().filter(|link| link.is_up());
             let quiet =
                 up().next().is_some() && up().all(|link| told(link) && link.reads.is_empty());
             let nobody =
-                !session.has_met() || session.life.end().is_some() || session.peer_suspended;
+                !session.has_met() || session.life.end().is_some() || session.is_peer_suspended();
             if quiet || nobody || self.suspend_by.is_some_and(|due| self.now >= due) {
                 self.sessions[index].rest = Rest::Fencing;
                 self.apply_mapping(index);

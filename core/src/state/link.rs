@@ -85,6 +85,8 @@ pub(crate) struct Link {
     pub epoch: u64,
     /// What the two rails of the last epoch that was up could both do.
     pub terms: Rail,
+    /// The count of suspends and resumes in that epoch's hello from the peer.
+    pub peer_rests: u32,
 
     // Rule R1.
     pub taken: u64,
@@ -174,6 +176,7 @@ impl Link {
             phase: Phase::Idle,
             epoch: 0,
             terms: Rail::default(),
+            peer_rests: 0,
             taken: 0,
             floor: FIRST_EPOCH,
             peer_taken: 0,

@@ -14,7 +14,7 @@ pub(crate) struct Peer {
     pub session: u32,
     /// How often we have started afresh with this incarnation (rule E6).
     pub meeting: u32,
-    /// It has had a session.
+    /// It has had a session, or an answer to a dial.
     pub used: bool,
     pub removed: bool,
     /// Set as soon as it takes no new sends.
@@ -118,7 +118,8 @@ pub(crate) struct Session {
     pub peer: Id,
     pub life: Life,
     pub rest: Rest,
-    pub peer_suspended: bool,
+    /// The highest count of the peer's suspends and resumes that we have heard (rule O4).
+    pub peer_rests: u32,
     /// It is this end itself.
     pub own: bool,
     /// A hello must be swapped, although nothing else may need one (rule O2).
@@ -194,6 +195,15 @@ impl Session {
     /// Whether a link to the peer has ever been up.
     pub fn has_met(&self) -> bool {
         self.eager_limit.is_some()
+    }
+
+    pub fn is_peer_suspended(&self) -> bool {
+        self.peer_rests & 1 == 1
+    }
+
+    /// How our close ends if it stops delivering now.
+    pub fn end_of_close(&self) -> PeerEnd {
+        if self.sends == 0 { PeerEnd::ClosedHere } else { PeerEnd::CloseTimedOut }
     }
 
     /// Whether anything but envelopes waits for a link.

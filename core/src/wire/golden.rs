@@ -125,7 +125,7 @@ fn hellos() {
         let hello = Hello {
             verdict,
             listens: true,
-            suspending: true,
+            rests: 0x8f,
             meeting: 0x8e,
             job: 0x81,
             from: Identity { id: 0x82, incarnation: 0x83 },
@@ -147,8 +147,9 @@ fn hellos() {
         let golden = bytes(&[
             "0100",
             code,
-            "03 00000000 8100000000000000",
+            "01 00000000 8100000000000000",
             "8200000000000000 8300000000000000 8400000000000000 8500000000000000 8e000000",
+            "8f000000",
             "8600000000000000 07 08 02 89 8a00 008b0000 8c000000 8d000000",
             STATUS_BYTES,
         ]);

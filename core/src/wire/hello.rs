@@ -10,7 +10,6 @@ use crate::settings::{Methods, Rail};
 const VERSION: u16 = 1;
 
 const LISTENS: u8 = 1;
-const SUSPENDING: u8 = 2;
 
 pub(super) const FIXED_LEN: usize = size_of::<Fixed>();
 
@@ -37,7 +36,7 @@ pub(crate) enum Verdict {
 struct Fixed {
     version: U16,
     verdict: u8,
-    /// [`LISTENS`] and [`SUSPENDING`].
+    /// [`LISTENS`].
     flags: u8,
     /// None is defined. A feature is used only if both ends set its bit.
     features: U32,
@@ -45,6 +44,7 @@ struct Fixed {
     from: [U64; 2],
     to: [U64; 2],
     meeting: U32,
+    rests: U32,
     epoch: U64,
     from_rail: u8,
     to_rail: u8,
@@ -60,7 +60,8 @@ struct Fixed {
 pub(crate) struct Hello<'a> {
     pub verdict: Verdict,
     pub listens: bool,
-    pub suspending: bool,
+    /// How often its sender has suspended or resumed, so odd while it is suspended (rule O4).
+    pub rests: u32,
     pub job: u64,
     pub from: Identity,
     pub to: Identity,
@@ -93,7 +94,7 @@ impl<'a> Hello<'a> {
         Ok(Self {
             verdict: Verdict::try_read_from_bytes(&[fixed.verdict]).map_err(|_| Malformed)?,
             listens: fixed.flags & LISTENS != 0,
-            suspending: fixed.flags & SUSPENDING != 0,
+            rests: fixed.rests.get(),
             meeting: fixed.meeting.get(),
             job: fixed.job.get(),
             from: identity(fixed.from),
@@ -112,7 +113,8 @@ impl<'a> Hello<'a> {
         out.put(Fixed {
             version: VERSION.into(),
             verdict: self.verdict as u8,
-            flags: u8::from(self.listens) * LISTENS + u8::from(self.suspending) * SUSPENDING,
+            flags: u8::from(self.listens) * LISTENS,
+            rests: self.rests.into(),
             meeting: self.meeting.into(),
             features: U32::ZERO,
             job: self.job.into(),

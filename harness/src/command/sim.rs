@@ -41,6 +41,7 @@ fn parse_seeds(text: &str) -> Result<Range<u64>, &'static str> {
 struct Finding {
     seed: u64,
     violation: String,
+    dump: String,
     repeat: String,
 }
 
@@ -56,15 +57,16 @@ struct Report {
 impl fmt::Display for Report {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let Coverage { faults, paths, .. } = &self.coverage;
-        for (title, counts) in [("fault", faults), ("recovery path", paths)] {
+        for (title, counts) in [("fault or feature", faults), ("recovery path", paths)] {
             writeln!(out, "{title:<28}{:>12}", "reached")?;
             for (name, count) in counts {
                 writeln!(out, "  {name:<26}{count:>12}")?;
             }
             writeln!(out)?;
         }
-        for Finding { seed, violation, repeat } in &self.violations {
+        for Finding { seed, violation, dump, repeat } in &self.violations {
             writeln!(out, "seed {seed}: {violation}\n  to repeat it: {repeat}")?;
+            dump.lines().try_for_each(|line| writeln!(out, "  {line}"))?;
         }
         let Self { seeds, messages, violations, .. } = self;
         let (found, unreached) = (violations.len(), self.coverage.unreached().len());
@@ -95,6 +97,7 @@ fn sweep(seeds: Range<u64>, threads: usize, bar: &ProgressBar) -> Report {
                 Err(violation) => report.violations.push(Finding {
                     seed,
                     violation: violation.to_string(),
+                    dump: violation.dump,
                     repeat: format!(
                         "RERAIL_LOG=debug rerail sim --random --seeds {seed}..{}",
                         seed + 1

@@ -1,14 +1,12 @@
 //! The applications: they make the scenario's calls, and at the end whatever calls finish the work.
 
 use std::collections::VecDeque;
-use std::time::Duration;
 
 use rerail_core::{
-    CallError, Completion, Envelope, Identity, Message, PeerId, ReceiveId, RequestError, Selector,
-    Storage,
+    CallError, Completion, Envelope, Message, PeerId, ReceiveId, RequestError, Selector, Storage,
 };
 
-use super::check::{Checked, Rule, Violation};
+use super::check::{Checked, Far, Rule, Violation, ensure};
 use super::outcome::Mark;
 use super::scenario::{Call, Receive, Request, Scenario, Send};
 use super::world::World;
@@ -36,7 +34,7 @@ impl Script {
         let queue = match call.request {
             Request::Send(_) => 0,
             Request::Receive(_) => 1,
-            Request::Close(..) => 2,
+            _ => 2,
         };
         self.queues[queue].push_back(call);
     }
@@ -51,15 +49,23 @@ impl Script {
     }
 }
 
+pub(super) fn selector(from: Option<PeerId>, receive: Receive) -> Selector {
+    let mut selector =
+        Selector::any_source(receive.tag).context(receive.context).ignore(receive.ignore);
+    (selector.source, selector.rdma) = (from, !receive.no_rdma);
+    selector
+}
+
 impl<S: Storage> World<'_, S> {
     /// Makes the calls that are due and have room. Says whether there were any.
     pub fn make_calls(&mut self, process: usize) -> Checked<bool> {
-        let (peer, mut called) = (self.processes[process].peer, false);
+        let (peer, mut called) = (self.processes[process].peer, self.operate(process)?);
+        called |= self.receive_claimed(process)?;
         // Nobody can dial a peer that does not listen, so it must make itself known.
         if !self.scenario.peers[peer].settings.listens {
             for far in (0..self.latest.len()).filter(|&far| far != peer) {
                 let known = self.processes[process].known[far];
-                if let Some(id) = self.address(process, far).filter(|&id| Some(id) != known) {
+                if let Some(id) = self.address(process, far)?.filter(|&id| Some(id) != known) {
                     self.add_links(process, id);
                     called = true;
                 }
@@ -71,6 +77,7 @@ impl<S: Storage> World<'_, S> {
                 && self.call(process, call.request)?
             {
                 called = true;
+                self.inspect(process)?;
                 let queue = &mut self.scripts[peer].queues[queue];
                 queue[0].times -= 1;
                 if call.times == 1 {
@@ -91,7 +98,7 @@ impl<S: Storage> World<'_, S> {
     fn call(&mut self, process: usize, request: Request) -> Checked<bool> {
         match request {
             Request::Send(send) => {
-                self.address(process, send.to).map_or(Ok(true), |to| self.send(process, to, send))
+                self.address(process, send.to)?.map_or(Ok(true), |to| self.send(process, to, send))
             }
             Request::Receive(receive) => {
                 // The last slot is for sweeping, which no order of calls can then block.
@@ -99,46 +106,64 @@ impl<S: Storage> World<'_, S> {
                 if self.processes[process].engine.usage().receives + 1 >= slots {
                     return Ok(false);
                 }
-                match receive.from.map(|from| self.address(process, from)) {
+                match receive.from.map(|from| self.address(process, from)).transpose()? {
                     Some(None) => Ok(true),
                     source => self.receive(process, source.flatten(), receive),
                 }
             }
             Request::Close(peer, timeout) => self.close_to(process, peer, timeout).map(|()| true),
-        }
-    }
-
-    /// An application keeps to the incarnation that it knows until that has ended.
-    fn address(&mut self, index: usize, peer: usize) -> Option<PeerId> {
-        let process = &mut self.processes[index];
-        let ended = |id| process.engine.peer(id).is_some_and(|report| report.end.is_some());
-        if process.known[peer].is_none_or(ended) {
-            let identity = Identity { id: peer as u64, incarnation: self.latest[peer] as u64 };
-            let listens = self.scenario.peers[peer].settings.listens;
-            process.known[peer] = process.engine.add_peer(identity, listens).ok();
-        }
-        process.known[peer]
-    }
-
-    pub fn add_links(&mut self, process: usize, id: PeerId) {
-        let far = self.processes[self.process_of(process, id)].peer;
-        let process = &mut self.processes[process];
-        for rail in 0..self.scenario.rails.len() {
-            let ports = [process.peer, far].map(|peer| self.scenario.port(peer, rail));
-            if let [Some(local), Some(remote)] = ports {
-                // This fails if the peer has ended, and then it needs no link.
-                let _ = process.engine.add_link(id, local, remote);
+            Request::Probe(receive) => self.probe(process, receive, None).map(|()| true),
+            Request::Claim(receive, wait) => {
+                self.probe(process, receive, Some(wait)).map(|()| true)
+            }
+            Request::CancelSend(back) => self.cancel_send(process, back).map(|()| true),
+            Request::CancelReceive(back) => self.cancel_receive(process, back).map(|()| true),
+            Request::RemoveContext(context) => self.remove_context(process, context).map(|()| true),
+            Request::Remove(peer, timeout) => match self.address(process, peer)? {
+                Some(id) => self.remove(process, id, timeout).map(|()| true),
+                None => Ok(true),
+            },
+            Request::Add(peer) => {
+                self.add(process, peer);
+                Ok(true)
             }
         }
     }
 
+    /// Adds a context that a call needs, once the engine has shown that it lacks it.
+    pub fn need_context(&mut self, index: usize, context: u32) -> Checked {
+        let process = &mut self.processes[index];
+        if process.contexts.insert(context) {
+            let probed = process.engine.probe(Selector::any_source(0).context(context));
+            let (refused, added) =
+                (Err(CallError::UnknownContext), process.engine.add_context(context));
+            ensure!(
+                probed == refused && added.is_ok(),
+                Order,
+                "context {context}: {probed:?}, {added:?}"
+            );
+            let any = Receive { context, ignore: u64::MAX, ..Receive::default() };
+            self.mark_if(self.ledger.oldest_fitting(index, None, any).is_some(), Mark::ContextLate);
+        }
+        Ok(())
+    }
+
+    fn remove_context(&mut self, process: usize, context: u32) -> Checked {
+        let process = &mut self.processes[process];
+        let known = context != 0 && process.contexts.remove(&context);
+        let removed = process.engine.remove_context(context);
+        ensure!(removed.is_ok() == known, Order, "removing context {context} gives {removed:?}");
+        self.mark_if(known, Mark::ContextRemoved);
+        Ok(())
+    }
+
     fn send(&mut self, process: usize, to: PeerId, send: Send) -> Checked<bool> {
-        let _ = self.processes[process].engine.add_context(send.context);
+        self.need_context(process, send.context)?;
         let mut message = Message::new(to, send.tag).context(send.context).flags(send.flags);
         message.data = send.data;
-        let (far, buffer) = (self.process_of(process, to), self.ledger.next_send_buffer());
+        let (far, buffer) = (self.far(process, to), self.ledger.next_send_buffer());
         match self.processes[process].engine.send(message, buffer, send.len) {
-            Ok(id) => self.ledger.send(process, far, id, send),
+            Ok(id) => self.ledger.send(process, far, id, send)?,
             Err(error) => return self.refused(process, Some(far), error),
         }
         tracing::debug!("{:?} process {process} calls {send:?} with {buffer:?}", self.time());
@@ -146,17 +171,14 @@ impl<S: Storage> World<'_, S> {
     }
 
     fn receive(&mut self, process: usize, from: Option<PeerId>, receive: Receive) -> Checked<bool> {
-        let _ = self.processes[process].engine.add_context(receive.context);
-        let mut selector =
-            Selector::any_source(receive.tag).context(receive.context).ignore(receive.ignore);
-        (selector.source, selector.rdma) = (from, !receive.no_rdma);
-        let far = from.map(|from| self.process_of(process, from));
-        let buffer = self.ledger.next_receive_buffer();
+        self.need_context(process, receive.context)?;
+        let far = from.map(|from| self.far(process, from));
+        let (selector, buffer) = (selector(from, receive), self.ledger.next_receive_buffer());
         match self.processes[process].engine.receive(selector, buffer, receive.capacity) {
             Ok(id) => self.ledger.receive(process, far, id, receive),
             Err(error @ CallError::Full) => return self.refused(process, far, error),
             Err(error) => {
-                self.ledger.check_nothing_fits(process, far, receive)?;
+                self.ledger.check_found(process, far, receive, None)?;
                 return self.refused(process, far, error);
             }
         }
@@ -164,15 +186,13 @@ impl<S: Storage> World<'_, S> {
         Ok(true)
     }
 
-    fn refused(&mut self, process: usize, far: Option<usize>, error: CallError) -> Checked<bool> {
-        match (error, far) {
-            (CallError::Full, _) => {
+    pub fn refused(&mut self, process: usize, far: Option<Far>, error: CallError) -> Checked<bool> {
+        match error {
+            CallError::Full => {
                 self.mark(Mark::TableFull);
                 Ok(false)
             }
-            (CallError::PeerEnded(end), Some(far)) => {
-                self.ledger.check_cause(process, far, end).map(|()| true)
-            }
+            CallError::PeerEnded(end) => self.ledger.check_end(process, far, end).map(|()| true),
             _ => Err(Violation::new(Rule::Scenario, format!("a call is refused: {error}"))),
         }
     }
@@ -183,32 +203,13 @@ impl<S: Storage> World<'_, S> {
         if let Ok(envelope) | Err(RequestError::Truncated(envelope)) = done.result {
             self.mark_if(done.result.is_err(), Mark::Truncated);
             self.outcome.received.push((self.time(), envelope.tag));
-            source = Some(self.process_of(process, envelope.source));
+            let far = self.far(process, envelope.source);
+            self.mark_if(far.process == process, Mark::SentToSelf);
+            self.mark_if(far.meeting > 0, Mark::NewMeeting);
+            source = Some(far);
         }
+        let ended = matches!(done.result, Err(RequestError::PeerEnded(_)));
+        self.mark_if(ended && self.ledger.waits_for_anyone(done.buffer), Mark::WildcardEnded);
         self.ledger.received(process, source, done)
-    }
-
-    fn close_to(&mut self, process: usize, peer: Option<usize>, timeout: Duration) -> Checked {
-        tracing::debug!("{:?} process {process} closes to {peer:?} in {timeout:?}", self.time());
-        self.mark(Mark::Closed);
-        self.mark_if(self.processes[process].engine.usage().sends > 0, Mark::ClosedInFlight);
-        let Some(peer) = peer else {
-            self.ledger.close(process, None, timeout);
-            self.processes[process].engine.close_all(timeout);
-            return Ok(());
-        };
-        let Some(id) = self.address(process, peer) else { return Ok(()) };
-        let far = self.process_of(process, id);
-        self.ledger.close(process, Some(far), timeout);
-        let closed = self.processes[process].engine.close(id, timeout);
-        closed.or_else(|error| self.refused(process, Some(far), error).map(drop))
-    }
-
-    pub fn exit_if_closed(&mut self, process: usize) {
-        let engine = &self.processes[process].engine;
-        let ended = |id| engine.peer(id).is_some_and(|report| report.end.is_some());
-        if self.ledger.has_closed_all(process) && engine.peers().all(ended) {
-            self.kill(process);
-        }
     }
 }

@@ -2,7 +2,7 @@
 
 use rerail_core::{Action, Cause, Connection, Event, Instant, RailId, Stash, Storage};
 
-use super::check::{Checked, Rule, Violation, ensure};
+use super::check::{Checked, Far, Rule, Violation, ensure};
 use super::nanos;
 use super::network::{End, Packet, State};
 use super::outcome::Mark;
@@ -35,12 +35,16 @@ impl<S: Storage> World<'_, S> {
         while let Some(input) = self.processes[index].inputs.pop_front() {
             self.take_input(index, input)?;
         }
+        self.inspect(index)?;
         self.processes[index].engine.tick();
+        self.note_drops(index);
+        self.inspect(index)?;
         let mut rounds = 0;
         while self.work(index)? || self.make_calls(index)? {
             rounds += 1;
             ensure!(rounds < MOST_ROUNDS, Progress, "the turn of process {index} does not end");
         }
+        self.check_orders(index)?;
         if self.scenario.audit {
             self.audit(index)?;
         }
@@ -48,11 +52,12 @@ impl<S: Storage> World<'_, S> {
         let (messages, deadline) = (process.engine.usage().messages, process.engine.deadline());
         self.outcome.most_messages = self.outcome.most_messages.max(messages);
         let next_call = self.scripts[process.peer].next_after(self.now);
-        if let Some(at) = deadline.map(Instant::as_nanos).into_iter().chain(next_call).min() {
+        let next_claim = process.claims.front().map(|held| held.due).filter(|&due| due > self.now);
+        let deadlines = [deadline.map(Instant::as_nanos), next_call, next_claim];
+        if let Some(at) = deadlines.into_iter().flatten().min() {
             self.wake(index, at);
         }
-        self.exit_if_closed(index);
-        Ok(())
+        self.exit_if_closed(index)
     }
 
     /// Carries out actions and pulls from ready links. Says whether there was anything to do.
@@ -60,7 +65,9 @@ impl<S: Storage> World<'_, S> {
         let mut worked = false;
         while let Some(action) = self.processes[index].engine.poll() {
             tracing::debug!("{:?} process {index} does {action:?}", self.time());
+            self.check_steps(index, action)?;
             self.act(index, action)?;
+            self.inspect(index)?;
             worked = true;
         }
         let process = &mut self.processes[index];
@@ -103,6 +110,13 @@ impl<S: Storage> World<'_, S> {
                 }
                 self.ledger.write(index, to, &bytes)?;
             }
+            Action::Move { .. } if self.lies(Lie::SkippedMove) => {}
+            Action::Move { from, to } => {
+                ensure!(from.len == to.len, Memory, "{from:?} is moved to {to:?}");
+                let mut bytes = Vec::new();
+                self.ledger.read(index, from, &mut bytes)?;
+                self.ledger.write(index, to, &bytes)?;
+            }
             Action::Withdraw(_) if self.lies(Lie::KeptRegion) => {}
             Action::Withdraw(id) => {
                 let key = self.processes[index].regions.remove(&id);
@@ -112,7 +126,8 @@ impl<S: Storage> World<'_, S> {
                 }
             }
             Action::Connect { connection, peer, local, .. } => {
-                self.dial(index, connection, self.process_of(index, peer), local)?
+                let far = self.far(index, peer);
+                self.dial(index, connection, far, local)?
             }
             Action::Restart(name, cause) => self.restart(index, name, cause)?,
             Action::Check(name) => {
@@ -134,11 +149,13 @@ impl<S: Storage> World<'_, S> {
             Action::FirstUse(peer) => self.add_links(index, peer),
             Action::Exhausted(peer) => {
                 let reserved = self.processes[index].engine.usage().reserved;
-                self.ledger.exhausted(index, self.process_of(index, peer), reserved.envelopes)?;
+                let far = self.far(index, peer);
+                self.ledger.exhausted(index, far, reserved.envelopes)?;
             }
             Action::PeerEnded(peer, end) => {
                 self.outcome.ended.push((self.processes[index].peer, end));
-                self.ledger.ended(index, self.process_of(index, peer), end)?;
+                let far = self.far(index, peer);
+                self.ledger.ended(index, far, end)?;
             }
             _ => return Err(Violation::new(Rule::Scenario, format!("cannot simulate {action:?}"))),
         }
@@ -159,12 +176,12 @@ impl<S: Storage> World<'_, S> {
         Ok(())
     }
 
-    fn dial(&mut self, process: usize, name: Connection, far: usize, local: RailId) -> Checked {
+    fn dial(&mut self, process: usize, name: Connection, far: Far, local: RailId) -> Checked {
         let (index, peer) = (self.ends.len(), self.processes[process].peer);
         let rail = self.scenario.peers[peer].ports[usize::from(local.0)].rail;
-        self.ends.push(End { peer, rail, process, ..End::default() });
+        self.ends.push(End { peer, rail, process, meeting: far.meeting, ..End::default() });
         self.ends.push(End {
-            peer: self.processes[far].peer,
+            peer: self.processes[far.process].peer,
             rail,
             process: NOBODY,
             ..End::default()

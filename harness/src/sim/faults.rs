@@ -22,6 +22,10 @@ struct Strike {
 }
 
 impl Strike {
+    fn is_order(&self) -> bool {
+        matches!(self.kind, FaultKind::MapOut(_) | FaultKind::RemoveRail | FaultKind::Suspend(_))
+    }
+
     fn covers(&self, peer: usize, rail: usize) -> bool {
         self.peer == peer && self.rail.is_none_or(|struck| struck == rail)
     }
@@ -37,6 +41,7 @@ pub(super) struct Faults {
     /// When the last of `strikes` is over.
     pub healed_at: Nanos,
     pub disarmed: bool,
+    pub triggered: usize,
 }
 
 impl Faults {
@@ -47,6 +52,12 @@ impl Faults {
     pub fn asleep_until(&self, peer: usize) -> Option<Nanos> {
         let sleeps = self.active().filter(|s| s.kind == FaultKind::Sleep && s.peer == peer);
         sleeps.map(|strike| strike.until).max()
+    }
+
+    /// The operator's faults that are in force at a peer, with their rails.
+    pub fn orders(&self, peer: usize) -> Vec<(FaultKind, Option<usize>)> {
+        let orders = self.active().filter(|strike| strike.is_order() && strike.peer == peer);
+        orders.map(|strike| (strike.kind, strike.rail)).collect()
     }
 
     /// Whether no fault has been triggered so far.
@@ -79,6 +90,9 @@ impl<S: Storage> World<'_, S> {
             return;
         }
         self.outcome.steps += 1;
+        if self.scenario.observe {
+            self.outcome.trace.push((self.time(), self.ends[end].peer, taken));
+        }
         let mut due = Vec::new();
         self.faults.armed.retain_mut(|fault| match &mut fault.trigger {
             Trigger::Step { step, .. } if *step != taken && *step != Step::Any => true,
@@ -103,6 +117,7 @@ impl<S: Storage> World<'_, S> {
             Rails::Triggering => Some(rail),
         };
         let (kind, peer, lasts) = (fault.kind, fault.peer.unwrap_or(peer), nanos(fault.lasts));
+        self.faults.triggered += 1;
         for flap in 0..=u64::from(fault.flaps) {
             let (index, at) = (self.faults.strikes.len(), at + 2 * flap * lasts);
             let until = at + lasts;
@@ -122,6 +137,9 @@ impl<S: Storage> World<'_, S> {
         let recovering = self.ends.iter().any(|end| end.state == State::Fencing);
         self.mark_if(recovering, Mark::DuringRecovery);
         let process = self.latest[strike.peer];
+        if strike.is_order() {
+            return self.wake(process, self.now);
+        }
         if matches!(strike.kind, FaultKind::Kill | FaultKind::Restart) {
             self.mark_if(self.ledger.is_alive(process), Mark::Killed);
             return self.kill(process);
@@ -152,6 +170,9 @@ impl<S: Storage> World<'_, S> {
         let Strike { kind, peer, .. } = self.faults.strikes[index];
         tracing::debug!("{:?} {kind:?} at peer {peer} is over", self.time());
         self.faults.active.retain(|&other| other != index);
+        if self.faults.strikes[index].is_order() {
+            self.wake(self.latest[peer], self.now);
+        }
         if kind == FaultKind::Restart && !self.ledger.is_alive(self.latest[peer]) {
             self.mark(Mark::Restarted);
             self.spawn(peer)?;

@@ -2,7 +2,7 @@
 
 use rerail_core::{Arrival, Connection, Event, Fault, MAX_HELLO, ReadId, Span, Storage};
 
-use super::check::{Checked, ensure};
+use super::check::{Checked, Far, ensure};
 use super::nanos;
 use super::network::{End, Packet, Piece, State};
 use super::outcome::Mark;
@@ -117,6 +117,9 @@ impl<S: Storage> World<'_, S> {
             let (port, mut reply) = (self.scenario.port(peer, rail), [0; MAX_HELLO]);
             let accepted = engine.accept(port.unwrap_or_default(), hello, &mut reply);
             self.send_hello(index, &reply[..accepted.reply]);
+            if let Some(id) = accepted.peer {
+                self.ends[index].meeting = self.far(process, id).meeting;
+            }
             match accepted.connection {
                 Some(name) => {
                     self.name_end(index, name)?;
@@ -194,9 +197,14 @@ impl<S: Storage> World<'_, S> {
             _ => ensure!(bytes.len() == len, Intact, "part of a {frame:?} frame is taken in"),
         }
         self.ends[index].taken = Some(number);
+        let (from, meeting) = (self.ends[index ^ 1].process, self.ends[index].meeting);
+        ensure!(meeting == self.ends[index ^ 1].meeting, Once, "a frame reaches another meeting");
+        if frame == Some(Frame::Suspend) {
+            self.ledger.hear_suspend(process, Far { process: from, meeting });
+        }
         if frame == Some(Frame::Envelope) {
             let sequence = u16::from_le_bytes([bytes[6], bytes[7]]);
-            self.ledger.arrive(self.ends[index ^ 1].process, process, sequence)?;
+            self.ledger.arrive(from, Far { process, meeting }, sequence)?;
         }
         match arrival {
             Arrival::Deliver { header, to } => self.ledger.write(process, to, &bytes[header..]),

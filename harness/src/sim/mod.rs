@@ -4,7 +4,7 @@
 //! use rerail_harness::sim::Scenario;
 //!
 //! let outcome = Scenario::random(7).run().expect("the promise holds");
-//! assert!(!outcome.received.is_empty());
+//! assert!(outcome.steps > 0);
 //! ```
 
 mod application;
@@ -12,10 +12,13 @@ mod check;
 mod driver;
 mod faults;
 mod input;
+mod meetings;
 mod network;
+mod operator;
 mod outcome;
 mod phases;
 mod posts;
+mod probes;
 mod random;
 mod scenario;
 mod world;

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use rerail_core::{Connection, Event, Fault, ReadId, RemoteKey, Span, Storage};
+use rerail_core::{Connection, Event, Fault, ReadId, RemoteKey, Span, Storage, Suspension};
 
 use super::check::Checked;
 use super::faults::Passage;
@@ -54,6 +54,7 @@ pub(super) struct End {
     /// At the end that accepts, `process` is known when the dial arrives, and `name` after the hello.
     pub process: usize,
     pub name: Option<Connection>,
+    pub meeting: u32,
     pub state: State,
     pub up: bool,
     /// It has reported a fault. It sends nothing more, and drops the frames that it has.
@@ -187,7 +188,8 @@ impl<S: Storage> World<'_, S> {
         let peer = self.ends[index].peer;
         let process = self.latest[peer];
         let listens = self.ledger.is_alive(process) && self.scenario.peers[peer].settings.listens;
-        if listens && !self.suffers(index, FaultKind::Refuse) {
+        let released = self.processes[process].engine.suspension() == Suspension::Suspended;
+        if listens && !released && !self.suffers(index, FaultKind::Refuse) {
             self.ends[index].process = process;
             self.send_packet(index, Packet::Connected);
         } else {

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use rerail_core::{LinkReport, PeerEnd};
 
+use super::scenario::Step;
+
 macro_rules! marks {
     ($($mark:ident = $name:literal,)*) => {
         /// A hardship, counted when it has an effect and not when it is merely arranged.
@@ -48,6 +50,29 @@ marks! {
     NoRoom = "driver_out_of_room",
     TableFull = "table_full",
     Truncated = "truncation",
+    SentToSelf = "sent_to_self",
+    ProbeHit = "probe_found",
+    ProbeMissed = "probe_found_nothing",
+    Claimed = "claimed",
+    SendCancelled = "send_cancelled",
+    ReceiveCancelled = "receive_cancelled",
+    CancelTooLate = "cancel_too_late",
+    ContextLate = "message_before_context",
+    ContextRemoved = "context_removed",
+    MappedOut = "mapped_out",
+    MappedOutForOne = "mapped_out_for_one_peer",
+    RailRemoved = "rail_removed",
+    Suspended = "suspended",
+    BothSuspended = "both_ends_suspended",
+    ResumedEarly = "resumed_early",
+    LongSuspension = "suspended_past_refusal",
+    Removed = "peer_removed",
+    RemovedInFlight = "removed_with_data_in_flight",
+    MessageDropped = "removal_dropped_message",
+    NewMeeting = "message_in_new_meeting",
+    WildcardEnded = "close_ended_wildcard",
+    Observed = "observations",
+    Dumped = "dumps",
 }
 
 /// How often each thing happened, by name. Those that never did are listed with 0.
@@ -99,6 +124,10 @@ pub struct Outcome {
     pub links: Vec<(usize, LinkReport)>,
     /// The steps that could have triggered a fault.
     pub steps: u64,
+    /// Those of them up to the end of the scenario's own work, if it observes: who took them, and when.
+    pub trace: Vec<(Duration, usize, Step)>,
+    /// How many faults were triggered.
+    pub triggered: usize,
     /// The most messages that one engine held at a time.
     pub most_messages: u32,
     /// The most bytes that one driver held in stashes at a time.

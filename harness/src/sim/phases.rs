@@ -2,7 +2,7 @@
 
 use rerail_core::Storage;
 
-use super::check::{Checked, Rule, Violation};
+use super::check::{Checked, Far, Rule, Violation};
 use super::scenario::{Call, Receive, Request};
 use super::world::World;
 use super::{Nanos, nanos};
@@ -37,6 +37,7 @@ impl<S: Storage> World<'_, S> {
                 self.advance(self.faults.healed_at)?;
                 continue;
             }
+            self.close_to_the_departed()?;
             let Some(complaint) = complaint(self) else { return Ok(()) };
             let since = began.max(self.faults.healed_at).max(self.ledger.completed_at);
             if self.now > since + self.longest_wait() {
@@ -97,15 +98,17 @@ impl<S: Storage> World<'_, S> {
     fn watch_links(&mut self) -> Checked {
         let mut watched = Vec::new();
         for process in self.ledger.living().collect::<Vec<_>>() {
-            let Some(far) = self.ledger.partners(process).next() else { continue };
-            let from = Some(self.processes[far].peer);
+            let Some(far) = self.ledger.partners(process).find(|far| far.process != process) else {
+                continue;
+            };
+            let from = Some(self.processes[far.process].peer);
             let receive = Receive { from, context: u32::MAX, ..Receive::default() };
             self.call_now(process, Request::Receive(receive));
             watched.push((process, far));
         }
         self.advance(self.now + MILLISECOND)?;
         self.demand(Rule::Mended, |world| {
-            let waits = |&&(process, far): &&(usize, usize)| world.ledger.waits_for(process, far);
+            let waits = |&&(process, far): &&(usize, Far)| world.ledger.waits_for(process, far);
             watched.iter().filter(waits).find_map(|&(process, far)| world.unmended(process, far))
         })
     }

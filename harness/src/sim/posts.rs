@@ -72,6 +72,12 @@ impl<S: Storage> World<'_, S> {
             Post::Expose { .. } => Step::Expose,
             _ => frame.map_or(Step::Any, Step::Frame),
         };
+        let data = matches!(
+            step,
+            Step::Read | Step::Frame(Frame::Envelope | Frame::Chunk | Frame::Written)
+        );
+        let suspends = self.processes[process].orders.suspend.is_some();
+        ensure!(!(data && suspends), Orders, "process {process} suspends, and posts {post:?}");
         self.step(index, step);
         match post {
             Post::Send { number, header, payload } => {

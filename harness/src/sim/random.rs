@@ -68,6 +68,7 @@ impl Generator {
     fn generate(mut self) -> Scenario {
         self.scenario.tables = if self.one_in(5) { Tables::Fixed } else { Tables::Growable };
         self.scenario.audit = self.one_in(3);
+        self.scenario.observe = self.one_in(3);
         let mut methods = Vec::new();
         for _ in 0..self.pick(&[1, 2, 2, 2, 3, 3]) {
             let network = self.network();
@@ -100,6 +101,15 @@ impl Generator {
             let to = self.one_in(2).then(|| self.other_than(peer));
             let timeout = self.micros(&[0, 2000, 100_000, 3_000_000]);
             self.scenario.call(at, peer, 1, Request::Close(to, timeout));
+        }
+        // One that does not listen could not be told of a new meeting.
+        if self.scenario.peers.iter().all(|peer| peer.settings.listens) {
+            for _ in 0..self.pick(&[0, 0, 0, 0, 0, 1, 1, 3]) {
+                self.add_removal();
+            }
+        }
+        for _ in 0..self.pick(&[0, 0, 0, 1, 2, 4]) {
+            self.add_order();
         }
         for _ in 0..self.pick(&[0, 1, 2, 3, 5, 8, 12]) {
             self.add_fault();
@@ -139,6 +149,7 @@ impl Generator {
         settings.leading_bytes = self.pick(&[0, 16, 4096]);
         settings.chunk_size = self.pick(&[1000, 4096, 16 << 10, 1 << 20]);
         settings.flight_limit = settings.chunk_size * self.pick(&[1, 3, 8, 64]);
+        settings.pipeline_depth = self.pick(&[1, 2, 5, 256, 256]);
         settings.max_requests = self.pick(&[2, 3, 5, 16, 1 << 20, 1 << 20]);
         settings.unmatched_messages = self.pick(&[2, 3, 8, 40, 1 << 18, 1 << 18]);
         settings.unmatched_bytes = self.pick(&[0, 100, 10_000, 200_000, 64 << 20]);
@@ -163,6 +174,7 @@ impl Generator {
             terms.max_rdma = self.pick(&[3000, 64 << 10, u32::MAX]);
             terms.methods = if self.one_in(10) { methods & Methods::PUT } else { methods };
             terms.class = class;
+            terms.weight = self.pick(&[1, 1, 1, 2, 10, 255]);
             let place = self.below(ports.len() + 1);
             ports.insert(place, Port { rail, terms });
         }
@@ -188,12 +200,13 @@ impl Generator {
     /// One message or a flood, and most often the receives for it.
     fn add_messages(&mut self) {
         let from = self.peer();
-        let to = self.other_than(from);
+        let to = if self.one_in(12) { from } else { self.other_than(from) };
         let len = self.length([from, to]);
         let times = if len < 5000 && self.one_in(8) { self.pick(&[3, 20, 100]) } else { 1 };
         let mut flags = SendFlags::empty();
         flags.set(SendFlags::SYNCHRONOUS, self.one_in(5));
         flags.set(SendFlags::COPIED, self.one_in(3));
+        flags.set(SendFlags::READY, self.one_in(10));
         flags.set(SendFlags::NO_RDMA, self.one_in(10));
         let (context, tag) =
             (self.pick(&[0, 0, 0, 7]), self.pick(&[0, 1, 2, 3, 1 << 40, u64::MAX]));
@@ -205,6 +218,14 @@ impl Generator {
             times,
             Request::Send(Send { to, context, tag, data, flags, len }),
         );
+        if self.one_in(8) {
+            let (soon, back) = (at + self.up_to(&[0, 0, 20, 1000]), self.pick(&[0, 0, 1, 5]));
+            self.scenario.call(soon, from, 1, Request::CancelSend(back));
+        }
+        if context != 0 && self.one_in(3) {
+            let (at, peer) = (self.moment(), self.pick(&[from, to]));
+            self.scenario.call(at, peer, 1, Request::RemoveContext(context));
+        }
         if self.one_in(10) {
             return;
         }
@@ -222,8 +243,47 @@ impl Generator {
             },
         };
         let (nearby, any) = (at + self.up_to(&[1000]), self.moment());
-        let at = self.pick(&[Duration::ZERO, at, nearby, any]);
-        self.scenario.call(at, to, times, Request::Receive(receive));
+        if self.one_in(4) {
+            let (later, hold) = (at + self.up_to(&[1000, 20_000]), self.up_to(&[0, 1000, 500_000]));
+            let request = self.pick(&[Request::Probe(receive), Request::Claim(receive, hold)]);
+            self.scenario.call(later, to, times.min(3), request);
+        }
+        let posted = self.pick(&[Duration::ZERO, at, nearby, any]);
+        self.scenario.call(posted, to, times, Request::Receive(receive));
+        if self.one_in(8) {
+            let (soon, back) =
+                (posted.max(at) + self.up_to(&[0, 50, 1000]), self.pick(&[0, 0, 1, 5]));
+            self.scenario.call(soon, to, 1, Request::CancelReceive(back));
+        }
+    }
+
+    /// One end removes another, or both do, and perhaps adds it again before that has ended.
+    fn add_removal(&mut self) {
+        let (at, one) = (self.moment(), self.peer());
+        let other = if self.one_in(10) { one } else { self.other_than(one) };
+        for (peer, far) in [(one, other), (other, one)].into_iter().take(self.pick(&[1, 2])) {
+            let (at, timeout) = (at + self.up_to(&[0, 2000]), self.micros(&[0, 2000, 100_000]));
+            self.scenario.call(at, peer, 1, Request::Remove(far, timeout));
+            if self.one_in(2) {
+                let later = at + self.up_to(&[0, 2000, 200_000]);
+                self.scenario.call(later, peer, 1, Request::Add(far));
+            }
+        }
+    }
+
+    fn add_order(&mut self) {
+        use FaultKind::{MapOut, RemoveRail, Suspend};
+        let (far, suspend) = (self.peer(), Suspend(self.micros(&[0, 2000, 100_000, 1_000_000])));
+        let kind =
+            self.pick(&[MapOut(None), MapOut(Some(far)), RemoveRail, suspend, suspend, suspend]);
+        let mut fault = self.fault(kind);
+        if kind == suspend && self.one_in(5) {
+            (fault.lasts, fault.flaps) = (self.micros(&[4_000_000, 12_000_000]), 0);
+        }
+        self.scenario.faults.push(fault);
+        if kind == suspend && self.one_in(4) {
+            self.scenario.faults.push(Fault { peer: Some(far), ..fault });
+        }
     }
 
     fn add_fault(&mut self) {

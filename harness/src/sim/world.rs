@@ -1,7 +1,7 @@
 //! The state of a run, and its virtual clock.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap, VecDeque};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
@@ -12,12 +12,14 @@ use rerail_core::{
 };
 
 use super::application::Script;
-use super::check::{Checked, Ledger, Rule, Violation, ensure};
+use super::check::{Checked, Far, Ledger, Rule, Steps, Violation, ensure};
 use super::faults::Faults;
 use super::input::Input;
 use super::network::End;
+use super::operator::Orders;
 use super::outcome::{MARK_NAMES, Mark, Outcome, tally};
 use super::posts::Region;
+use super::probes::Held;
 use super::scenario::{Network, Scenario, Tables};
 use super::{Nanos, nanos};
 
@@ -61,6 +63,15 @@ pub(super) struct Process<S: Storage> {
     pub stashed: u64,
     /// The incarnation of each peer that its application talks to.
     pub known: Vec<Option<PeerId>>,
+    /// What each name that its engine has given stands for, void ones included.
+    pub names: BTreeMap<PeerId, Far>,
+    /// The peers that it has removed, until their messages are dropped.
+    pub removing: BTreeSet<PeerId>,
+    pub contexts: BTreeSet<u32>,
+    pub claims: VecDeque<Held>,
+    /// What its operator has told its engine.
+    pub orders: Orders,
+    pub steps: Steps,
 }
 
 pub(super) struct World<'a, S: Storage> {
@@ -71,6 +82,8 @@ pub(super) struct World<'a, S: Storage> {
     pub serial: u64,
     pub idle_events: u64,
     pub rng: Pcg64Mcg,
+    /// Apart from `rng`, so that looking inside an engine changes nothing else.
+    pub inspections: Pcg64Mcg,
     pub processes: Vec<Process<S>>,
     /// The latest process of each peer, and what the peer has yet to call.
     pub latest: Vec<usize>,
@@ -93,7 +106,7 @@ impl Scenario {
     pub fn run(&self) -> Result<Outcome, Violation> {
         match self.tables {
             Tables::Growable => World::<Growable>::new(self).run(),
-            Tables::Fixed => World::<Fixed<8, 32, 8, 16>>::new(self).run(),
+            Tables::Fixed => World::<Fixed<24, 72, 8, 16>>::new(self).run(),
         }
     }
 
@@ -122,6 +135,7 @@ impl<'a, S: Storage> World<'a, S> {
             serial: 0,
             idle_events: 0,
             rng: Pcg64Mcg::seed_from_u64(scenario.seed),
+            inspections: Pcg64Mcg::seed_from_u64(!scenario.seed),
             processes: Vec::new(),
             latest: vec![0; scenario.peers.len()],
             scripts: (0..scenario.peers.len()).map(|peer| Script::new(scenario, peer)).collect(),
@@ -142,10 +156,16 @@ impl<'a, S: Storage> World<'a, S> {
         });
         if let Err(mut violation) = result {
             violation.at = self.time();
+            if matches!(violation.rule, Rule::Progress | Rule::Mended | Rule::Quiet | Rule::NoLeak)
+            {
+                let dump = |process: usize| self.processes[process].engine.dump().to_string();
+                violation.dump = self.ledger.living().map(dump).collect();
+            }
             self.processes.iter().for_each(|process| tracing::trace!("{:?}", process.engine));
             return Err(violation);
         }
         let mut outcome = self.outcome;
+        outcome.triggered = self.faults.triggered;
         tally(&mut outcome.coverage.faults, MARK_NAMES.iter().copied().zip(self.marks));
         for Process { peer, engine, .. } in &self.processes {
             tally(&mut outcome.coverage.paths, engine.paths());
@@ -164,6 +184,7 @@ impl<'a, S: Storage> World<'a, S> {
         for (id, port) in spec.ports.iter().enumerate() {
             engine.set_rail(RailId(id as u8), port.terms).map_err(unusable)?;
         }
+        engine.set_observing(self.scenario.observe);
         self.processes.push(Process {
             peer,
             engine,
@@ -176,18 +197,18 @@ impl<'a, S: Storage> World<'a, S> {
             stashes: BTreeMap::new(),
             stashed: 0,
             known: vec![None; self.scenario.peers.len()],
+            names: BTreeMap::new(),
+            removing: BTreeSet::new(),
+            contexts: BTreeSet::from([0]),
+            claims: VecDeque::new(),
+            orders: Orders::default(),
+            steps: Steps::default(),
         });
         self.latest[peer] = index;
         self.ledger.spawn(peer);
         // The others may want to make themselves known to it.
         (0..=index).for_each(|process| self.wake(process, self.now));
         Ok(())
-    }
-
-    /// The process that another one's engine calls `peer`.
-    pub fn process_of(&self, process: usize, peer: PeerId) -> usize {
-        let report = self.processes[process].engine.peer(peer);
-        report.expect("an engine knows the peers that it names").identity.incarnation as usize
     }
 
     pub fn network(&self, end: usize) -> &'a Network {

@@ -70,7 +70,7 @@ fn fault(kind: FaultKind, rails: Rails, at: Duration, lasts: Duration) -> Fault 
 fn run(scenario: &Scenario) -> Outcome {
     match scenario.run() {
         Ok(outcome) => outcome,
-        Err(violation) => panic!("{violation}\nwith {:?}", scenario.faults),
+        Err(violation) => panic!("{violation}\nwith {:?}\n{}", scenario.faults, violation.dump),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use rerail_core::{Cause, Credit, LinkState, PeerId, PeerReport, Storage};
 
-use super::{Checked, ensure};
+use super::{Checked, Far, ensure};
 use crate::sim::scenario::{Network, Peer, Scenario};
 use crate::sim::world::World;
 use crate::sim::{Nanos, nanos};
@@ -22,7 +22,9 @@ impl<S: Storage> World<'_, S> {
             Cause::NoMemory => false,
             Cause::Dial | Cause::PeerEnded => true,
             _ if !end.up || !self.faults.is_spotless() => true,
-            _ => !self.ledger.are_partners(end.process, far.process),
+            _ => !self
+                .ledger
+                .are_partners(end.process, Far { process: far.process, meeting: end.meeting }),
         };
         ensure!(caused, Cause, "process {} restarts end {index}: {cause}", end.process);
         Ok(())
@@ -45,14 +47,15 @@ impl<S: Storage> World<'_, S> {
     }
 
     /// What the engine of `process` says about `far`.
-    fn view(&self, process: usize, far: usize) -> Option<(PeerId, PeerReport)> {
+    fn view(&self, process: usize, far: Far) -> Option<(PeerId, PeerReport)> {
         let engine = &self.processes[process].engine;
-        let id = engine.peers().find(|&id| self.process_of(process, id) == far)?;
-        Some((id, engine.peer(id)?))
+        engine
+            .peers()
+            .find_map(|id| Some((id, engine.peer(id).filter(|peer| Far::of(peer) == far)?)))
     }
 
     /// A link between two processes that is not in working order.
-    pub fn unmended(&self, index: usize, far: usize) -> Option<String> {
+    pub fn unmended(&self, index: usize, far: Far) -> Option<String> {
         let process = &self.processes[index];
         let mut links = process.engine.links(self.view(index, far)?.0);
         let link = links.find(|link| {
@@ -70,7 +73,9 @@ impl<S: Storage> World<'_, S> {
         let listens =
             |process: usize| self.scenario.peers[self.processes[process].peer].settings.listens;
         let may_rest = |&process: &usize| {
-            self.ledger.partners(process).all(|far| listens(process) && listens(far))
+            self.ledger
+                .partners(process)
+                .all(|far| far.process == process || listens(process) && listens(far.process))
         };
         self.ledger.living().filter(may_rest).find_map(|index| {
             let process = &self.processes[index];
@@ -107,18 +112,30 @@ impl<S: Storage> World<'_, S> {
             if let Some(link) = links.find(|link| link.bytes_in_flight > 0) {
                 return Some(format!("process {index} has {link:?}"));
             }
+            let removed = |id| {
+                engine
+                    .peer(id)
+                    .is_some_and(|peer| self.ledger.lives[index].removed.contains(&Far::of(&peer)))
+            };
+            if let Some(link) =
+                engine.peers().filter(|&id| removed(id)).flat_map(|id| engine.links(id)).next()
+            {
+                return Some(format!("process {index} keeps {link:?} of a removed peer"));
+            }
             let peer = reports().find(|peer| !self.is_settled(index, peer))?;
-            let view = self.view(peer.identity.incarnation as usize, index);
+            let view = self.view(Far::of(&peer).process, Far::of(&peer).back_to(index));
             Some(format!("process {index} has {peer:?}, which has {view:?}"))
         })
     }
 
     /// Whether an engine's account of a peer agrees with the peer's own.
     fn is_settled(&self, process: usize, peer: &PeerReport) -> bool {
-        let (far, nothing) = (peer.identity.incarnation as usize, Credit::default());
-        let credit = self.view(far, process).map_or(nothing, |view| view.1.credit);
+        let (far, nothing) = (Far::of(peer), Credit::default());
+        let credit =
+            self.view(far.process, far.back_to(process)).map_or(nothing, |view| view.1.credit);
         peer.stored == nothing
             && (peer.end.is_none() || peer.reserved == nothing)
-            && (!self.ledger.are_partners(process, far) || peer.granted == credit)
+            && (!self.ledger.are_partners(process, far)
+                || (peer.granted == credit && !peer.suspended))
     }
 }

@@ -3,13 +3,17 @@
 mod engines;
 mod lives;
 mod memory;
+mod probes;
 mod progress;
 mod requests;
+mod steps;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use rerail_core::{ReceiveId, SendId};
+use rerail_core::{PeerReport, ReceiveId, SendId};
+
+pub(super) use steps::Steps;
 
 use super::Nanos;
 use super::scenario::{Receive, Scenario, Send};
@@ -33,6 +37,12 @@ pub enum Rule {
     Bounded,
     #[error("a driver is asked only for what its link can do")]
     Terms,
+    #[error("a request is either cancelled and untouched, or carried out")]
+    Cancel,
+    #[error("nothing moves on a rail that is mapped out, or at an end that is suspended")]
+    Orders,
+    #[error("an engine's account of a request is true and in order")]
+    Account,
     #[error("no link is restarted and no peer given up without cause")]
     Cause,
     #[error("work is announced, and waits for no timer")]
@@ -62,11 +72,13 @@ pub struct Violation {
     pub detail: String,
     /// When, on the virtual clock.
     pub at: Duration,
+    /// If something failed to happen: the dumps of the living engines.
+    pub dump: String,
 }
 
 impl Violation {
     pub(super) fn new(rule: Rule, detail: String) -> Self {
-        Self { rule, detail, at: Duration::ZERO }
+        Self { rule, detail, at: Duration::ZERO, dump: String::new() }
     }
 }
 
@@ -81,6 +93,24 @@ macro_rules! ensure {
 }
 pub(super) use ensure;
 
+/// Another process, in one of our meetings with it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Far {
+    pub process: usize,
+    pub meeting: u32,
+}
+
+impl Far {
+    pub fn of(report: &PeerReport) -> Self {
+        Self { process: report.identity.incarnation as usize, meeting: report.meeting }
+    }
+
+    /// The same meeting, as its other end sees `process` in it.
+    fn back_to(self, process: usize) -> Self {
+        Self { process, ..self }
+    }
+}
+
 /// What sends and receives have in common.
 #[derive(Debug)]
 struct Request {
@@ -90,23 +120,32 @@ struct Request {
     pins: u32,
     /// Whether it succeeded, once it is complete.
     result: Option<bool>,
+    cancelled: bool,
 }
 
 #[derive(Debug)]
 struct Sending {
     request: Request,
     id: SendId,
-    to: usize,
+    to: Far,
     send: Send,
     arrived: bool,
+    claimed: bool,
     receive: Option<usize>,
+}
+
+impl Sending {
+    /// Its sender, as its receiver sees it.
+    fn source(&self) -> Far {
+        self.to.back_to(self.request.process)
+    }
 }
 
 #[derive(Debug)]
 struct Receiving {
     request: Request,
     id: ReceiveId,
-    from: Option<usize>,
+    from: Option<Far>,
     receive: Receive,
     message: Option<usize>,
     /// Its buffer, as far as it has been written.
@@ -128,10 +167,13 @@ struct Life {
     posted: VecDeque<usize>,
     unmatched: VecDeque<usize>,
     /// Whom it has closed to (`None` is all), and by when that must be over.
-    closes: BTreeMap<Option<usize>, Nanos>,
+    closes: BTreeMap<Option<Far>, Nanos>,
     /// The processes that it has reported as ended, and as held up by its full table.
-    ended: Vec<usize>,
-    exhausted: Vec<usize>,
+    ended: Vec<Far>,
+    exhausted: Vec<Far>,
+    removed: Vec<Far>,
+    /// While it is suspended: since when, and who has heard that.
+    suspended: Option<(Nanos, Vec<Far>)>,
 }
 
 /// The checker's account of a run.
@@ -146,7 +188,9 @@ pub(super) struct Ledger<'a> {
     lives: Vec<Life>,
     sends: Vec<Sending>,
     receives: Vec<Receiving>,
-    channels: BTreeMap<(usize, usize), Channel>,
+    channels: BTreeMap<(usize, Far), Channel>,
+    /// The latest meeting that either of two processes has begun, by the lower and the higher.
+    meetings: BTreeMap<(usize, usize), u32>,
 }
 
 impl<'a> Ledger<'a> {
@@ -160,6 +204,7 @@ impl<'a> Ledger<'a> {
             sends: Vec::new(),
             receives: Vec::new(),
             channels: BTreeMap::new(),
+            meetings: BTreeMap::new(),
         }
     }
 }

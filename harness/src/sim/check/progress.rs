@@ -1,7 +1,7 @@
 //! What must still happen, and the calls that would let the rest happen.
 
 use super::requests::fits;
-use super::{Ledger, Receiving, Sending};
+use super::{Far, Ledger, Receiving, Sending};
 use crate::sim::scenario::{Receive, Send};
 
 impl Ledger<'_> {
@@ -10,7 +10,7 @@ impl Ledger<'_> {
     }
 
     /// Whether a posted receive of `process` names `far`, which can still answer it.
-    pub fn waits_for(&self, process: usize, far: usize) -> bool {
+    pub fn waits_for(&self, process: usize, far: Far) -> bool {
         self.are_partners(process, far) && self.posted(process).any(|r| r.from == Some(far))
     }
 
@@ -19,17 +19,21 @@ impl Ledger<'_> {
         let is_owed = |message: &&Sending| {
             let (from, to) = (message.request.process, message.to);
             let open = message.request.result.is_none() && self.is_alive(from);
-            if message.receive.is_some() || !self.are_partners(from, to) {
+            if message.receive.is_some()
+                || message.request.cancelled
+                || !self.are_partners(from, to)
+            {
                 return open;
             }
-            !self.lives[to].exhausted.contains(&from)
-                && self.posted(to).any(|posted| fits(posted.from, &posted.receive, message))
+            !message.claimed
+                && !self.lives[to.process].exhausted.contains(&message.source())
+                && self.posted(to.process).any(|posted| fits(posted.from, &posted.receive, message))
         };
         let is_due = |receive: &&Receiving| {
             let process = receive.request.process;
             let hopeless = || receive.from.is_some_and(|from| !self.are_partners(process, from));
             let open = receive.request.result.is_none() && self.is_alive(process);
-            open && (receive.message.is_some() || hopeless())
+            open && (receive.message.is_some() || receive.request.cancelled || hopeless())
         };
         let send = self.sends.iter().find(is_owed).map(|message| format!("{message:?} is stuck"));
         send.or_else(|| {
@@ -49,7 +53,9 @@ impl Ledger<'_> {
     pub fn undelivered(&self) -> Option<String> {
         let unmatched = self.living().find_map(|process| self.lives[process].unmatched.front());
         let on_its_way = |message: &&Sending| {
-            message.receive.is_none() && self.are_partners(message.request.process, message.to)
+            message.receive.is_none()
+                && !message.request.cancelled
+                && self.are_partners(message.request.process, message.to)
         };
         let message = unmatched.map(|&message| &self.sends[message]);
         Some(format!("{:?} is not received", message.or(self.sends.iter().find(on_its_way))?))
@@ -69,7 +75,9 @@ impl Ledger<'_> {
             let Receiving { request, from, receive, .. } = &self.receives[index];
             let Receive { context, tag, capacity: len, .. } = *receive;
             let mut partners = self.partners(request.process);
-            let sender = partners.find(|&far| from.is_none_or(|from| from == far))?;
+            let sender = partners
+                .find(|&far| from.map_or(far.process != request.process, |from| from == far))?
+                .process;
             let to = self.lives[request.process].peer;
             Some((index, sender, Send { to, context, tag, len, ..Send::default() }))
         };

@@ -1,8 +1,12 @@
 //! A run as plain data. Peers and rails are named by their places in its lists.
 
+mod fault;
+
 use std::time::Duration;
 
 use rerail_core::{Rail, SendFlags, Settings};
+
+pub use fault::{Direction, Fault, FaultKind, Frame, Lie, Rails, Step, Trigger};
 
 /// Everything that decides a run.
 #[derive(Clone, Debug, Default)]
@@ -22,6 +26,8 @@ pub struct Scenario {
     pub faults: Vec<Fault>,
     /// Whether drivers also pull from links that are not ready, to find lost wake-ups.
     pub audit: bool,
+    /// Whether applications read observations, and ask for dumps and explanations at random moments.
+    pub observe: bool,
     /// A way in which the drivers break their contract, to put the checker to the test.
     pub lie: Option<Lie>,
 }
@@ -49,7 +55,7 @@ pub enum Tables {
     /// On the heap, up to the limits in the settings.
     #[default]
     Growable,
-    /// Room for 8 peers, 32 links, 8 requests of each kind and 16 messages.
+    /// Room for 24 peers, 72 links, 8 requests of each kind and 16 messages.
     Fixed,
 }
 
@@ -130,6 +136,7 @@ pub struct Port {
 
 /// Something that an application does. If a table is full it tries again, keeping the order of
 /// its sends and that of its receives. A call for a peer that is gone is dropped.
+/// A context is added when a call is refused for lack of it.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Call {
@@ -153,6 +160,20 @@ pub enum Request {
     Receive(Receive),
     /// Close to one peer, or to all and then exit, within a timeout.
     Close(Option<usize>, Duration),
+    /// Probe for the message that this receive would get.
+    Probe(Receive),
+    /// Claim it, and receive it this much later.
+    Claim(Receive, Duration),
+    /// Cancel a send, complete or not: the latest but so many.
+    CancelSend(usize),
+    /// The same for a receive.
+    CancelReceive(usize),
+    /// Remove a context.
+    RemoveContext(u32),
+    /// Remove a peer within a timeout. Once it has ended, the next call for it adds it again.
+    Remove(usize, Duration),
+    /// Add a peer again, without waiting for its removal to end.
+    Add(usize),
 }
 
 /// A message. The simulator makes up its bytes.
@@ -177,174 +198,4 @@ pub struct Receive {
     pub ignore: u64,
     pub no_rdma: bool,
     pub capacity: u64,
-}
-
-/// Something that goes wrong at one peer.
-#[derive(Clone, Copy, Debug)]
-pub struct Fault {
-    /// What.
-    pub kind: FaultKind,
-    /// When.
-    pub trigger: Trigger,
-    /// At which peer. `None` is the one that took the trigger's step.
-    pub peer: Option<usize>,
-    /// On which of its rails.
-    pub rails: Rails,
-    /// For how long.
-    pub lasts: Duration,
-    /// How often it comes back, each time after a pause as long as it lasts.
-    pub flaps: u32,
-}
-
-/// The rails that a fault strikes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Rails {
-    /// All.
-    All,
-    /// This one.
-    One(usize),
-    /// The one on which the trigger's step was taken.
-    Triggering,
-}
-
-/// The ways in which things go wrong.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum FaultKind {
-    /// The port is down. Its connections and dials fail, and far ends see a hole.
-    Down,
-    /// Both ends of its connections fail, and what is on the wire is lost.
-    Reset,
-    /// Only its own ends fail.
-    Error,
-    /// Packets vanish, and a connection that has lost one never delivers another.
-    Hole(Direction),
-    /// Packets are held up, and all arrive afterwards.
-    Stall(Direction),
-    /// Dials to it are refused.
-    Refuse,
-    /// Hellos to and from it vanish.
-    LoseHellos,
-    /// Hellos to and from it are held up.
-    DelayHellos,
-    /// It cannot expose memory.
-    FailExpose,
-    /// Its fences do not end.
-    SlowFence,
-    /// Its local completions are held up.
-    LateCompletions,
-    /// The next frame of each of its connections gets a wrong kind or number.
-    Corrupt,
-    /// It does not run its loop. Its adapters work on.
-    Sleep,
-    /// It dies for good.
-    Kill,
-    /// It dies, and afterwards a new incarnation goes on with its calls.
-    Restart,
-}
-
-/// Which packets a fault strikes, as its peer sees them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[expect(missing_docs, reason = "the names say it")]
-pub enum Direction {
-    In,
-    Out,
-    Both,
-}
-
-/// When a fault strikes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Trigger {
-    /// At a time.
-    At(Duration),
-    /// Some time after a step, if the calls lead to it.
-    Step {
-        /// Its kind.
-        step: Step,
-        /// How many such steps, by all peers together, come before it.
-        skip: u64,
-        /// The time from the step to the fault.
-        delay: Duration,
-    },
-}
-
-/// Something that a driver does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Step {
-    /// Any of the others.
-    Any,
-    /// It posts a frame.
-    Frame(Frame),
-    /// It posts an RDMA read.
-    Read,
-    /// Part of a chunk lands at its end, and more is to come.
-    Part,
-    /// It exposes memory.
-    Expose,
-    /// It begins a dial.
-    Dial,
-    /// It sends a hello.
-    Hello,
-    /// It begins a fence.
-    Fence,
-}
-
-/// The kinds of frame, with their numbers on the wire.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-#[expect(missing_docs, reason = "`docs/protocol.md` describes them")]
-pub enum Frame {
-    Envelope = 1,
-    Chunk,
-    Written,
-    Ask,
-    Done,
-    WantRead,
-    WantWrite,
-    Grant,
-    Credit,
-    Count,
-    Status,
-    Probe,
-    Answer,
-    Close,
-}
-
-impl Frame {
-    /// All of them.
-    pub const ALL: &[Self] = {
-        use Frame::*;
-        &[
-            Envelope, Chunk, Written, Ask, Done, WantRead, WantWrite, Grant, Credit, Count, Status,
-            Probe, Answer, Close,
-        ]
-    };
-
-    pub(super) fn of(header: &[u8]) -> Option<Self> {
-        Self::ALL.get(usize::from(*header.first()?).checked_sub(1)?).copied()
-    }
-}
-
-/// A breach of the driver's contract, which the checker must notice.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Lie {
-    /// A fence is reported as soon as it begins.
-    EarlyFence,
-    /// A fence is never reported.
-    EndlessFence,
-    /// A chunk is reported as landed with its last piece missing.
-    ShortLanding,
-    /// The two ends disagree on a tag.
-    WrongTag,
-    /// Regions are never withdrawn.
-    KeptRegion,
-    /// Stashes are never freed.
-    KeptStash,
-    /// A link that is ready is sometimes not pulled from.
-    MissedPull,
-    /// Sound connections are reported as failed.
-    FalseAlarm,
 }
