@@ -107,9 +107,12 @@ impl Poller {
         events.clear();
         let forever = block && !mem::take(&mut self.woken);
         let mut space = [const { mem::MaybeUninit::uninit() }; MOST_EVENTS];
-        let Ok((ready, _)) = epoll::wait(&self.epoll, &mut space, (!forever).then_some(&ZERO))
-        else {
-            return;
+        let ready = match epoll::wait(&self.epoll, &mut space, (!forever).then_some(&ZERO)) {
+            Ok((ready, _)) => ready,
+            Err(rustix::io::Errno::INTR) => return,
+            Err(error) => panic!(
+                "an endpoint has lost its poller, as it does in the child of a fork: {error}"
+            ),
         };
         for event in ready {
             let own = match event.data.u64() {

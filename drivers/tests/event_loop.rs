@@ -88,3 +88,18 @@ fn a_waker_ends_a_sleep_even_if_a_poll_came_between() {
     waker.wake();
     ended.recv_timeout(PATIENCE).unwrap();
 }
+
+#[test]
+fn probing_a_peer_that_has_no_link_lets_the_endpoint_sleep() {
+    let Pair { mut a, b, to_b, .. } = Pair::new();
+    drop(b);
+    let dials =
+        |endpoint: &Endpoint| endpoint.links(to_b).map(|link| link.counters.dials).sum::<u64>();
+    let mut turns = 0;
+    while dials(&a) < 14 {
+        assert_eq!(a.probe(Selector::new(to_b, 1)), Ok(None));
+        a.sleep(None);
+        turns += 1;
+    }
+    assert!(turns < 200, "{turns}");
+}

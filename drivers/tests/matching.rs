@@ -4,7 +4,7 @@ mod common;
 
 use common::{PATIENCE, Pair, TWO_RAILS, config, pattern};
 use rerail_drivers::{
-    CallError, Endpoint, Message, RequestError, Selector, SendFlags, Strided, Waiting,
+    CallError, Endpoint, Message, PeerEnd, RequestError, Selector, SendFlags, Strided, Waiting,
 };
 
 #[test]
@@ -158,4 +158,18 @@ fn p5_a_receive_that_a_full_table_blocks_says_so() {
     assert!(pair.b.peer(pair.to_a).unwrap().exhausted);
     drop(pair.b.receive(Selector::any_source(0), Vec::new()).unwrap());
     assert!(pair.finish_b(last).result.is_ok() && !pair.b.peer(pair.to_a).unwrap().exhausted);
+}
+
+#[test]
+fn m10_an_unreceived_message_to_oneself_ends_with_the_close() {
+    let mut endpoint = Endpoint::open(config(TWO_RAILS)).unwrap();
+    let own = endpoint.add_peer(&endpoint.card()).unwrap();
+    (0..2).for_each(|_| endpoint.send_copy(Message::new(own, 1), b"late").unwrap());
+    assert_eq!(endpoint.close(std::time::Duration::ZERO), Err(PeerEnd::CloseTimedOut));
+    let receive = endpoint.receive(Selector::new(own, 1), vec![0; 4]).unwrap();
+    assert_eq!(endpoint.wait(receive).result, Err(RequestError::PeerEnded(PeerEnd::CloseTimedOut)));
+    endpoint.remove_peer(own, PATIENCE).unwrap();
+    while endpoint.usage().messages > 0 {
+        endpoint.sleep(None);
+    }
 }

@@ -229,3 +229,15 @@ fn an_observer_sees_each_step_in_order() {
     pair.pass(1, 1);
     assert_eq!(story(&receiver), "");
 }
+
+#[test]
+fn closing_a_suspended_endpoint_tells_its_peer() {
+    let mut pair = with_ids(2, 1);
+    let receive = pair.a.receive(Selector::new(pair.to_b, 1), Vec::new()).unwrap();
+    suspend_b(&mut pair);
+    std::thread::scope(|scope| {
+        scope.spawn(|| assert_eq!(pair.b.close(PATIENCE), Ok(())));
+        let ended = pair.a.wait_timeout(receive, PATIENCE).unwrap();
+        assert_eq!(ended.result, Err(RequestError::PeerEnded(PeerEnd::Closed)));
+    });
+}

@@ -182,3 +182,20 @@ fn e1_close_ends_receives_for_any_source() {
         Err(CallError::PeerEnded(PeerEnd::ClosedHere))
     );
 }
+
+#[test]
+fn an_acceptor_that_seldom_polls_still_connects() {
+    let mut slow = named(2);
+    slow.settings.patience = Duration::from_millis(1);
+    let Pair { mut a, mut b, to_b, to_a } = Pair::with(named(1), slow);
+    let sending = std::thread::spawn(move || {
+        a.send_copy(Message::new(to_b, 1), &[]).unwrap();
+        a.drain(Some(PATIENCE))
+    });
+    while !sending.is_finished() {
+        // This is its work, not a wait for anything.
+        std::thread::sleep(Duration::from_millis(20));
+        b.poll();
+    }
+    assert!(sending.join().unwrap() && b.probe(Selector::new(to_a, 1)).unwrap().is_some());
+}

@@ -2,10 +2,13 @@
 
 mod common;
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use common::{PATIENCE, Pair, pattern};
-use rerail_drivers::{CallError, Layout, Message, Persistent, Scattered, Selector, Strided};
+use rerail_drivers::{
+    CallError, Layout, Message, Persistent, Scattered, Selector, SendFlags, Strided,
+};
 
 /// Reverses each 8 bytes on the way, as a change of byte order does.
 struct Swapped(Vec<u8>);
@@ -127,4 +130,34 @@ fn watched_requests_yield_their_tokens_as_they_complete() {
     assert_eq!([(); 3].map(|()| pair.b.next_completed()), [Some(12), Some(10), None]);
     let [_, unmatched, _] = receives;
     assert!(pair.b.wait_timeout(unmatched, Duration::from_millis(1)).is_err());
+}
+
+struct Broken(usize);
+
+impl Layout for Broken {
+    fn packed_len(&self) -> usize {
+        self.0
+    }
+
+    fn pack(&self, _: usize, _: &mut [u8]) {
+        panic!("cannot pack");
+    }
+
+    fn unpack(&mut self, _: usize, _: &[u8]) {}
+}
+
+#[test]
+fn a_layout_that_panics_spoils_no_other_message() {
+    let panics = |call: &mut dyn FnMut()| catch_unwind(AssertUnwindSafe(call)).is_err();
+    let mut pair = Pair::connected();
+    let message = Message::new(pair.to_b, 1);
+    // While it is copied, the engine knows nothing of it.
+    assert!(panics(&mut || drop(pair.a.send(message, Broken(8)))));
+    pair.pass(1, 8);
+    // Later, a frame is half written, so the endpoint stops.
+    assert!(panics(&mut || {
+        drop(pair.a.send(message.flags(SendFlags::SYNCHRONOUS), Broken(8)));
+        pair.a.flush();
+    }));
+    assert!(panics(&mut || pair.a.poll()));
 }

@@ -48,7 +48,13 @@ impl<S: Storage> Engine<S> {
         let session = &mut self.sessions[index];
         for kind in [ENVELOPES, BYTES] {
             session.spending[kind].hear(totals.granted[kind].get(), totals.keep[kind].get())?;
-            session.granting[kind].take_back(&mut self.pools[kind], totals.returned[kind].get())?;
+            // Envelopes that came early have used credit that is not booked yet.
+            let used = if kind == ENVELOPES { session.early.into() } else { 0 };
+            session.granting[kind].take_back(
+                &mut self.pools[kind],
+                totals.returned[kind].get(),
+                used,
+            )?;
         }
         if totals.wanted.get() > session.peer_wanted {
             session.peer_wanted = totals.wanted.get();

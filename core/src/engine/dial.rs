@@ -97,7 +97,7 @@ impl<S: Storage> Engine<S> {
     pub(super) fn reached(&mut self, connection: Connection) -> Option<()> {
         let link = self.live(connection).or(self.dialling(connection))?;
         let link = &mut self.links[link];
-        link.excused = true;
+        (link.excused, link.leads_there) = (true, true);
         if let Some(dial) = link.dial.as_mut().filter(|dial| dial.epoch == connection.epoch) {
             dial.reached = true;
         }

@@ -80,16 +80,20 @@ impl<S: Storage> Engine<S> {
 
     /// Moves a close on, and gives up a peer whose time has run out.
     pub(super) fn tend_life(&mut self, index: u32, elapsed: Nanos) {
+        // Rule E4. Silence on a link that has led to the peer leaves room for it to be alive.
+        let may_be_alive = |&link: &u32| {
+            let Link { leads_there, refusal, .. } = self.links[link];
+            leads_there && refusal.is_none() && self.is_usable(link)
+        };
+        let may_be_alive = self.sessions[index].links.iter().any(may_be_alive);
         let (now, session) = (self.now, &mut self.sessions[index]);
         let links = || session.links.iter().map(|&link| &self.links[link]);
-        // Rule E4.
         let reached =
             links().any(|link| link.is_up() || link.dial.is_some_and(|dial| dial.reached));
         let refusal =
             links().filter_map(|link| link.refusal).max_by_key(|&fault| fault == Fault::WrongKey);
         let told = links().any(|link| (1..=link.peer_taken).contains(&link.close_count));
-        let refusing =
-            refusal.is_some() && !links().any(Link::is_up) && !session.is_peer_suspended();
+        let refusing = refusal.is_some() && !may_be_alive && !session.is_peer_suspended();
         let met = session.has_met();
         session.refused_for = if refusing { session.refused_for + elapsed } else { 0 };
         let refused = refusing && !reached;

@@ -225,6 +225,7 @@ impl<S: Storage> Engine<S> {
             link.measure_round_trip((self.now - dial.began).min(self.timeouts.dial / 10));
         }
         (link.dial, link.refusal, link.told) = (None, None, link.taken);
+        link.leads_there = true;
         if link.up_at.replace(self.now).is_some() {
             let until =
                 self.now + backoff(2 * self.timeouts.stall, link.flaps, self.timeouts.silence);

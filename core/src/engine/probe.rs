@@ -55,8 +55,11 @@ impl<S: Storage> Engine<S> {
             let until = self.now + 2 * self.timeouts.probe;
             match pattern.source() {
                 Some(session) => {
-                    self.sessions[session].probed_until = until;
-                    self.engage(session);
+                    if core::mem::replace(&mut self.sessions[session].probed_until, until)
+                        <= self.now
+                    {
+                        self.engage(session);
+                    }
                 }
                 None => self.probed_until = until,
             }

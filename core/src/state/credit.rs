@@ -99,10 +99,15 @@ impl Granting {
         true
     }
 
-    /// Hears the running total that the peer has handed back.
-    pub fn take_back(&mut self, pool: &mut Pool, returned: u64) -> Result<(), Malformed> {
+    /// Hears the running total that the peer has handed back. It cannot have had `used` of what is booked as unused.
+    pub fn take_back(
+        &mut self,
+        pool: &mut Pool,
+        returned: u64,
+        used: u64,
+    ) -> Result<(), Malformed> {
         let more = returned.saturating_sub(self.returned);
-        ensure(more <= self.unused)?;
+        ensure(more <= self.unused.saturating_sub(used))?;
         if more > 0 {
             self.returned = returned;
             self.unused -= more;
@@ -179,7 +184,8 @@ mod tests {
         let mut account = Granting::default();
         account.open(&mut pool);
         assert!(account.refill(&mut pool, false));
-        assert_eq!(account.take_back(&mut pool, 17), Err(Malformed));
-        assert_eq!(account.take_back(&mut pool, 16), Ok(()));
+        assert_eq!(account.take_back(&mut pool, 17, 0), Err(Malformed));
+        assert_eq!(account.take_back(&mut pool, 16, 1), Err(Malformed));
+        assert_eq!(account.take_back(&mut pool, 16, 0), Ok(()));
     }
 }

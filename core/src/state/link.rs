@@ -148,6 +148,8 @@ pub(crate) struct Link {
     pub failures: u8,
     /// How the far host turned the last dial down, if it did.
     pub refusal: Option<Fault>,
+    /// Some dial or connection has reached the far host.
+    pub leads_there: bool,
     /// When the link last came up, and how often in a row it has failed soon after.
     pub up_at: Option<Nanos>,
     pub flaps: u8,
@@ -216,6 +218,7 @@ impl Link {
             redial_at: 0,
             failures: 0,
             refusal: None,
+            leads_there: false,
             up_at: None,
             flaps: 0,
             probation: None,

@@ -32,6 +32,9 @@ use crate::{Config, Error, RailSpec, RailTuning};
 /// It has no thread of its own: messages move, and faults are mended, inside [`poll`](Self::poll),
 /// [`sleep`](Self::sleep) and [`wait`](Self::wait). It is [`Send`], and takes no lock.
 ///
+/// If a [`Layout`](crate::Layout) or an observer panics while messages move, nothing more moves, and later
+/// polls and waits panic too. So they do in the child of a fork.
+///
 /// Dropping it tells the peers and waits for nothing. To deliver what is under way, [`close`](Self::close) first.
 pub struct Endpoint {
     tcp: Tcp,
@@ -55,6 +58,8 @@ pub struct Endpoint {
     unheard_failure: Option<PeerEnd>,
     /// The peer that is this endpoint itself, once it is added.
     own: Option<PeerId>,
+    /// A layout or an observer may be running. If it panics, this stays set.
+    in_turn: bool,
     observing: bool,
     observer: Option<Observer>,
 }
@@ -77,6 +82,7 @@ impl Endpoint {
         if !settings.listens {
             return Err(Error::MustListen);
         }
+        let tcp = Tcp::new(&settings);
         let host = Host {
             engine: Engine::new(identity, settings)?,
             memory: Memory::default(),
@@ -86,7 +92,7 @@ impl Endpoint {
             now: Duration::ZERO,
         };
         let mut endpoint = Self {
-            tcp: Tcp::new(eager_limit),
+            tcp,
             host,
             specs: Vec::new(),
             tuning: config.tuning,
@@ -101,6 +107,7 @@ impl Endpoint {
             nested: Cell::new(false),
             unheard_failure: None,
             own: None,
+            in_turn: false,
             observing: false,
             observer: None,
         };

@@ -69,7 +69,7 @@ impl Endpoint {
     }
 
     /// Delivers what is under way, tells every peer, and ends all links, within `timeout`.
-    /// All requests are then complete, and reports can still be read.
+    /// A suspended endpoint resumes for that. All requests are then complete, and reports can still be read.
     ///
     /// # Errors
     /// If the time ran out with sends undelivered, or a send with no handle has ever failed.
@@ -92,6 +92,11 @@ impl Endpoint {
 
     /// The part of [`close`](Self::close) before it waits.
     pub(crate) fn begin_close(&mut self, timeout: Duration) {
+        if self.host.engine.suspension() != Suspension::Running
+            && let Err(error) = self.resume(None)
+        {
+            tracing::warn!("cannot resume to tell the peers that this end closes: {error}");
+        }
         self.flush();
         self.read_clock();
         self.host.engine.close_all(timeout);
@@ -100,10 +105,8 @@ impl Endpoint {
 
 impl Drop for Endpoint {
     fn drop(&mut self) {
-        // A panic may have come from a layout or an observer, which must not be called again.
-        if !std::thread::panicking() {
-            self.begin_close(Duration::ZERO);
-            self.flush();
-        }
+        self.flush();
+        self.host.engine.close_all(Duration::ZERO);
+        self.flush();
     }
 }

@@ -49,17 +49,22 @@ impl Endpoint {
 
     #[inline]
     pub(super) fn progress(&mut self, block: bool) {
+        assert!(!self.in_turn, "a layout or an observer of this endpoint has panicked");
         if self.unflushed {
             self.carry_out();
         }
         self.host.poller.wait(&mut self.events, block);
         self.read_clock();
+        self.in_turn = true;
+        // An unmatched message completes nothing, but is news to a caller that probes.
+        self.news |= !self.events.is_empty();
         for &(token, flags) in &self.events {
             self.tcp.ready(&mut self.host, token, flags);
         }
         if std::mem::take(&mut self.tcp.addresses_changed) {
             self.follow_addresses();
         }
+        self.in_turn = false;
         while let Some(peer) = self.host.directory.changed.pop() {
             self.add_links(peer);
         }
@@ -84,6 +89,10 @@ impl Endpoint {
     #[inline]
     fn carry_out(&mut self) {
         self.unflushed = false;
+        // A frame or a buffer that a panic has left half filled must go no further.
+        if std::mem::replace(&mut self.in_turn, true) {
+            return;
+        }
         loop {
             while let Some(action) = self.host.engine.poll() {
                 self.act(action);
@@ -98,6 +107,7 @@ impl Endpoint {
         if self.observing {
             self.pass_on_observations();
         }
+        self.in_turn = false;
     }
 
     #[inline(always)]

@@ -93,6 +93,7 @@ impl Endpoint {
     /// Tells the peers, waits up to `timeout` for what is in flight to be counted, and closes every
     /// socket. Requests and unmatched messages are kept, new requests wait, and timeouts pause.
     /// A peer that has heard waits for us, unless it has a [`peer_timeout`](crate::Settings::peer_timeout).
+    /// So [`close`](Self::close) a suspended endpoint: dropping it tells nobody.
     pub fn suspend(&mut self, timeout: Duration) {
         self.flush();
         self.read_clock();

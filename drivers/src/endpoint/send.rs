@@ -153,12 +153,15 @@ impl Endpoint {
         len: usize,
         fill: impl FnOnce(&mut Vec<u8>),
     ) -> Result<(), CallError> {
+        // This comes first, as a layout may panic.
+        let mut block = self.host.memory.block(len);
+        fill(&mut block);
         self.host.engine.send(
             message.flags(SendFlags::COPIED),
             self.host.memory.next_name(),
             len as u64,
         )?;
-        self.host.memory.add_copy(len, fill);
+        self.host.memory.add_copy(block);
         self.join_batch(message.peer, len);
         Ok(())
     }

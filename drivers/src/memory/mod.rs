@@ -96,11 +96,15 @@ impl Memory {
         std::mem::replace(&mut self.slots[buffer.0 as usize].bytes, Bytes::Vacant)
     }
 
-    /// Adds a copy of a message, which nobody will ask for. `fill` appends its `len` bytes to an empty block.
+    /// An empty block with room for `len` bytes.
     #[inline(always)]
-    pub fn add_copy(&mut self, len: usize, fill: impl FnOnce(&mut Vec<u8>)) {
-        let mut block = self.pool.block(len);
-        fill(&mut block);
+    pub fn block(&mut self, len: usize) -> Vec<u8> {
+        self.pool.block(len)
+    }
+
+    /// Adds a copy of a message in such a block. Nobody will ask for it.
+    #[inline(always)]
+    pub fn add_copy(&mut self, block: Vec<u8>) {
         self.copies += 1;
         self.copied_bytes += block.len();
         self.occupy(Bytes::Copied(block), Interest::None);

@@ -10,9 +10,6 @@ use super::{LISTENER, Stage, Tcp};
 use crate::handshake::Role;
 use crate::host::Host;
 
-/// How long a caller has to prove itself.
-const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
-
 /// With this many unproven callers, the oldest makes way once it has had its `FAIR_CHANCE`.
 const MOST_CALLERS: usize = 128;
 const FAIR_CHANCE: Duration = Duration::from_millis(200);
@@ -30,7 +27,11 @@ impl Tcp {
             let role = Role::Acceptor(RailId(rail as u8));
             let Some(listener) = &self.rails[rail].listener else { return };
             match listener.accept4(flags).and_then(|(socket, _)| self.greet(host, socket, role)) {
-                Ok(index) => self.callers.push_back(index),
+                Ok(index) => {
+                    self.callers.push_back(index);
+                    // With our challenge out now, one more turn is all that a handshake needs of us.
+                    self.serve(host, index, EventFlags::OUT);
+                }
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => return,
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
                 Err(error) => {
@@ -49,7 +50,7 @@ impl Tcp {
     }
 
     fn drop_oldest_caller(&mut self, host: &Host, age: Duration) -> bool {
-        let oldest = self.oldest_caller().filter(|&(_, began)| host.now >= began + age);
+        let oldest = self.oldest_caller().filter(|&(_, began)| host.now - began >= age);
         oldest.map(|(index, _)| self.remove(host, index)).is_some()
     }
 
@@ -71,7 +72,7 @@ impl Tcp {
     /// When [`tick`](Self::tick) next has something to do.
     pub fn deadline(&self) -> Option<Duration> {
         self.oldest_caller()
-            .map(|(_, began)| began + GREETING_TIMEOUT)
+            .map(|(_, began)| began.saturating_add(self.patience))
             .into_iter()
             .chain(self.paused_until)
             .min()
@@ -79,7 +80,7 @@ impl Tcp {
 
     #[inline]
     pub fn tick(&mut self, host: &Host) {
-        while self.drop_oldest_caller(host, GREETING_TIMEOUT) {}
+        while self.drop_oldest_caller(host, self.patience) {}
         if self.paused_until.take_if(|until| host.now >= *until).is_some() {
             self.watch_listeners(host, EventFlags::IN);
         }

@@ -18,7 +18,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
-use rerail_core::{Cause, Connection, Event, Fault, PeerId, RailId, Span};
+use rerail_core::{Cause, Connection, Event, Fault, PeerId, RailId, Settings, Span};
 use rustix::event::epoll::EventFlags;
 use slab::Slab;
 use socket2::Socket;
@@ -81,6 +81,8 @@ pub(crate) struct Tcp {
     /// By [`RailId`].
     rails: Vec<TcpRail>,
     eager_limit: usize,
+    /// How long a caller has to prove itself. It may be a peer that seldom polls.
+    patience: Duration,
     sockets: Slab<Entry>,
     /// Where to look for a connection's socket: see [`Tcp::place`].
     by_link: Vec<usize>,
@@ -95,8 +97,12 @@ pub(crate) struct Tcp {
 
 impl Tcp {
     /// A driver with no rails yet.
-    pub fn new(eager_limit: u32) -> Self {
-        Self { eager_limit: eager_limit as usize, ..Self::default() }
+    pub fn new(settings: &Settings) -> Self {
+        Self {
+            eager_limit: settings.eager_limit as usize,
+            patience: settings.patience,
+            ..Self::default()
+        }
     }
 
     fn addresses(routes: &Routes) -> impl Iterator<Item = (RailId, std::net::SocketAddr)> {
@@ -159,12 +165,13 @@ impl Tcp {
     ) {
         let dial = || {
             let routes = host.directory.of(peer).ok_or(io::ErrorKind::AddrNotAvailable)?;
+            // Nobody listens on a rail that the peer no longer has.
             let (_, to) = Self::addresses(routes)
                 .find(|&(rail, _)| rail == remote)
-                .ok_or(io::ErrorKind::AddrNotAvailable)?;
+                .ok_or(io::ErrorKind::ConnectionRefused)?;
             let rail =
                 self.rails.get(usize::from(local.0)).ok_or(io::ErrorKind::AddrNotAvailable)?;
-            socket::dial(&rail.interface, to, routes.same_host(&host.directory.own))
+            socket::dial(&rail.interface, to)
         };
         match dial().and_then(|socket| self.greet(host, socket, Role::Dialler(connection))) {
             Ok(index) => self.enter(connection, index),

@@ -26,22 +26,22 @@ pub(super) fn decode(bytes: &[u8]) -> Option<SocketAddr> {
     Some(SocketAddr::new(ip.ok()?, u16::from_le_bytes(*port)))
 }
 
-/// A non-blocking socket at the rail's address. Accepted sockets inherit its options.
-fn open(rail: &Interface, port: u16) -> io::Result<Socket> {
-    let address = SocketAddr::new(rail.address.addr(), port);
-    let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+/// A non-blocking socket for the rail's address. Accepted sockets inherit its options.
+fn open(rail: &Interface) -> io::Result<Socket> {
+    let domain = if rail.is_ipv4() { Domain::IPV4 } else { Domain::IPV6 };
+    let socket = Socket::new(domain, Type::STREAM.nonblocking(), None)?;
     socket.set_tcp_nodelay(true)?;
     // The address may be tentative, or gone while its interface is down. This option serves both families.
     socket.set_freebind_v4(true)?;
-    // Closed connections of an earlier listener may linger on its port.
-    socket.set_reuse_address(port != 0)?;
-    socket.bind(&address.into())?;
     Ok(socket)
 }
 
 /// Returns the listener and its port. Port 0 is any.
 pub(super) fn listen(rail: &Interface, port: u16) -> io::Result<(Socket, u16)> {
-    let socket = open(rail, port)?;
+    let socket = open(rail)?;
+    // Closed connections of an earlier listener may linger on its port.
+    socket.set_reuse_address(port != 0)?;
+    socket.bind(&SocketAddr::new(rail.address.addr(), port).into())?;
     // Set only now, so that the choice of a free port ignores none that is in use. Accepted sockets inherit it.
     socket.set_reuse_address(true)?;
     socket.listen(4096)?;
@@ -50,13 +50,22 @@ pub(super) fn listen(rail: &Interface, port: u16) -> io::Result<(Socket, u16)> {
 }
 
 /// Begins to connect. The socket becomes writable when that has ended.
-pub(super) fn dial(rail: &Interface, to: SocketAddr, same_host: bool) -> io::Result<Socket> {
-    let socket = open(rail, 0)?;
-    if !same_host {
-        // Otherwise two rails in one subnet would both leave by its first route. Before
-        // Linux 5.7 this needs privilege; the routing table then decides.
-        let _ = socket.bind_device(Some(rail.device.as_bytes()));
-    }
+pub(super) fn dial(rail: &Interface, to: SocketAddr) -> io::Result<Socket> {
+    let socket = open(rail)?;
+    // Leaves the port to `connect`, which can use one for many destinations. This option serves
+    // both families, and without it there are merely fewer ports.
+    let on: libc::c_int = 1;
+    // SAFETY: the kernel reads one `c_int` from `on`.
+    unsafe {
+        libc::setsockopt(
+            socket.as_raw_fd(),
+            libc::IPPROTO_IP,
+            libc::IP_BIND_ADDRESS_NO_PORT,
+            (&raw const on).cast(),
+            size_of_val(&on) as _,
+        )
+    };
+    socket.bind(&SocketAddr::new(rail.address.addr(), 0).into())?;
     match socket.connect(&to.into()) {
         Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
         _ => Ok(socket),

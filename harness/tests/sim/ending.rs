@@ -42,3 +42,16 @@ fn e4_a_killed_peer_is_given_up_and_a_restarted_one_replaced() {
         }
     }
 }
+
+#[test]
+fn e4_a_rail_that_refuses_does_not_end_a_peer_that_may_be_alive_on_another() {
+    let long = |kind, rails| Fault { peer: Some(1), ..fault(kind, rails, ms(2), ms(600_000)) };
+    let silences =
+        [long(FaultKind::Sleep, Rails::All), long(FaultKind::Hole(Direction::Both), Rails::One(1))];
+    for silence in silences {
+        let mut scenario = transfer(pair(&[GIGABYTE; 2], Methods::empty()), 16, MIB);
+        let reset = fault(FaultKind::Reset, Rails::One(0), ms(2), ms(1));
+        scenario.faults.extend([silence, reset, long(FaultKind::Refuse, Rails::One(0))]);
+        assert_eq!(run(&scenario).ended, []);
+    }
+}
