@@ -1,5 +1,6 @@
-//! Rule W2: nothing from the wire or a driver panics an engine, or makes it leave a buffer.
+//! Rule W2: nothing from the wire, a driver or a caller panics an engine, or makes it leave a buffer.
 
+mod calls;
 mod pair;
 
 use std::time::Duration;
@@ -32,6 +33,8 @@ enum Step {
     Send(usize, u64, u8),
     Receive(usize, u64),
     Close(usize),
+    /// One of the [`calls`].
+    Call(usize, u8, u8),
     /// Changes the next packet, and delivers this much of it.
     Spoil(Damage, usize),
     /// Delivers an earlier packet again, changed, and numbered so that it is next on its link.
@@ -66,6 +69,7 @@ fn step() -> impl Strategy<Value = Step> {
         15 => (0..2usize, len(), 0..8u8).prop_map(|(end, len, flags)| Step::Send(end, len, flags)),
         15 => (0..2usize, len()).prop_map(|(end, len)| Step::Receive(end, len)),
         1 => (0..2usize).prop_map(Step::Close),
+        12 => (0..2usize, 0..calls::KINDS, 0..4u8).prop_map(|(a, b, c)| Step::Call(a, b, c)),
         8 => (damage(), part()).prop_map(|(damage, part)| Step::Spoil(damage, part)),
         8 => (any::<Index>(), damages, part()).prop_map(|(at, all, part)| Step::Forge(at, all, part)),
         4 => (0..2usize, any::<Index>()).prop_map(|(end, at)| Step::Repeat(end, at)),
@@ -120,6 +124,7 @@ fn take(pair: &mut Pair, step: Step) {
         Step::Send(end, len, flags) => pair.send(end, len, SendFlags::from_bits_truncate(flags)),
         Step::Receive(end, len) => pair.receive(end, len),
         Step::Close(end) => pair.ends[end].engine.close_all(Duration::from_millis(700)),
+        Step::Call(end, kind, number) => calls::call(&mut pair.ends[end], end, kind, number),
         Step::Spoil(damage, part) => {
             (0..2).for_each(|end| pair.turn(end));
             if let Some(mut packet) = pair.wire.pop_front() {
@@ -147,7 +152,7 @@ fn take(pair: &mut Pair, step: Step) {
 
 proptest! {
     #![proptest_config(Config {
-        cases: Config::default().cases.max(2000),
+        cases: Config::default().cases.max(4000),
         rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,
         ..Config::default()

@@ -8,8 +8,10 @@ use rerail_core::{
     Settings, Span,
 };
 
+use crate::calls::Names;
+
 const KEY: RemoteKey = RemoteKey { address: 1, key: 2 };
-const IDENTITIES: [Identity; 2] =
+pub const IDENTITIES: [Identity; 2] =
     [Identity { id: 0x11, incarnation: 0x12 }, Identity { id: 0x21, incarnation: 0x22 }];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,6 +39,7 @@ pub struct End {
     /// The events that its posts and actions have called for, and how many of them it has had.
     pub events: Vec<Event>,
     handled: usize,
+    pub names: Names,
 }
 
 pub struct Pair {
@@ -67,7 +70,14 @@ impl End {
             engine.set_rail(id, rail).unwrap();
             engine.add_link(peer, id, id).unwrap();
         }
-        Self { engine, peer, connections: [None; 2], events: Vec::new(), handled: 0 }
+        Self {
+            engine,
+            peer,
+            connections: [None; 2],
+            events: Vec::new(),
+            handled: 0,
+            names: Names::default(),
+        }
     }
 }
 
@@ -79,14 +89,21 @@ impl Pair {
 
     /// Sends a message, if the engine takes it.
     pub fn send(&mut self, from: usize, len: u64, flags: SendFlags) {
-        let End { engine, peer, .. } = &mut self.ends[from];
-        let _ =
-            engine.send(Message::new(*peer, 6).context(5).data(7).flags(flags), Buffer(len), len);
+        let End { engine, peer, names, .. } = &mut self.ends[from];
+        names.sends.extend(engine.send(
+            Message::new(*peer, 6).context(5).data(7).flags(flags),
+            Buffer(len),
+            len,
+        ));
     }
 
     pub fn receive(&mut self, at: usize, capacity: u64) {
-        let End { engine, peer, .. } = &mut self.ends[at];
-        let _ = engine.receive(Selector::new(*peer, 6).context(5), Buffer(capacity), capacity);
+        let End { engine, peer, names, .. } = &mut self.ends[at];
+        names.receives.extend(engine.receive(
+            Selector::new(*peer, 6).context(5),
+            Buffer(capacity),
+            capacity,
+        ));
     }
 
     pub fn wait(&mut self, nanos: u64) {
@@ -119,6 +136,7 @@ impl Pair {
             let (end, mut hello) = (&mut self.ends[index], [0; MAX_HELLO]);
             match action {
                 Action::Copy { to, .. } => check(to),
+                Action::Move { from, to } => [from, to].into_iter().for_each(check),
                 Action::Restart(connection, _) => end.events.push(Event::Fenced(connection)),
                 Action::Connect { connection, local, .. } => {
                     let len = end.engine.hello(connection, &mut hello).unwrap();
