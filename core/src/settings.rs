@@ -219,3 +219,27 @@ impl Rail {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_setting_out_of_range_is_named() {
+        let (good, zero) = (Settings::default, Duration::ZERO);
+        assert_eq!(good().check(), Ok(()));
+        for (bad, name) in [
+            (Settings { eager_limit: (1 << 20) + 1, ..good() }, "eager_limit"),
+            (Settings { chunk_size: 0, ..good() }, "chunk_size"),
+            (Settings { flight_limit: 1, ..good() }, "flight_limit"),
+            (Settings { pipeline_depth: 0, ..good() }, "pipeline_depth"),
+            (Settings { max_requests: 1, ..good() }, "max_requests"),
+            (Settings { unmatched_messages: 0, ..good() }, "unmatched_messages"),
+            (Settings { unmatched_bytes: u64::MAX, ..good() }, "unmatched_bytes"),
+            (Settings { stall_timeout: zero, ..good() }, "stall_timeout"),
+            (Settings { peer_timeout: Some(zero), ..good() }, "peer_timeout"),
+        ] {
+            assert_eq!(bad.check().map_err(|error| error.name), Err(name));
+        }
+    }
+}

@@ -13,6 +13,7 @@ mod envelopes;
 mod health;
 mod hello;
 mod inspect;
+mod intake;
 mod observe;
 mod own;
 mod peers;

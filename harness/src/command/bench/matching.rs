@@ -11,6 +11,9 @@ use super::report::Spread;
 
 const DEPTHS: [u64; 3] = [1, 10_000, 100_000];
 
+/// The target for the cost at each depth over that at the one before.
+const MOST_RATIOS: [f64; 2] = [2.0, 3.0];
+
 /// Each batch passes this many messages, whatever the depth.
 const BATCH: u64 = 100_000;
 const FEWEST_BATCHES: usize = 3;
@@ -112,7 +115,8 @@ pub fn measure(time: Duration) -> anyhow::Result<Vec<Matching>> {
 }
 
 impl Matching {
-    pub const HEADING: &str = "ns a message at depth           1   10,000  100,000   ratios";
+    pub const HEADING: &str =
+        "ns a message at depth           1   10,000  100,000   ratios (at most 2, 3)";
 }
 
 impl fmt::Display for Matching {
@@ -120,6 +124,8 @@ impl fmt::Display for Matching {
         let kind = format!("{:?}{}", self.queue, if self.wildcards { ", wildcards" } else { "" });
         let [one, deep, deeper] = self.nanos.each_ref().map(|nanos| nanos.median);
         write!(f, "{:24}{one:9.1}{deep:9.1}{deeper:9.1}", kind.to_lowercase())?;
-        write!(f, "   {:.2}, {:.2}", deep / one, deeper / deep)
+        let ratios = [deep / one, deeper / deep];
+        let met = ratios.iter().zip(MOST_RATIOS).all(|(&ratio, most)| ratio <= most);
+        write!(f, "   {:.2}, {:.2}: {}", ratios[0], ratios[1], if met { "met" } else { "MISSED" })
     }
 }
