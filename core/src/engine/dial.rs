@@ -48,6 +48,7 @@ impl<S: Storage> Engine<S> {
             self.now + backoff(2 * self.timeouts.tick, link.failures, self.timeouts.dial);
         link.failures = link.failures.saturating_add(1);
         link.counters.0.dials += 1;
+        self.sessions[link.session].greeted = true;
         if !dials {
             self.took(Path::Knocked);
         }

@@ -125,6 +125,7 @@ impl<S: Storage> Engine<S> {
             None => self.open_session(peer, PeerNotices::FIRST_USE).map_err(refusal)?,
         };
         *known = Some(session);
+        self.sessions[session].greeted = true;
         self.sessions[session]
             .life
             .end()

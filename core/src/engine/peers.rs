@@ -47,7 +47,11 @@ impl<S: Storage> Engine<S> {
         };
         match known.map(|peer| (peer, age(peer))) {
             Some((peer, Ordering::Equal)) => return Ok(PeerId(self.peers.id(peer))),
-            Some((_, Ordering::Greater)) => return Err(CallError::PeerEnded(PeerEnd::Replaced)),
+            Some((peer, Ordering::Greater)) => {
+                let same = self.peers[peer].identity == identity;
+                let end = if same { PeerEnd::ClosedHere } else { PeerEnd::Replaced };
+                return Err(CallError::PeerEnded(end));
+            }
             _ if self.closed => return Err(CallError::PeerEnded(PeerEnd::ClosedHere)),
             _ => {}
         }

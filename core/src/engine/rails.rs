@@ -76,12 +76,12 @@ impl<S: Storage> Engine<S> {
         Ok(())
     }
 
-    /// Swaps a hello with every peer that we have met, idle ones too. Call it when our
+    /// Swaps a hello with every peer that may have had one, idle ones too. Call it when our
     /// addresses have changed, if the embedder sends them along with hellos.
     pub fn announce(&mut self) {
         self.for_each_session(|engine, session| {
             let known = &mut engine.sessions[session];
-            known.announces = known.has_met() && engine.peers[known.peer.index].listens;
+            known.announces = known.greeted && engine.peers[known.peer.index].listens;
             engine.apply_mapping(session);
         });
     }

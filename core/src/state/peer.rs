@@ -122,6 +122,8 @@ pub(crate) struct Session {
     pub peer_rests: u32,
     /// It is this end itself.
     pub own: bool,
+    /// It may have had a hello of ours.
+    pub greeted: bool,
     /// A hello must be swapped, although nothing else may need one (rule O2).
     pub announces: bool,
     /// A bit for each of our rails.

@@ -31,7 +31,9 @@ impl<S: Storage> World<'_, S> {
     pub fn complete(&mut self, end: usize, input: Input) {
         let process = self.ends[end].process;
         let due = self.now + nanos(self.network(end).completion_time);
-        let due = due.max(self.suffers_until(end, FaultKind::LateCompletions).unwrap_or(0));
+        let held_until = self.suffers_until(end, FaultKind::LateCompletions).unwrap_or(0);
+        self.mark_if(held_until > due, Mark::CompletionLate);
+        let due = due.max(held_until);
         if due == self.now {
             return self.input(process, input);
         }

@@ -33,6 +33,7 @@ marks! {
     HelloLate = "hello_late",
     ExposeFailed = "expose_failed",
     SlowFence = "slow_fence",
+    CompletionLate = "completion_late",
     HeaderCorrupted = "header_corrupted",
     Slept = "peer_slept",
     Killed = "peer_killed",

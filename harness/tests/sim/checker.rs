@@ -76,3 +76,47 @@ fn a_missed_pull_is_a_lost_wake_up() {
 fn a_restart_with_no_fault_has_no_cause() {
     assert_caught(large(Methods::empty()), Lie::FalseAlarm, Rule::Cause);
 }
+
+#[test]
+fn a_message_to_oneself_that_is_not_moved_is_spoilt() {
+    let mut scenario = pair(&[GIGABYTE], Methods::empty());
+    scenario.call(ms(0), 1, 1, send(0, 100));
+    assert_caught(scenario, Lie::SkippedMove, Rule::Intact);
+}
+
+#[test]
+fn a_claim_that_leaves_its_message_in_the_queue_is_seen_through() {
+    let mut scenario = pair(&[GIGABYTE], Methods::empty());
+    scenario.call(ms(0), 0, 1, send(0, 0));
+    scenario.call(ms(5), 1, 2, Request::Claim(Receive::default(), ms(1)));
+    assert_caught(scenario, Lie::LooseClaim, Rule::Order);
+}
+
+#[test]
+fn a_send_that_is_called_cancelled_must_not_arrive() {
+    let mut scenario = large(Methods::empty());
+    scenario.call(ms(1), 0, 1, Request::CancelSend(7));
+    assert_caught(scenario, Lie::FalseCancel, Rule::Cancel);
+}
+
+#[test]
+fn a_link_on_a_rail_that_is_mapped_out_breaks_the_orders() {
+    let mut scenario = large(Methods::empty());
+    scenario.faults.push(fault(FaultKind::MapOut(None), Rails::One(0), ms(1), ms(10)));
+    assert_caught(scenario, Lie::IgnoredOrder, Rule::Orders);
+}
+
+#[test]
+fn chunks_for_a_receive_that_was_never_matched_are_out_of_order() {
+    let mut scenario = large(Methods::empty());
+    scenario.observe = true;
+    assert_caught(scenario, Lie::UnseenMatch, Rule::Account);
+}
+
+#[test]
+fn a_lack_of_progress_comes_with_the_dumps() {
+    let mut scenario = cut_with_a_slow_fence();
+    scenario.lie = Some(Lie::EndlessFence);
+    let dump = scenario.run().unwrap_err().dump;
+    assert!(dump.contains("Fencing") && dump.contains("send "), "{dump}");
+}

@@ -77,3 +77,18 @@ fn p6_credit_that_a_dead_peer_holds_comes_back() {
     scenario.call(ms(5000), 2, 8, send(1, 0));
     assert_eq!(run(&scenario).received.iter().filter(|&&(_, tag)| tag == 1).count(), 8);
 }
+
+#[test]
+fn p4_both_ends_can_run_out_of_peer_credit_at_once() {
+    let mut scenario = pair(&[GIGABYTE; 2], Methods::empty());
+    for peer in [0, 1] {
+        scenario.peers[peer].settings.unmatched_messages = 8;
+        let message = Send { to: 1 - peer, len: 40_000, ..Send::default() };
+        let receive = Receive { capacity: 40_000, ..Receive::default() };
+        scenario.call(ms(0), peer, 200, Request::Send(message));
+        scenario.call(ms(50), peer, 200, Request::Receive(receive));
+    }
+    let outcome = run(&scenario);
+    assert!(count(&outcome, "no_envelope_credit") > 20);
+    assert!(times(&outcome, 400)[399] < ms(100));
+}

@@ -55,3 +55,30 @@ fn e4_a_rail_that_refuses_does_not_end_a_peer_that_may_be_alive_on_another() {
         assert_eq!(run(&scenario).ended, []);
     }
 }
+
+#[test]
+fn e5_a_receive_fails_only_when_no_write_can_land_any_more() {
+    let mut scenario = transfer(pair(&[GIGABYTE / 10], Methods::PUT), 1, 8 * MIB);
+    scenario.rails[0].fence_time = ms(20);
+    // The writes are held on the wire while the receiver gives up, and land during its fence.
+    scenario.faults.push(fault(FaultKind::Stall(Direction::Out), Rails::All, ms(5), ms(10)));
+    scenario.call(ms(6), 1, 1, Request::Close(Some(0), ms(0)));
+    let outcome = run(&scenario);
+    assert!(count(&outcome, "rdma_during_fence") > 0);
+    assert_eq!(outcome.received, []);
+}
+
+#[test]
+fn e2_a_close_with_all_rails_down_keeps_its_deadline_and_the_peer_learns_of_it_later() {
+    let mut scenario = transfer(pair(&[GIGABYTE; 2], Methods::empty()), 16, MIB);
+    scenario.faults.push(fault(FaultKind::Down, Rails::All, ms(1), ms(1000)));
+    scenario.call(ms(2), 0, 1, Request::Close(Some(1), ms(100)));
+    assert_eq!(run(&scenario).ended, [(0, PeerEnd::CloseTimedOut), (1, PeerEnd::Closed)]);
+}
+
+#[test]
+fn e1_a_close_to_all_ends_the_receives_for_any_source() {
+    let mut scenario = closing(ms(1000));
+    scenario.call(ms(0), 0, 3, Request::Receive(Receive::default()));
+    assert_eq!(count(&run(&scenario), "close_ended_wildcard"), 3);
+}

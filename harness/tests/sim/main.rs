@@ -4,6 +4,10 @@ mod checker;
 mod command;
 mod credit;
 mod ending;
+mod every_step;
+mod matching;
+mod meeting;
+mod operations;
 mod random;
 mod recovery;
 mod striping;
@@ -72,6 +76,15 @@ fn run(scenario: &Scenario) -> Outcome {
         Ok(outcome) => outcome,
         Err(violation) => panic!("{violation}\nwith {:?}\n{}", scenario.faults, violation.dump),
     }
+}
+
+/// How often a fault had an effect, a feature was used or a path taken.
+fn count(outcome: &Outcome, name: &str) -> u64 {
+    *outcome.coverage.faults.get(name).unwrap_or_else(|| &outcome.coverage.paths[name])
+}
+
+fn us(microseconds: u64) -> Duration {
+    Duration::from_micros(microseconds)
 }
 
 /// When each message of the scenario itself was received. The simulator's own come after them.

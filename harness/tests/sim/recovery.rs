@@ -154,17 +154,32 @@ fn h5_a_peer_that_computes_for_minutes_is_not_given_up() {
 }
 
 #[test]
-fn r3_any_cut_at_any_step_of_a_transfer_is_survived() {
-    for methods in METHODS {
-        let mut scenario = transfer(pair(&[GIGABYTE; 2], methods), 2, 150_000);
-        scenario.audit = true;
-        for skip in 0..run(&scenario).steps {
-            for kind in CUTS {
-                let trigger = Trigger::Step { step: Step::Any, skip, delay: ms(0) };
-                let cut = fault(kind, Rails::Triggering, ms(0), ms(50));
-                scenario.faults = vec![Fault { trigger, peer: None, ..cut }];
-                assert_eq!(run(&scenario).ended, []);
-            }
-        }
+fn h6_probation_doubles_with_each_early_failure_up_to_a_cap() {
+    let mut scenario = transfer(pair(&[GIGABYTE; 2], Methods::empty()), 1, 0);
+    scenario.call(ms(0), 1, 1, receive(1, 0));
+    scenario.call(ms(30_000), 0, 1, send(1, 0));
+    let reset = |round: u64| fault(FaultKind::Reset, Rails::One(1), ms(2000 * round), ms(0));
+    scenario.faults = (1..=12).map(reset).collect();
+    let outcome = run(&scenario);
+    let waits: Vec<_> = outcome.restored.iter().map(|(at, _)| at.as_millis() % 2000).collect();
+    let (first, last) = (waits[0], waits[waits.len() - 1]);
+    assert!(waits.len() == 24 && first < 30 && (1000..1100).contains(&last), "{waits:?}");
+}
+
+#[test]
+fn w2_a_completion_that_comes_after_its_slot_was_reused_is_ignored() {
+    for methods in [Methods::PUT, Methods::GET] {
+        let mut scenario = transfer(pair(&[GIGABYTE; 2], methods), 100, MIB);
+        scenario.peers.iter_mut().for_each(|peer| peer.settings.max_requests = 4);
+        let peer = Some(usize::from(methods == Methods::GET));
+        let late = fault(FaultKind::LateCompletions, Rails::One(0), ms(2), ms(50));
+        let down = fault(FaultKind::Down, Rails::One(0), ms(4), ms(100));
+        scenario.faults = vec![Fault { peer, ..late }, Fault { peer, ..down }];
+        let outcome = run(&scenario);
+        // The slots went round several times before the completions came, and were in use then.
+        let times = times(&outcome, 100);
+        assert!(times[20] < ms(52) && times[99] > ms(52), "{methods:?}: {times:?}");
+        let late = count(&outcome, "completion_for_old_epoch");
+        assert!(late > 0 && count(&outcome, "stale_input") >= late, "{methods:?}");
     }
 }

@@ -1,0 +1,77 @@
+//! What goes wrong in a random run.
+
+use std::time::Duration;
+
+use super::Generator;
+use crate::sim::scenario::{Direction, Fault, FaultKind, Frame, Rails, Step, Trigger};
+
+impl Generator {
+    /// A cut while a chunk has landed in part.
+    pub(super) fn add_cut_in_chunk(&mut self) {
+        let kind = self.pick(&[FaultKind::Reset, FaultKind::Down, FaultKind::Hole(Direction::In)]);
+        let trigger = Trigger::Step {
+            step: Step::Part,
+            skip: self.pick(&[0, 1, 3, 9]),
+            delay: Duration::ZERO,
+        };
+        let lasts = self.up_to(&[5000, 30_000]);
+        let cut = Fault { kind, trigger, peer: None, rails: Rails::Triggering, lasts, flaps: 0 };
+        self.scenario.faults.push(cut);
+    }
+
+    pub(super) fn add_order(&mut self) {
+        use FaultKind::{MapOut, RemoveRail, Suspend};
+        let (far, suspend) = (self.peer(), Suspend(self.micros(&[0, 2000, 100_000, 1_000_000])));
+        let kind =
+            self.pick(&[MapOut(None), MapOut(Some(far)), RemoveRail, suspend, suspend, suspend]);
+        let mut fault = self.fault(kind);
+        if kind == suspend && self.one_in(5) {
+            (fault.lasts, fault.flaps) = (self.micros(&[4_000_000, 12_000_000]), 0);
+        }
+        self.scenario.faults.push(fault);
+        if kind == suspend && self.one_in(4) {
+            self.scenario.faults.push(Fault { peer: Some(far), ..fault });
+        }
+    }
+
+    pub(super) fn add_fault(&mut self) {
+        use FaultKind::*;
+        let direction = self.pick(&[Direction::In, Direction::Out, Direction::Both]);
+        let cuts =
+            [Down, Reset, Error, Hole(direction), Hole(direction), Stall(direction), Corrupt];
+        let others =
+            [Refuse, LoseHellos, DelayHellos, FailExpose, SlowFence, LateCompletions, Sleep];
+        let kinds = if self.one_in(3) { others } else { cuts };
+        let kind = self.pick(&kinds);
+        let fault = self.fault(kind);
+        self.scenario.faults.push(fault);
+    }
+
+    pub(super) fn fault(&mut self, kind: FaultKind) -> Fault {
+        let delay = self.up_to(&[0, 0, 20, 500]);
+        let (step, skips) = match self.below(10) {
+            8.. => (Step::Part, self.pick(&[2, 10, 50])),
+            0..2 => (Step::Any, self.pick(&[30, 300, 1000])),
+            2..4 => (Step::Frame(self.pick(Frame::ALL)), self.pick(&[1, 4, 20])),
+            4 => (
+                self.pick(&[Step::Read, Step::Frame(Frame::Written), Step::Frame(Frame::Chunk)]),
+                20,
+            ),
+            _ => (self.pick(&[Step::Expose, Step::Dial, Step::Hello, Step::Fence, Step::Fence]), 6),
+        };
+        let at_step = Trigger::Step { step, skip: self.below(skips) as u64, delay };
+        let timed = self.one_in(3);
+        let rail = Rails::One(self.below(self.scenario.rails.len()));
+        let near = if timed { rail } else { Rails::Triggering };
+        let flaps = self.pick(&[0, 0, 0, 0, 0, 0, 2, 6]);
+        let longest = if flaps > 0 { 300_000 } else { 8_000_000 };
+        Fault {
+            kind,
+            trigger: if timed { Trigger::At(self.moment()) } else { at_step },
+            peer: (timed || self.one_in(3)).then(|| self.peer()),
+            rails: self.pick(&[near, near, near, rail, Rails::All]),
+            lasts: self.up_to(&[200, 5000, 30_000, 30_000, 300_000, longest]),
+            flaps,
+        }
+    }
+}
