@@ -79,7 +79,7 @@ impl<S: Storage> Engine<S> {
         let oldest = self.sessions[session].envelopes.front().filter(|_| link.carrier)?;
         let send = &self.sends[oldest];
         // One envelope can always be in flight, so that chunks cannot starve them.
-        if send.transfer.len > SMALL && !link.envelopes.is_empty() && !link.pace.admits() {
+        if send.transfer.len > SMALL && !link.envelopes.is_empty() && link.pace.is_full() {
             return None;
         }
         if !send.progress.contains(Progress::SEQUENCED) && !self.sequence(session, oldest) {

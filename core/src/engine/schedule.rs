@@ -77,7 +77,7 @@ impl<S: Storage> Engine<S> {
     /// that can do `needs` should, that one is made ready instead (rule S3).
     pub(super) fn takes_chunk(&mut self, index: u32, needs: Methods) -> bool {
         let depth = self.settings.pipeline_depth;
-        if !self.links[index].pace.admits() || self.links[index].depth >= depth {
+        if self.links[index].pace.is_full() || self.links[index].depth >= depth {
             return false;
         }
         let link = &self.links[index];
