@@ -65,10 +65,7 @@ impl<S: Storage> World<'_, S> {
         if !self.scenario.peers[peer].settings.listens {
             for far in (0..self.latest.len()).filter(|&far| far != peer) {
                 let known = self.processes[process].known[far];
-                if let Some(id) = self.address(process, far)?.filter(|&id| Some(id) != known) {
-                    self.add_links(process, id);
-                    called = true;
-                }
+                called |= self.address(process, far)?.is_some_and(|id| Some(id) != known);
             }
         }
         for queue in 0..3 {

@@ -48,8 +48,16 @@ impl<S: Storage> World<'_, S> {
         let id = self.processes[process].engine.add_peer(identity, listens).ok();
         self.processes[process].known[peer] = id;
         if let Some(id) = id {
-            let far = self.far(process, id);
+            let (new, far) =
+                (!self.processes[process].names.contains_key(&id), self.far(process, id));
             self.ledger.add(process, far);
+            // One that does not listen must make itself known in each meeting.
+            if new && !listens {
+                self.wake(far.process, self.now);
+            }
+            if !self.scenario.peers[self.processes[process].peer].settings.listens {
+                self.add_links(process, id);
+            }
             self.processes[process].removing.remove(&id);
         }
     }

@@ -102,11 +102,8 @@ impl Generator {
             let timeout = self.micros(&[0, 2000, 100_000, 3_000_000]);
             self.scenario.call(at, peer, 1, Request::Close(to, timeout));
         }
-        // One that does not listen could not be told of a new meeting.
-        if self.scenario.peers.iter().all(|peer| peer.settings.listens) {
-            for _ in 0..self.pick(&[0, 0, 0, 0, 0, 1, 1, 3]) {
-                self.add_removal();
-            }
+        for _ in 0..self.pick(&[0, 0, 0, 0, 0, 1, 1, 3]) {
+            self.add_removal();
         }
         for _ in 0..self.pick(&[0, 0, 0, 1, 2, 4]) {
             self.add_order();
