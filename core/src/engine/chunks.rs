@@ -74,6 +74,7 @@ impl<S: Storage> Engine<S> {
         let link = &self.links[index];
         let len = link.pace.chunk_size().min(self.settings.chunk_size.into()).min(link_limit);
         let (source, number) = (link.session, link.sent);
+        let unblocks = owner.side == Side::Sender && self.is_held_by_reads(source);
         let session = &mut self.sessions[source];
         let returned = &mut session.backlog[owner.side as usize].returned;
         let chunk = match returned.front() {
@@ -82,7 +83,7 @@ impl<S: Storage> Engine<S> {
             }
             front => {
                 // A peer takes at most half of the other slots, as it may never count them.
-                let fits = front.is_some() || self.chunks.room() > session.chunks + 1;
+                let fits = front.is_some() || unblocks || self.chunks.room() > session.chunks + 1;
                 let blank = Chunk { owner, range: Range::default(), link: NONE, number };
                 let Some(chunk) = fits.then(|| self.chunks.insert(blank)).flatten() else {
                     if session.next_cramped.is_none() {
@@ -104,6 +105,14 @@ impl<S: Storage> Engine<S> {
         link.share += self.chunks[chunk].range.len.div_ceil(link.terms.weight.into());
         self.note_traffic(source);
         Some(chunk)
+    }
+
+    /// Whether a peer has returned reads, and no chunk of ours is on its way to it. Such a read can wait
+    /// for an Ask while the peer's waits for ours, so their slots must not keep us from answering (rule S4).
+    fn is_held_by_reads(&self, session: u32) -> bool {
+        let session = &self.sessions[session];
+        !session.backlog[Side::Receiver as usize].returned.is_empty()
+            && session.links.iter().all(|&link| self.links[link].chunks.is_empty())
     }
 
     /// Frees a chunk that is on no list.
