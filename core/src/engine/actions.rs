@@ -35,7 +35,12 @@ impl<S: Storage> Engine<S> {
             self.sends.remove(index);
             return Some(Action::Sent(Completion { request, buffer, result }));
         }
-        self.peer_notices.front().and_then(|session| self.poll_peer(session))
+        while let Some(session) = self.peer_notices.front() {
+            if let Some(action) = self.poll_peer(session) {
+                return Some(action);
+            }
+        }
+        None
     }
 
     /// The actions that must come before completions.
@@ -88,17 +93,19 @@ impl<S: Storage> Engine<S> {
         })
     }
 
+    /// The action for a peer's first notice, unless that no longer holds.
     #[cold]
     fn poll_peer(&mut self, index: u32) -> Option<Action> {
         let (peer, session) = (self.peer_id(index), &mut self.sessions[index]);
-        let (notice, end) = (session.notices.iter().next()?, session.life.end());
+        let notice = session.notices.iter().next().unwrap_or_default();
+        let (end, exhausted) = (session.life.end(), session.exhaustion_reported);
         session.notices.remove(notice);
         if session.notices.is_empty() {
             self.peer_notices.pop_front(&mut self.sessions);
         }
         match notice {
             PeerNotices::FIRST_USE => Some(Action::FirstUse(peer)),
-            PeerNotices::EXHAUSTED => Some(Action::Exhausted(peer)),
+            PeerNotices::EXHAUSTED => exhausted.then_some(Action::Exhausted(peer)),
             _ => end.map(|end| Action::PeerEnded(peer, end)),
         }
     }

@@ -96,6 +96,12 @@ impl<S: Storage> Engine<S> {
                 _ => Path::RestartOnFault,
             });
         }
+        // Rule G2: a read that the peer has given up may still be on its way.
+        for region in self.links[index].regions.iter(&self.regions) {
+            if let Some(send) = self.send_of(region) {
+                self.sends[send].holds += 1;
+            }
+        }
         self.notify_link(
             index,
             if knocking { Notices::RESTART | Notices::END_KNOCK } else { Notices::RESTART },
@@ -131,8 +137,12 @@ impl<S: Storage> Engine<S> {
             self.took(Path::ReadReturned);
         }
         while let Some(region) = self.links[index].regions.front() {
+            let send = self.send_of(region);
             self.withdraw(region);
             self.took(Path::GrantVoided);
+            if let Some(send) = send {
+                self.release_send(send);
+            }
         }
         self.release(index);
         self.raise_floor(index, connection.epoch + 1);

@@ -94,6 +94,25 @@ impl<S: Storage> Engine<S> {
         transfer.rdma = false;
         let session = transfer.session;
         self.wake(session);
+        self.wake_regions(owner);
+    }
+
+    /// A message may need its regions no more, so a Grant that waited for one can now be a refusal.
+    pub(super) fn wake_regions(&mut self, owner: Owner) {
+        let regions = self.transfer(owner).regions;
+        let mut next = regions.front();
+        while let Some(region) = next {
+            next = regions.after(&self.regions, region);
+            self.make_ready(self.regions[region].link);
+        }
+    }
+
+    /// The send that a region belongs to, if it is a send's.
+    pub(super) fn send_of(&self, region: u32) -> Option<u32> {
+        self.regions[region]
+            .owner
+            .filter(|owner| owner.side == Side::Sender)
+            .map(|owner| owner.index)
     }
 
     pub(super) fn exposed(&mut self, id: RegionId, key: Option<RemoteKey>) -> Option<()> {

@@ -129,18 +129,14 @@ impl<S: Storage> Engine<S> {
         transfer.rdma &= rdma;
         transfer.offer = key.map(|key| Offer { link, epoch: self.links[link].epoch, key });
         self.add_fresh(Owner::send(index), range);
+        self.wake_regions(Owner::send(index));
         Ok(())
     }
 
     pub(super) fn hear_done(&mut self, session: u32, send: Id) -> Result<(), Malformed> {
         let index = self.awaiting_done(session, send).ok_or(Malformed)?;
         self.sends[index].progress.remove(Progress::AWAITS_DONE);
-        // A Grant that waited for one of its regions can now be a refusal.
-        let mut next = self.sends[index].transfer.regions.front();
-        while let Some(region) = next {
-            next = self.sends[index].transfer.regions.after(&self.regions, region);
-            self.make_ready(self.regions[region].link);
-        }
+        self.wake_regions(Owner::send(index));
         self.release_send(index);
         Ok(())
     }

@@ -99,7 +99,7 @@ impl<S: Storage> Engine<S> {
         }
         if session.own || matches!(session.rest, Rest::Fencing | Rest::Rested) {
             (session.expecting, session.heard, session.refused_for) = (false, true, 0);
-            return (session.life != Life::Live).then_some(now + timeouts.tick);
+            return session.life.until().map(|until| until.min(now + timeouts.tick));
         }
         self.tend_credit(index, active);
 

@@ -92,7 +92,8 @@ pub(crate) struct Outbound {
     pub lead: u32,
     /// The number of the envelope's frame, while that is in a log.
     pub number: u64,
-    /// What it must outlast: its envelope, each chunk, its fresh range, and the wait for Done.
+    /// What it must outlast: its envelope, each chunk, its fresh range, the wait for Done,
+    /// and the fence of each link that it is exposed on.
     pub holds: u32,
     pub failure: Option<PeerEnd>,
 }

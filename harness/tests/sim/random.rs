@@ -20,3 +20,17 @@ fn a_seed_always_gives_the_same_run() {
         assert_ne!(run(seed), run(seed + 30));
     }
 }
+
+/// Each of these broke a rule once, as long as `Scenario::random` is what it was then.
+#[test]
+fn rare_runs_keep_the_promise() {
+    // A deadlock in a tiny table; a stale report of exhaustion; late closes to oneself;
+    // Grants that were not woken; a read that came during its link's fence.
+    for seed in [17_496, 27_501, 39_095, 94_661, 46_447, 46_518, 94_130] {
+        assert_eq!(
+            Scenario::random(seed).run().err().map(|violation| violation.to_string()),
+            None,
+            "seed {seed}"
+        );
+    }
+}
