@@ -77,10 +77,8 @@ impl Endpoint {
         self.begin_close(timeout);
         let peers: Vec<_> = self.peers().collect();
         for peer in peers {
-            let is_over =
-                |endpoint: &mut Self| endpoint.peer(peer).is_none_or(|peer| peer.end.is_some());
-            if !is_over(self) {
-                self.wait_until(None, is_over);
+            if !self.has_ended(peer) {
+                self.wait_until(None, |endpoint| endpoint.has_ended(peer));
             }
             if self.peer(peer).is_some_and(|peer| peer.end == Some(PeerEnd::CloseTimedOut)) {
                 self.unheard_failure.get_or_insert(PeerEnd::CloseTimedOut);
@@ -88,6 +86,11 @@ impl Endpoint {
         }
         self.flush();
         self.unheard_failure.map_or(Ok(()), Err)
+    }
+
+    /// A removed peer that has been freed has ended too.
+    pub(super) fn has_ended(&self, peer: PeerId) -> bool {
+        self.peer(peer).is_none_or(|peer| peer.end.is_some())
     }
 
     /// The part of [`close`](Self::close) before it waits.

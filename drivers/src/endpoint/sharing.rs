@@ -32,6 +32,6 @@ impl Progress for Endpoint {
 impl Endpoint {
     /// Whether [`close`](Self::close) has nothing to wait for.
     pub(crate) fn all_peers_ended(&self) -> bool {
-        self.host.engine.peers().all(|peer| self.peer(peer).is_none_or(|peer| peer.end.is_some()))
+        self.peers().all(|peer| self.has_ended(peer))
     }
 }

@@ -59,10 +59,9 @@ pub(crate) struct Memory {
     pub tokens: [VecDeque<u64>; 2],
 }
 
-/// How much of a span to move in place, given the length of the run at its start.
+/// How many of `len` bytes to move in place, given the length of the run at their start.
 #[inline]
-fn worth(run: usize, span: Span) -> usize {
-    let len = span.len as usize;
+fn worth(run: usize, len: usize) -> usize {
     if run >= len.min(SHORTEST_RUN) { run.min(len) } else { 0 }
 }
 
@@ -123,14 +122,14 @@ impl Memory {
         let run = self.slots[span.buffer.0 as usize]
             .bytes
             .run(&self.attached.bytes, span.offset as usize);
-        &run[..worth(run.len(), span)]
+        &run[..worth(run.len(), span.len as usize)]
     }
 
     /// As [`run`](Self::run). If it is empty, [`fill`](Self::fill) the span.
     #[inline]
     pub fn run_mut(&mut self, span: Span) -> &mut [u8] {
         let run = self.slots[span.buffer.0 as usize].bytes.run_mut(span.offset as usize);
-        let len = worth(run.len(), span);
+        let len = worth(run.len(), span.len as usize);
         &mut run[..len]
     }
 
@@ -164,8 +163,9 @@ impl Memory {
             let (offset, left) = (from.offset as usize + done, to.len as usize - done);
             let run = source.bytes.run(attached, offset);
             let mut packed;
-            let part = if run.len() >= left.min(SHORTEST_RUN) {
-                &run[..run.len().min(left)]
+            let in_place = worth(run.len(), left);
+            let part = if in_place > 0 {
+                &run[..in_place]
             } else {
                 packed = [0; 4 * SHORTEST_RUN];
                 let part = &mut packed[..left.min(4 * SHORTEST_RUN)];
