@@ -3,11 +3,16 @@
 # rail0 and rail1. On rail N, a is 10.71.N.1 and fd71:N::1, and b is 10.71.N.2 and fd71:N::2.
 # Needs root, iproute2 and nftables.
 #
-#   network.sh NAME create [RATE]   RATE limits each rail from a to b, as in 400mbit
+#   network.sh NAME create [RATE [RATE]]
+#                                   RATE limits each rail from a to b, as in 400mbit; a second is rail1's
 #   network.sh NAME cut N HOW       HOW is down, drop, drop-forth (a to b), drop-back or reset
+#   network.sh NAME cut-after N BYTES
+#                                   drop-forth, from when b has received so much more on rail N
 #   network.sh NAME mend N
 #   network.sh NAME move N HOST     gives host a or b another IPv4 address on rail N: 10 higher
 #   network.sh NAME twin            gives each host a bridge of its own at 172.17.0.1
+#   network.sh NAME control         adds the veth control, never cut: a is 10.71.9.1 and b 10.71.9.2
+#   network.sh NAME unpaced         gives later TCP connections Reno, whatever the machine's choice
 #   network.sh NAME remove
 set -euo pipefail
 PATH=$PATH:/usr/sbin:/sbin
@@ -16,7 +21,7 @@ a=$1-a
 b=$1-b
 
 create() {
-    local rate=${1:-} rail host
+    local rates=("${1:-}" "${2:-${1:-}}") rail host
     for host in "$a" "$b"; do
         ip netns add "$host"
         ip -n "$host" link set lo up
@@ -26,8 +31,8 @@ create() {
         ip -n "$a" link add "rail$rail" type veth peer name "rail$rail" netns "$b"
         set_up_rail "$a" "$rail" 1
         set_up_rail "$b" "$rail" 2
-        if [[ $rate ]]; then
-            tc -n "$a" qdisc add dev "rail$rail" root tbf rate "$rate" burst 128k latency 50ms
+        if [[ ${rates[rail]} ]]; then
+            tc -n "$a" qdisc add dev "rail$rail" root tbf rate "${rates[rail]}" burst 128k latency 50ms
         fi
     done
     wait_for_carriers "$a"
@@ -101,6 +106,20 @@ add_twin_subnets() {
     done
 }
 
+add_control() {
+    ip -n "$a" link add control up type veth peer name control netns "$b"
+    ip -n "$b" link set control up
+    ip -n "$a" address add 10.71.9.1/24 dev control
+    ip -n "$b" address add 10.71.9.2/24 dev control
+}
+
+choose_reno() {
+    local host
+    for host in "$a" "$b"; do
+        ip netns exec "$host" sh -c 'echo reno >/proc/sys/net/ipv4/tcp_congestion_control'
+    done
+}
+
 remove() {
     local host
     for host in "$a" "$b"; do
@@ -116,9 +135,12 @@ fail() {
 case $2 in
 create) create "${@:3}" ;;
 cut) cut_rail "$3" "$4" ;;
+cut-after) stop_arrivals "$b" "$3" quota over "$4" bytes drop ;;
 mend) mend_rail "$3" ;;
 move) move_address "$3" "$4" ;;
 twin) add_twin_subnets ;;
+control) add_control ;;
+unpaced) choose_reno ;;
 remove) remove ;;
 *) fail "unknown action: $2" ;;
 esac

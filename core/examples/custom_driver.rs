@@ -2,12 +2,18 @@
 //!
 //! Two ends are joined by two cables, each a short queue of packets in each direction. In the middle
 //! of a message one cable starts to lose everything, and tells nobody. The message still arrives.
+//!
+//! With `RERAIL_TRACE=DIR` each end leaves a trace there, for `rerail replay` and `rerail view`.
 
 use std::error::Error;
+use std::fs::File;
+use std::io::Write;
+use std::path::PathBuf;
 
+use rerail_core::trace::{Recorder, Sink};
 use rerail_core::{
     Action, Arrival, Buffer, Connection, Engine, Event, Fixed, Identity, Instant, MAX_HEADER,
-    MAX_HELLO, Message, Post, Rail, RailId, Selector, Settings, Span,
+    MAX_HELLO, Message, Post, Rail, RailId, Selector, Settings,
 };
 
 const PACKET: usize = 1500;
@@ -46,8 +52,18 @@ impl Port {
     }
 }
 
+/// Without an operating system, this would be a serial line or a `Flight` recorder.
+struct TraceFile(File);
+
+impl Sink for TraceFile {
+    fn write(&mut self, block: &[u8]) {
+        self.0.write_all(block).expect("the trace can be written");
+    }
+}
+
 struct End {
-    engine: Engine<Fixed<1, 2, 32, STASHES>>,
+    /// It is used just as the `Engine` in it would be.
+    engine: Recorder<Fixed<1, 2, 32, STASHES>, TraceFile>,
     ports: [Port; 2],
     /// The buffer of its only request. With more, `Span::buffer` says which is meant.
     memory: [u8; LEN],
@@ -55,16 +71,16 @@ struct End {
     done: bool,
 }
 
-fn at(memory: &mut [u8], span: Span) -> &mut [u8] {
-    &mut memory[span.offset as usize..][..span.len as usize]
-}
-
 impl End {
     fn new(id: u64, listens: bool) -> Result<Self, Box<dyn Error>> {
         let (mut settings, mut rail) = (Settings::default(), Rail::default());
         (settings.listens, settings.eager_limit) = (listens, EAGER as u32);
         rail.max_frame = PACKET as u32;
-        let mut engine = Engine::new(Identity { id, incarnation: 1 }, settings)?;
+        let mut engine = Recorder::new(Engine::new(Identity { id, incarnation: 1 }, settings)?);
+        if let Some(folder) = std::env::var_os("RERAIL_TRACE").map(PathBuf::from) {
+            std::fs::create_dir_all(&folder)?;
+            engine.start(TraceFile(File::create(folder.join(format!("end-{id}.trace")))?));
+        }
         (0..2).try_for_each(|id| engine.set_rail(RailId(id), rail))?;
         let (ports, stashes) = (Default::default(), [[0; EAGER]; STASHES]);
         Ok(Self { engine, ports, memory: [0; LEN], stashes, done: false })
@@ -88,14 +104,14 @@ impl End {
     fn take_frame(&mut self, connection: Connection, frame: &[u8]) {
         match self.engine.arrive(connection, frame, frame.len()) {
             Arrival::Deliver { header, to } => {
-                at(&mut self.memory, to).copy_from_slice(&frame[header..][..to.len as usize]);
+                self.memory[to.range()].copy_from_slice(&frame[header..][..to.len as usize]);
             }
             Arrival::Stash { header, stash } => {
                 self.stashes[stash.index()][..frame.len() - header]
                     .copy_from_slice(&frame[header..]);
             }
             Arrival::Land { header, to } => {
-                at(&mut self.memory, to).copy_from_slice(&frame[header..]);
+                self.memory[to.range()].copy_from_slice(&frame[header..]);
                 self.engine.handle(Event::Landed(connection));
             }
             Arrival::Taken | Arrival::Incomplete | Arrival::Dead => {}
@@ -120,7 +136,7 @@ impl End {
             }
             Action::Copy { from, to } => {
                 let stash = &self.stashes[from.index()];
-                at(&mut self.memory, to).copy_from_slice(&stash[..to.len as usize]);
+                self.memory[to.range()].copy_from_slice(&stash[..to.len as usize]);
             }
             Action::Sent(send) => self.done = send.result.map(|()| true)?,
             Action::Received(receive) => self.done = receive.result.map(|_| true)?,
@@ -153,7 +169,7 @@ impl End {
         else {
             unreachable!("a rail without RDMA only sends");
         };
-        let parts = [&bytes[..header], at(&mut self.memory, payload)];
+        let parts = [&bytes[..header], &self.memory[payload.range()]];
         port.post(Kind::Frame, connection.epoch, &parts);
         self.engine.handle(Event::Sent(connection, number));
         Some(())

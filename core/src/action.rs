@@ -1,52 +1,70 @@
 //! What the engine tells a driver and its caller.
 
+use core::fmt;
+
+use serde::{Deserialize, Serialize};
+
 use crate::names::{
     Connection, PeerId, RailId, ReadId, ReceiveId, RegionId, RemoteKey, SendId, Span, Stash,
 };
 use crate::request::{Completion, Envelope, PeerEnd};
 
-/// Why a connection is restarted.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, thiserror::Error)]
+/// Why a connection is restarted. It is for logs: the duty is the same whatever it is. Only with
+/// [`PeerEnded`](Self::PeerEnded) should frames that have been sent still arrive, if they can.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Cause {
     /// Its driver reported a fault.
-    #[default]
-    #[error("it failed")]
     Fault,
     /// It moved nothing while the peer answered on another link.
-    #[error("it moved nothing while the peer answered elsewhere")]
     Suspicion,
     /// The peer has fenced its end.
-    #[error("the peer fenced it")]
     PeerFenced,
     /// The peer is silent on every link.
-    #[error("every link is silent")]
     Silence,
     /// The peer broke the protocol on it.
-    #[error("a malformed frame arrived")]
     Malformed,
     /// There was no memory for a frame, which the peer will send again.
-    #[error("memory ran out")]
     NoMemory,
     /// Its rail was mapped out or removed.
-    #[error("its rail was taken out of use")]
     MappedOut,
     /// One of its ends is suspending.
-    #[error("one end is suspending")]
     Suspended,
     /// It was a dial that did not end in a link.
-    #[error("its dial did not succeed")]
     Dial,
     /// The peer is gone.
-    #[error("the peer is gone")]
     PeerEnded,
+}
+
+/// The text is for people, and may change.
+impl fmt::Display for Cause {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(match self {
+            Self::Fault => "it failed",
+            Self::Suspicion => "it moved nothing while the peer answered elsewhere",
+            Self::PeerFenced => "the peer fenced it",
+            Self::Silence => "every link is silent",
+            Self::Malformed => "a malformed frame arrived",
+            Self::NoMemory => "memory ran out",
+            Self::MappedOut => "its rail was taken out of use",
+            Self::Suspended => "one end is suspending",
+            Self::Dial => "its dial did not succeed",
+            Self::PeerEnded => "the peer is gone",
+        })
+    }
 }
 
 /// Something to do or to know, from [`Engine::poll`](crate::Engine::poll).
 ///
 /// Carry each out before asking for the next: a completion relies on the copies and
 /// withdrawals before it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+///
+/// Every embedder must carry out `Copy`, `Connect` and `Restart`. `Move` comes only after a send to
+/// oneself, and `Withdraw` only where a rail offers RDMA. The rest are news. An action of a later
+/// release is safe to ignore, unless the embedder has asked for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Action {
     /// Copy the first `to.len` bytes of a stash, perhaps none, and then free it.
@@ -63,10 +81,13 @@ pub enum Action {
         /// Part of the receive's.
         to: Span,
     },
-    /// Undo a [`Post::Expose`], whether or not it succeeded.
+    /// Undo a [`Post::Expose`], whether or not it succeeded. Nothing answers this, and the next
+    /// action may give the buffer back to the application.
     Withdraw(RegionId),
     /// Open a connection, and swap hellos on it: see [`Engine::hello`](crate::Engine::hello).
-    /// Keep it, even once it has failed, until it is restarted.
+    /// Report a failure as [`Event::Failed`](crate::Event::Failed), or leave it to the dial
+    /// timeout. However it goes, a [`Restart`](Self::Restart) ends it, and the engine decides when
+    /// to dial again.
     Connect {
         /// Its name from now on.
         connection: Connection,
@@ -77,20 +98,27 @@ pub enum Action {
         /// The peer's rail to dial.
         remote: RailId,
     },
-    /// Fence a connection, then report [`Event::Fenced`](crate::Event::Fenced).
-    /// Report that also if the connection is unknown or its device is dead.
+    /// Fence a connection: close it, drop what it has not sent, and pass on no more of its frames.
+    /// When nothing on it can touch a buffer, at once or in a later turn, report
+    /// [`Event::Fenced`](crate::Event::Fenced). Report that also if the connection is unknown or
+    /// its device is dead: until then, what was in flight on it is neither sent again nor
+    /// completed.
     Restart(Connection, Cause),
-    /// Report [`Event::Reached`](crate::Event::Reached) if the transport can tell that the far
-    /// host has acknowledged all it has room for. Ignoring this is safe.
+    /// Report [`Event::Reached`](crate::Event::Reached) if the transport can tell that the far host
+    /// has acknowledged all it has room for. Ignoring this is safe, but while a peer does not poll,
+    /// its links are then restarted once in each
+    /// [`silence_timeout`](crate::Settings::silence_timeout).
     Check(Connection),
     /// A link that had failed has passed its probation, and carries data again.
     Restored(Connection),
-    /// A send is complete.
+    /// A send is complete, and its buffer is free. If it succeeded the peer has the message, or has
+    /// its envelope and needs no more.
     Sent(Completion<SendId, ()>),
     /// A receive is complete. Pull from all ready links before telling the application:
     /// the sender may be waiting for our answer, and the application may stop polling.
     Received(Completion<ReceiveId, Envelope>),
-    /// A peer is used for the first time. [Add its links](crate::Engine::add_link) if it has none yet.
+    /// A peer is used for the first time, by a request of ours or by its dial. [Add its
+    /// links](crate::Engine::add_link) if it has none yet: without one, its requests wait.
     FirstUse(PeerId),
     /// A receive waits, and this peer cannot send because unmatched messages fill the table.
     /// Nothing is lost, but nothing will move until other messages are received.
@@ -101,10 +129,18 @@ pub enum Action {
 }
 
 /// Work for one link, from [`Engine::pull`](crate::Engine::pull). Posts leave in the order pulled.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+///
+/// A rail that offers no [`methods`](crate::Rail::methods) is given only `Send`, in later releases
+/// too. If a post cannot be carried out, report [`Event::Failed`](crate::Event::Failed), and never
+/// try it again or skip it. Its memory is the driver's to use until the driver reports it finished,
+/// or its connection fenced.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Post {
-    /// Send one frame: the header, then the payload.
+    /// Send one frame: the header, then the payload. The far end must learn its length, and gives
+    /// it to [`arrive`](crate::Engine::arrive). Report [`Event::Sent`](crate::Event::Sent) when the
+    /// payload has been read, which for a copy is at once.
     Send {
         /// The frame's number, for [`Event::Sent`](crate::Event::Sent).
         number: u64,
@@ -114,6 +150,8 @@ pub enum Post {
         payload: Span,
     },
     /// Write by RDMA, then send the header as a frame, which must not arrive before the data.
+    /// Report [`Event::Sent`](crate::Event::Sent) when both have finished with their memory. It
+    /// comes only with [`Methods::PUT`](crate::Methods::PUT).
     Write {
         /// The frame's number, for [`Event::Sent`](crate::Event::Sent).
         number: u64,
@@ -126,7 +164,8 @@ pub enum Post {
         /// The far buffer.
         remote: RemoteKey,
     },
-    /// Read by RDMA, then report [`Event::Read`](crate::Event::Read).
+    /// Read by RDMA, and report [`Event::Read`](crate::Event::Read) when all the bytes are in
+    /// place. It has no header. It comes only with [`Methods::GET`](crate::Methods::GET).
     Read {
         /// Its name.
         read: ReadId,
@@ -137,7 +176,9 @@ pub enum Post {
         /// The far buffer.
         remote: RemoteKey,
     },
-    /// Make memory usable for RDMA on this link, then report [`Event::Exposed`](crate::Event::Exposed).
+    /// Make memory usable for RDMA on this link, then report
+    /// [`Event::Exposed`](crate::Event::Exposed), with no key if that cannot be done. It has no
+    /// header. A fence must also stop the peer's writes on this connection.
     Expose {
         /// Its name until [`Action::Withdraw`].
         region: RegionId,
@@ -150,7 +191,7 @@ pub enum Post {
 
 bitflags::bitflags! {
     /// What may be done to exposed memory.
-    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
     pub struct Access: u8 {
         /// Our own RDMA reads land in it.
         const LOCAL_WRITE = 1;
@@ -161,10 +202,12 @@ bitflags::bitflags! {
     }
 }
 
-/// What to do with a frame, from [`Engine::arrive`](crate::Engine::arrive).
-/// Its payload begins after `header` bytes. Copy it before calling the engine again,
-/// unless it lands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// What to do with a frame, from [`Engine::arrive`](crate::Engine::arrive). Its payload begins
+/// after `header` bytes. Copy it before calling the engine again, unless it lands.
+///
+/// None can be ignored, so this list is closed: no later release adds to it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[must_use]
 pub enum Arrival {
     /// Nothing: the frame is dealt with.
@@ -176,30 +219,33 @@ pub enum Arrival {
         /// Where the payload goes.
         to: Span,
     },
-    /// Keep the payload until [`Action::Copy`].
+    /// No receive can take it yet. Keep a copy of the whole payload, which may be empty, until
+    /// [`Action::Copy`] names it. That may be after the connection has gone.
     Stash {
         /// The length of the header.
         header: usize,
         /// Its name until then.
         stash: Stash,
     },
-    /// Put the payload in place, now or as it comes, then report [`Event::Landed`](crate::Event::Landed).
+    /// Put the payload in place, now or as it comes, then report
+    /// [`Event::Landed`](crate::Event::Landed). Offer no other frame of this connection before
+    /// that. If it is restarted first, stop writing before reporting the fence.
     Land {
         /// The length of the header.
         header: usize,
         /// Where the payload goes. It has the payload's length.
         to: Span,
     },
-    /// Offer the frame again when more of it has come. It is no longer than
-    /// [`eager_limit`](crate::Settings::eager_limit) plus [`MAX_HEADER`](crate::MAX_HEADER),
-    /// or it will land once its header is here.
+    /// Offer the frame again, from its start, when more of it has come. It is no longer than
+    /// [`eager_limit`](crate::Settings::eager_limit) plus [`MAX_HEADER`](crate::MAX_HEADER), or it
+    /// will land once its header is here. A whole frame never gets this answer.
     Incomplete,
     /// The connection has been restarted, or is about to be. Read no more from it.
     Dead,
 }
 
 /// The outcome of a dialler's hello, from [`Engine::accept`](crate::Engine::accept).
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 #[must_use]
 pub struct Accepted {

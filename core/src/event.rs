@@ -1,9 +1,12 @@
 //! What a driver tells the engine.
 
+use serde::{Deserialize, Serialize};
+
 use crate::names::{Connection, ReadId, RegionId, RemoteKey};
 
 /// How a connection failed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Fault {
     /// Any error that says nothing about the peer: a reset, a failed post, a dead port, no route.
@@ -12,13 +15,18 @@ pub enum Fault {
     Refused,
     /// The far end of a dial did not prove that it knows the job key.
     WrongKey,
+    /// The transport has proof that the process at the far end of a connection that is up has died.
+    /// Pass on the frames that it left first: the peer is given up at once.
+    Died,
 }
 
 /// Something that happened to a connection, for [`Engine::handle`](crate::Engine::handle).
 ///
-/// An event for a connection that has been restarted is counted and ignored, so a
-/// driver need not filter late ones.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// One can be reported at any time, even between two actions or two pulls. Once a connection has
+/// been restarted, all but `Fenced` are counted and ignored, so a driver need not filter late ones.
+/// No event of a later release will be needed of a driver that works today.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Event {
     /// The transport has finished with the memory of the frame with this number, and of all
@@ -27,17 +35,22 @@ pub enum Event {
     Sent(Connection, u64),
     /// The whole payload of the last [`Arrival::Land`](crate::Arrival::Land) is in place.
     Landed(Connection),
-    /// More of that payload came, but not all. Optional: it keeps a slow link from looking dead.
+    /// More of a frame or of a landing payload came, but not all. Optional: it keeps a slow link
+    /// from looking dead.
     Moved(Connection),
-    /// A [`Post::Read`](crate::Post::Read) succeeded.
+    /// All the bytes of a [`Post::Read`](crate::Post::Read) are in place. A read that fails is a
+    /// failure of its connection.
     Read(Connection, ReadId),
-    /// The answer to [`Post::Expose`](crate::Post::Expose). Without a key the message is sent in frames.
+    /// The answer to [`Post::Expose`](crate::Post::Expose), which each must get unless its
+    /// connection fails. Without a key the message is sent in frames.
     Exposed(RegionId, Option<RemoteKey>),
     /// The transport reaches the far host: a dial has connected, or, in answer to
     /// [`Action::Check`](crate::Action::Check), nothing is stuck on the way. Optional: it spares
     /// the links of a peer that is merely busy.
     Reached(Connection),
-    /// The connection failed. The engine answers with [`Action::Restart`](crate::Action::Restart).
+    /// The connection or its dial failed, or the far end closed it. Pass on the whole frames that
+    /// came before, first. The engine answers with [`Action::Restart`](crate::Action::Restart). A
+    /// silent loss needs no report, but no frame may follow the gap.
     Failed(Connection, Fault),
     /// The answer to [`Action::Restart`](crate::Action::Restart): nothing on this connection
     /// can touch memory any more.

@@ -1,4 +1,8 @@
-//! What peers, rails, links, requests and memory are called.
+//! What peers, rails, links, requests and memory are called, and their limits.
+
+use core::ops::Range;
+
+use serde::{Deserialize, Serialize};
 
 use crate::table::Id;
 
@@ -8,8 +12,13 @@ pub const MAX_RAILS: usize = 32;
 /// The most links to one peer.
 pub const MAX_LINKS: usize = 16;
 
+/// The length of the longest frame header.
+pub const MAX_HEADER: usize = 328;
+
 /// One incarnation of a process, as the whole job knows it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct Identity {
     /// Unique in the job: a rank, or a random number.
     pub id: u64,
@@ -18,13 +27,15 @@ pub struct Identity {
 }
 
 /// A rail's number at its own end, below [`MAX_RAILS`]. The embedder chooses it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct RailId(pub u8);
 
 macro_rules! handles {
     ($($(#[$doc:meta])* $name:ident,)*) => {$(
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         pub struct $name(pub(crate) Id);
 
         impl $name {
@@ -38,7 +49,7 @@ macro_rules! handles {
 }
 
 handles! {
-    /// A peer of one engine.
+    /// A peer of one engine. It means nothing to another, which knows the peer by its [`Identity`].
     PeerId,
     /// A link of one engine, through all its epochs.
     LinkId,
@@ -47,29 +58,39 @@ handles! {
     /// A receive that has not completed.
     ReceiveId,
     /// A message that has been claimed and not yet received.
- Claim,
-/// A buffer that is exposed on one link for RDMA.
+    Claim,
+    /// A buffer that is exposed on one link for RDMA.
     RegionId,
     /// An RDMA read in flight.
     ReadId,
 }
 
 /// A link in one epoch: one connection of a driver.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+///
+/// Both ends give it the same `epoch`, but each has its own `link`. Find connections by both
+/// fields.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Connection {
     /// The link.
     pub link: LinkId,
-    /// Its epoch. A link has at most two connections that have not been restarted, and then one
-    /// has epoch 1. That epoch alone is used again, perhaps before its last fence has ended.
+    /// Its epoch, which rises each time that the link is set up anew.
+    ///
+    /// Epoch 1 is a *knock*: the end that does not dial a link asks for a dial. To a driver it is a
+    /// dial like any other, that never comes up. So a link has at most two connections that have
+    /// not been restarted, and then one is a knock. That epoch alone is used again, perhaps before
+    /// its last fence has ended.
     pub epoch: u64,
 }
 
-/// The embedder's name for the memory of a request. The engine only hands it back.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+/// The embedder's name for the memory of a request, such as an index or an address. The engine only
+/// hands it back, in each [`Span`] and in the [`Completion`](crate::Completion).
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct Buffer(pub u64);
 
 /// A range of bytes in a [`Buffer`]. It never reaches past the length given with the request.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Span {
     /// The buffer. It means nothing if `len` is 0.
     pub buffer: Buffer,
@@ -79,11 +100,19 @@ pub struct Span {
     pub len: u64,
 }
 
+impl Span {
+    /// Its bytes, as indices into a buffer that is one slice.
+    #[inline]
+    pub fn range(self) -> Range<usize> {
+        self.offset as usize..self.offset.saturating_add(self.len) as usize
+    }
+}
+
 /// The embedder's copy of a payload that no receive has claimed yet.
 ///
 /// One holds at most [`eager_limit`](crate::Settings::eager_limit) bytes, and all
 /// together at most [`unmatched_bytes`](crate::Settings::unmatched_bytes).
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Stash(pub(crate) u32);
 
 impl Stash {
@@ -95,7 +124,7 @@ impl Stash {
 }
 
 /// What the far end's driver needs to reach an exposed buffer. The engine only carries it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct RemoteKey {
     /// Where the buffer begins.
     pub address: u64,

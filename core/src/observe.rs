@@ -1,12 +1,16 @@
 //! What an engine can tell of its own doings.
 
+use core::fmt;
+
+use serde::{Deserialize, Serialize};
+
 use crate::names::{LinkId, PeerId, ReceiveId, SendId};
 use crate::report::LinkState;
 use crate::request::Envelope;
 use crate::time::Instant;
 
 /// A step in the life of a request or a link, from [`Engine::poll_observation`](crate::Engine::poll_observation).
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Observation {
     /// The engine's time then.
@@ -16,7 +20,8 @@ pub struct Observation {
 }
 
 /// What an [`Observation`] is of.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Step {
     /// A send of so many bytes to this peer began.
@@ -48,45 +53,56 @@ pub enum Step {
 }
 
 /// Why a request is not complete.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Waiting {
     /// The engine is suspended.
-    #[error("waits for this end to resume")]
     Resume,
     /// No link to the peer is up.
-    #[error("waits for a link to the peer")]
     Link,
     /// All links to the peer have stalled.
-    #[error("waits for the peer to answer: it does not poll, or all its links are cut")]
     Answer,
     /// The peer holds as many unmatched messages as it allows us.
-    #[error("waits for credit: the peer must receive earlier messages")]
     PeerCredit,
     /// It is ready to leave.
-    #[error("waits for its turn on a link")]
     Turn,
     /// Frames of it are in flight.
-    #[error("waits for the peer's count")]
     Count,
     /// The peer has its envelope, and has not asked for more or said that it is done.
-    #[error("waits for the peer to receive it")]
     Receive,
     /// No message fits the receive.
-    #[error("waits for a message that fits")]
     Message,
     /// A peer that might have one cannot send it, as [`Action::Exhausted`](crate::Action::Exhausted) has said.
-    #[error(
-        "waits for a peer that cannot send, as unmatched messages fill the table: receive some of those"
-    )]
     Exhausted,
     /// So many of the receive's bytes are still to come.
-    #[error("waits for {0} more bytes")]
     Bytes(u64),
     /// The peer is given up, and its links are not quiet yet.
-    #[error("waits for the links of a peer that is gone to be fenced")]
     Fence,
     /// Only [`Engine::poll`](crate::Engine::poll) is needed.
-    #[error("waits to be polled")]
     Poll,
+}
+
+/// The text is for people, and may change.
+impl fmt::Display for Waiting {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(match self {
+            Self::Resume => "waits for this end to resume",
+            Self::Link => "waits for a link to the peer",
+            Self::Answer => {
+                "waits for the peer to answer: it does not poll, or all its links are cut"
+            }
+            Self::PeerCredit => "waits for credit: the peer must receive earlier messages",
+            Self::Turn => "waits for its turn on a link",
+            Self::Count => "waits for the peer's count",
+            Self::Receive => "waits for the peer to receive it",
+            Self::Message => "waits for a message that fits",
+            Self::Exhausted => {
+                "waits for a peer that cannot send, as unmatched messages fill the table: \
+                 receive some of those"
+            }
+            Self::Bytes(len) => return write!(out, "waits for {len} more bytes"),
+            Self::Fence => "waits for the links of a peer that is gone to be fenced",
+            Self::Poll => "waits to be polled",
+        })
+    }
 }

@@ -3,11 +3,13 @@
 use core::hash::{Hash, Hasher};
 use core::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::names::{Identity, LinkId, PeerId, RailId};
 use crate::request::PeerEnd;
 
 /// Statistics: part of the state, but not of its equality or hash.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Aside<T>(pub T);
 
 impl<T> PartialEq for Aside<T> {
@@ -76,6 +78,7 @@ paths! {
 
 /// An amount of peer credit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct Credit {
     /// Messages.
     pub envelopes: u64,
@@ -100,6 +103,8 @@ pub struct Usage {
     /// Observations that found their queue full.
     pub observations_lost: u64,
     /// The part of the pool that peers hold.
+    /// For the simulator's checker. It is outside the compatibility promise.
+    #[doc(hidden)]
     pub reserved: Credit,
 }
 
@@ -110,6 +115,8 @@ pub struct PeerReport {
     /// Who it is.
     pub identity: Identity,
     /// How often the two ends have started afresh, after a [removal](crate::Engine::remove_peer).
+    /// For the simulator's checker. It is outside the compatibility promise.
+    #[doc(hidden)]
     pub meeting: u32,
     /// Why it is gone, if it is.
     pub end: Option<PeerEnd>,
@@ -132,11 +139,14 @@ pub struct PeerReport {
     /// What its messages occupy here.
     pub stored: Credit,
     /// Its part of the pool.
+    /// For the simulator's checker. It is outside the compatibility promise.
+    #[doc(hidden)]
     pub reserved: Credit,
 }
 
 /// Where an engine is between [`suspend`](crate::Engine::suspend) and [`resume`](crate::Engine::resume).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Suspension {
     /// It has not been asked to suspend.
     Running,
@@ -147,7 +157,8 @@ pub enum Suspension {
 }
 
 /// What a link is doing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum LinkState {
     /// It has no connection.
@@ -169,7 +180,7 @@ pub enum LinkState {
 }
 
 /// Running totals for one link, through all its epochs. Bytes are payload bytes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct LinkCounters {
     /// Bytes posted in frames or written by RDMA.

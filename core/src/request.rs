@@ -1,26 +1,40 @@
 //! Sends and receives, as a caller describes them, and how they can end.
 
+use serde::{Deserialize, Serialize};
+
 use crate::names::{Buffer, PeerId};
 
 bitflags::bitflags! {
     /// How a message is sent.
-    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
     pub struct SendFlags: u8 {
         /// The send does not complete before a receive has matched it.
         const SYNCHRONOUS = 1;
-        /// The buffer is a copy, and nobody waits for it. The peer may then delay
-        /// its count a little, which saves a frame for each message.
+        /// The buffer is a copy, and nobody waits for it. The peer may then delay its count a
+        /// little, which saves a frame for each message. An `Endpoint` sets this itself.
         const COPIED = 2;
         /// The buffer must not be exposed for RDMA.
         const NO_RDMA = 4;
         /// The caller knows that the receive is posted: MPI's ready mode. Such a send needs
         /// nothing that a standard one lacks, and is delivered even if the caller is wrong.
         const READY = 8;
+        /// The embedder must not complete it by copying it. So its completion shows that the peer
+        /// has its envelope, and all that came with that. The engine itself never copies.
+        const IN_PLACE = 16;
     }
 }
 
-/// A message to send.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// A message to send: its destination and its envelope. Its bytes are given beside it.
+///
+/// ```
+/// # use rerail_core::*;
+/// # let mut engine = Engine::<Fixed<2, 2, 8, 8>>::new(Identity::default(), Settings::default())?;
+/// # let peer = engine.add_peer(Identity { id: 1, incarnation: 1 }, true)?;
+/// let message = Message::new(peer, 7).context(2).data(99).flags(SendFlags::SYNCHRONOUS);
+/// assert_eq!((message.tag, message.context, message.data), (7, 2, Some(99)));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Message {
     /// Its destination.
@@ -65,7 +79,21 @@ impl Message {
 }
 
 /// Which messages a receive accepts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+///
+/// A message goes to the oldest receive that accepts it, and a receive takes the oldest message
+/// that it accepts. The messages of one peer are matched in the order sent, but may complete in
+/// another.
+///
+/// ```
+/// # use rerail_core::*;
+/// # let mut engine = Engine::<Fixed<2, 2, 8, 8>>::new(Identity::default(), Settings::default())?;
+/// # let peer = engine.add_peer(Identity { id: 1, incarnation: 1 }, true)?;
+/// let anything = Selector::any_source(0).ignore(u64::MAX);
+/// let from_0x700_to_0x7ff = Selector::new(peer, 0x700).ignore(0xff);
+/// assert_eq!((anything.source, from_0x700_to_0x7ff.source), (None, Some(peer)));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Selector {
     /// Their sender, or `None` for any.
@@ -76,7 +104,7 @@ pub struct Selector {
     pub tag: u64,
     /// The bits of the tag that may differ.
     pub ignore: u64,
-    /// Whether the buffer may be exposed for RDMA.
+    /// Whether the buffer may be exposed for RDMA. It is true at first.
     pub rdma: bool,
 }
 
@@ -87,7 +115,8 @@ impl Selector {
         Self { source: Some(source), ..Self::any_source(tag) }
     }
 
-    /// Messages from anyone with this tag, in context 0.
+    /// Messages from anyone with this tag, in context 0. Such a receive does not end when a peer
+    /// does, but only when this end has closed.
     #[inline]
     pub fn any_source(tag: u64) -> Self {
         Self { source: None, context: 0, tag, ignore: 0, rdma: true }
@@ -109,7 +138,7 @@ impl Selector {
 }
 
 /// What is known of a message besides its payload.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Envelope {
     /// Its sender.
@@ -125,7 +154,8 @@ pub struct Envelope {
 }
 
 /// Why a peer is gone for good.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum PeerEnd {
     /// It closed.
@@ -152,14 +182,21 @@ pub enum PeerEnd {
     /// Nothing came from it for [`peer_timeout`](crate::Settings::peer_timeout).
     #[error("no link to the peer worked within the peer timeout")]
     Silent,
+    /// Its process, on this host, ended without closing.
+    #[error("the peer's process died")]
+    Died,
 }
 
 /// Why a call was refused. It has changed nothing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum CallError {
-    /// A table is full, or this peer has its share of it. For requests, try again after progress.
-    #[error("a table is full")]
+    /// A limit is reached: a table is full, this peer has its share of it, or copies have used up
+    /// their room. For requests, try again after progress.
+    #[error(
+        "no room: a table is at its limit, such as `max_requests`, or copied sends are at theirs"
+    )]
     Full,
     /// The engine has no such peer.
     #[error("no such peer")]
@@ -187,11 +224,12 @@ pub enum CallError {
     Busy,
 }
 
-/// The length of the longest message.
+/// The length of the longest message: 256 TiB.
 pub const MAX_MESSAGE: u64 = 1 << 48;
 
 /// Why a request failed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum RequestError {
     /// The message is longer than the buffer, which holds its first bytes.
@@ -206,7 +244,7 @@ pub enum RequestError {
 }
 
 /// The end of a request. From now on nothing reads or writes its buffer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Completion<Request, Value> {
     /// The request, whose name is now free.

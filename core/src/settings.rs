@@ -2,8 +2,10 @@
 
 use core::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
+use crate::names::MAX_HEADER;
 use crate::time::{Nanos, nanos};
-use crate::wire::MAX_HEADER;
 
 /// A setting that cannot be used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
@@ -24,8 +26,18 @@ pub(crate) fn require(
     if holds { Ok(()) } else { Err(SettingError { name, rule }) }
 }
 
-/// The settings of one engine. Peers need agree only on `job`.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+/// The settings of one engine. Peers need agree only on `job`. Each time is at least 100 µs.
+///
+/// ```
+/// # use rerail_core::*;
+/// let mut settings = Settings::default();
+/// settings.peer_timeout = Some(core::time::Duration::from_secs(30));
+/// settings.eager_limit = 2 << 20;
+///
+/// let error = Engine::<Fixed<2, 2, 8, 8>>::new(Identity::default(), settings).unwrap_err();
+/// assert_eq!(error.name, "eager_limit");
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Settings {
     /// A hello from another job is refused. Default 0.
@@ -37,14 +49,15 @@ pub struct Settings {
     pub eager_limit: u32,
     /// How much of a longer message goes with its envelope, up to the eager limit. Default 4 KiB.
     pub leading_bytes: u32,
-    /// The largest chunk. Slow links use smaller ones. Default 1 MiB.
+    /// The largest chunk: from 1 byte to 1 GiB. Slow links use smaller ones. Default 1 MiB.
     pub chunk_size: u32,
     /// The most payload in flight on a link, and so about the most that a cut makes us send twice.
-    /// Slow links keep less. Default 8 MiB.
+    /// Slow links keep less. At least `chunk_size`. Default 8 MiB.
     pub flight_limit: u32,
     /// The most chunks in flight on a link. Default 256.
     pub pipeline_depth: u32,
-    /// The most sends that can be incomplete, and likewise receives. Default 2^20.
+    /// The most sends that can be incomplete, and likewise receives. Where there are several peers,
+    /// one gets at most half the sends that the others leave. At least 2. Default 2^20.
     pub max_requests: u32,
     /// The most messages, from all peers, that can wait for a receive or be in transfer. Default 2^18.
     pub unmatched_messages: u32,
@@ -63,7 +76,8 @@ pub struct Settings {
     pub patience: Duration,
     /// How long a peer stays active after its last message. Default 2 s.
     pub idle_timeout: Duration,
-    /// A peer that refuses our dials for this long is given up. Default 60 s.
+    /// A peer that refuses our dials for this long is given up. Across a network, that is how a
+    /// dead process shows. Default 60 s.
     pub refusal_timeout: Duration,
     /// A peer that is silent for this long while requests wait on it is given up. Default: never.
     pub peer_timeout: Option<Duration>,
@@ -124,7 +138,7 @@ impl Settings {
 }
 
 /// The timeouts of [`Settings`], in the engine's unit.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Timeouts {
     /// How often a busy peer is looked at.
     pub tick: Nanos,
@@ -156,7 +170,7 @@ impl From<&Settings> for Timeouts {
 
 bitflags::bitflags! {
     /// The ways in which a rail can move chunks, besides sending them in frames.
-    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
     pub struct Methods: u8 {
         /// The sender writes into the receiver's buffer.
         const PUT = 1;
@@ -165,24 +179,41 @@ bitflags::bitflags! {
     }
 }
 
-/// What a rail can do. A link gets the lesser of its two rails.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// What a rail can do: its *terms*. A link gets the lesser of its two rails.
+///
+/// ```
+/// # use rerail_core::*;
+/// // A transport of 1,500-byte packets needs a lower eager limit too.
+/// let (mut settings, mut rail) = (Settings::default(), Rail::default());
+/// rail.max_frame = 1500;
+/// settings.eager_limit = 1500 - MAX_HEADER as u32;
+///
+/// let mut engine = Engine::<Fixed<2, 2, 8, 8>>::new(Identity::default(), settings)?;
+/// engine.set_rail(RailId(0), rail)?;
+/// # Ok::<(), SettingError>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Rail {
-    /// How many uncounted frames this end can take on a link: from 4 to 16,384. Default 256.
+    /// How many uncounted frames this end can take on a link: from 4 to 16,384. No more are ever on
+    /// their way to it. Default 256.
     pub window: u16,
-    /// The largest frame, header included: at least the eager limit plus [`MAX_HEADER`].
-    /// Default: no limit.
+    /// The largest frame, header included: at least the [eager limit](Settings::eager_limit) plus
+    /// [`MAX_HEADER`]. Default: no limit, so a frame can hold a whole [chunk](Settings::chunk_size)
+    /// of the sender's.
     pub max_frame: u32,
     /// The largest RDMA write or read. Default: no limit.
     pub max_rdma: u32,
-    /// Default: none.
+    /// The kinds of RDMA that its driver carries out. Default: none.
     pub methods: Methods,
     /// A link stands by while one of a higher class works. Default 0.
     pub class: u8,
     /// While links of one class have room, they share this end's chunks in proportion to their weights.
     /// Once full, each takes what it drains. At least 1. Default 1.
     pub weight: u8,
+    /// Whether a dial to a process that has died is [refused](crate::Fault::Refused). If not, silence
+    /// on this rail does not keep a peer alive that refuses on all others. Default true.
+    pub refuses: bool,
 }
 
 impl Default for Rail {
@@ -194,6 +225,7 @@ impl Default for Rail {
             methods: Methods::empty(),
             class: 0,
             weight: 1,
+            refuses: true,
         }
     }
 }
@@ -216,6 +248,7 @@ impl Rail {
             methods: self.methods & far.methods,
             class: self.class.min(far.class),
             weight: self.weight,
+            refuses: self.refuses,
         }
     }
 }

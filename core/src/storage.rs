@@ -4,10 +4,13 @@ use core::fmt::Debug;
 use core::hash::Hash;
 use core::ops::DerefMut;
 
-/// Plain data, as everything in an engine's state is.
-pub trait Plain: Clone + Eq + Hash + Debug {}
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
-impl<T: Clone + Eq + Hash + Debug> Plain for T {}
+/// Plain data, as everything in an engine's state is.
+pub trait Plain: Clone + Eq + Hash + Debug + Serialize + DeserializeOwned {}
+
+impl<T: Clone + Eq + Hash + Debug + Serialize + DeserializeOwned> Plain for T {}
 
 /// A vector that may refuse to grow.
 pub trait Table<T>: Plain + Default + DerefMut<Target = [T]> {
@@ -40,11 +43,14 @@ impl<T: Plain> Table<T> for alloc::vec::Vec<T> {
     }
 }
 
+/// No other crate can name this.
+pub trait Sealed {}
+
 /// The one storage choice that an [`Engine`](crate::Engine) is generic over:
 /// [`Fixed`], or `Growable` with the `alloc` feature.
 ///
-/// Its table types are private, so no other implementation is possible.
-pub trait Storage: Plain {
+/// It is sealed: no other implementation is possible.
+pub trait Storage: Sealed + Clone + Eq + Hash + Debug {
     #[doc(hidden)]
     type Peers<T: Plain>: Table<T>;
     #[doc(hidden)]
@@ -62,6 +68,16 @@ pub trait Storage: Plain {
 /// - `REQUESTS`: sends, receives, chunks in flight, exposed regions and contexts, each. At least 2.
 /// - `MESSAGES`: arrived messages that are unmatched or still being transferred.
 ///   Every [`Stash`](crate::Stash) has an index below it.
+///
+/// An engine with large tables is a large value, so keep it off a small stack.
+///
+/// ```
+/// # use rerail_core::*;
+/// let mut engine = Engine::<Fixed<1, 2, 8, 8>>::new(Identity::default(), Settings::default())?;
+/// engine.add_peer(Identity { id: 1, incarnation: 1 }, true)?;
+/// assert_eq!(engine.add_peer(Identity { id: 2, incarnation: 1 }, true), Err(CallError::Full));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Fixed<
     const PEERS: usize,
@@ -69,6 +85,11 @@ pub struct Fixed<
     const REQUESTS: usize,
     const MESSAGES: usize,
 >;
+
+impl<const PEERS: usize, const LINKS: usize, const REQUESTS: usize, const MESSAGES: usize> Sealed
+    for Fixed<PEERS, LINKS, REQUESTS, MESSAGES>
+{
+}
 
 impl<const PEERS: usize, const LINKS: usize, const REQUESTS: usize, const MESSAGES: usize> Storage
     for Fixed<PEERS, LINKS, REQUESTS, MESSAGES>
@@ -84,6 +105,9 @@ impl<const PEERS: usize, const LINKS: usize, const REQUESTS: usize, const MESSAG
 #[cfg(feature = "alloc")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Growable;
+
+#[cfg(feature = "alloc")]
+impl Sealed for Growable {}
 
 #[cfg(feature = "alloc")]
 impl Storage for Growable {

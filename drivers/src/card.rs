@@ -20,13 +20,18 @@ pub(crate) struct Way<'a> {
     pub address: &'a [u8],
 }
 
-/// A host tag, and then ways in.
+/// Where a peer is, and its rails. See [`Host::rails_in`](crate::driver::Host::rails_in).
+// A host tag, and then ways in.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Routes(Box<[u8]>);
+pub struct Routes(Box<[u8]>);
 
 impl Routes {
     /// As many of `ways` as fit in `limit` bytes, first come first.
-    pub fn new<'a>(host: HostTag, ways: impl IntoIterator<Item = Way<'a>>, limit: usize) -> Self {
+    pub(crate) fn new<'a>(
+        host: HostTag,
+        ways: impl IntoIterator<Item = Way<'a>>,
+        limit: usize,
+    ) -> Self {
         let mut bytes = host.to_vec();
         for way in ways {
             if bytes.len() + 3 + way.address.len() <= limit {
@@ -38,19 +43,19 @@ impl Routes {
     }
 
     /// Any bytes will do: the ways end where they stop making sense.
-    pub fn from_bytes(bytes: &[u8]) -> Self {
+    pub(crate) fn from_bytes(bytes: &[u8]) -> Self {
         Self(bytes.into())
     }
 
-    pub fn as_bytes(&self) -> &[u8] {
+    pub(crate) fn as_bytes(&self) -> &[u8] {
         &self.0
     }
 
-    pub fn same_host(&self, other: &Self) -> bool {
+    pub(crate) fn same_host(&self, other: &Self) -> bool {
         self.0.first_chunk::<4>() == other.0.first_chunk::<4>()
     }
 
-    pub fn ways(&self) -> impl Iterator<Item = Way<'_>> {
+    pub(crate) fn ways(&self) -> impl Iterator<Item = Way<'_>> {
         let mut rest = self.0.get(size_of::<HostTag>()..).unwrap_or_default();
         std::iter::from_fn(move || {
             let (&[driver, rail, len], after) =
@@ -73,6 +78,21 @@ struct Layout {
 
 /// All that is needed to reach an endpoint, in 64 bytes: who it is, and as many of its rails as fit.
 /// The first connection brings the rest.
+///
+/// It holds no secret. It is good for one endpoint's life: one that is opened again has a new card.
+///
+/// ```
+/// # use rerail_drivers::*;
+/// # let mut config = Config::default();
+/// # config.rails = vec!["tcp:127.0.0.1".parse()?];
+/// # let mut endpoint = Endpoint::open(config)?;
+/// # let peer = endpoint.add_peer(&endpoint.card())?;
+/// let bytes: [u8; 64] = endpoint.card().to_bytes();
+/// // They travel by a file, a pipe, a launcher or any other means.
+/// let card = Card::from_bytes(&bytes)?;
+/// assert_eq!(card, endpoint.card());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Card(Layout);
 

@@ -1,10 +1,31 @@
 //! What an endpoint is opened with.
 
-use rerail_core::Settings;
+use rerail_core::{Methods, Settings};
 
-use crate::{JobKey, RailSpec};
+use crate::{JobKey, RailSpec, TraceConfig};
 
-/// What an [`Endpoint`](crate::Endpoint) is opened with.
+/// What an [`Endpoint`](crate::Endpoint) is opened with. Begin with the defaults or
+/// [`from_env`](Self::from_env), and set fields.
+///
+/// By default an endpoint listens on every interface, and anyone who reaches one can connect. So
+/// name the rails, or set a key.
+///
+/// ```
+/// use std::time::Duration;
+/// use rerail_drivers::{Config, Endpoint, JobKey, RailTuning};
+///
+/// let mut config = Config::default();
+/// config.id = Some(3);
+/// config.rails = vec!["tcp:127.0.0.1".parse()?, "tcp:127.0.0.2".parse()?];
+/// // The second rail stands by.
+/// config.tuning = vec![RailTuning::new("tcp:127.0.0.1".parse()?, 1, 1)];
+/// config.key = Some(JobKey::new(b"sixteen or more random bytes"));
+/// config.settings.peer_timeout = Some(Duration::from_secs(30));
+///
+/// let endpoint = Endpoint::open(config)?;
+/// assert_eq!((endpoint.card().identity().id, endpoint.rails().count()), (3, 2));
+/// # Ok::<(), rerail_drivers::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Config {
@@ -13,14 +34,58 @@ pub struct Config {
     pub id: Option<u64>,
     /// The rails to use. Default: every usable one.
     pub rails: Vec<RailSpec>,
-    /// Classes and weights. The last that fits a rail applies. Default: none, so all are equal.
+    /// Classes and weights. The last that fits a rail applies. Without one, shared memory has class
+    /// 2, RDMA 1, TCP 0, and a caller's driver what it offers.
     pub tuning: Vec<RailTuning>,
-    /// Default: none, so anyone who can reach a rail can connect.
+    /// The secret that peers must share. Default: none, so anyone who can reach a rail can connect.
     pub key: Option<JobKey>,
-    /// The most payload that copied sends may hold until they are delivered. Default 64 MiB.
+    /// The most payload that copied sends may hold until they are delivered. A single copy can be
+    /// longer. Default 64 MiB.
     pub copy_limit: usize,
+    /// The settings of the verbs and uDAPL drivers.
+    pub rdma: RdmaSettings,
+    /// Where to record a trace. Default: nowhere.
+    pub trace: Option<TraceConfig>,
     /// The protocol's settings. An endpoint must listen.
     pub settings: Settings,
+}
+
+/// The settings of the verbs and uDAPL drivers. Peers need not agree on them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RdmaSettings {
+    /// How chunks may move besides in frames. Default: put and get, of which get is preferred.
+    pub methods: Methods,
+    /// How many connections of each rail get an eager ring, once they are busy. Default 16.
+    pub rings: u32,
+    /// Whether connections share receive queues, where the adapter has such. Default true.
+    pub shared_receives: bool,
+    /// The most bytes that each rail keeps registered between messages. Their keys stay valid
+    /// meanwhile, so with 0 not even a peer that breaks the protocol reaches a finished request's buffer. Default 4 GiB.
+    pub cache_limit: u64,
+    /// The most rails that each of the two drivers uses. Default 8.
+    pub max_rails: u32,
+    /// For verbs, the index of the GID to use. Default: the best of each port.
+    pub gid_index: Option<u8>,
+    /// For verbs, the service level, below 16. Default 0.
+    pub service_level: u8,
+    /// For verbs, the traffic class, which RoCE v2 sends as DSCP and ECN. Default 0.
+    pub traffic_class: u8,
+}
+
+impl Default for RdmaSettings {
+    fn default() -> Self {
+        Self {
+            methods: Methods::all(),
+            rings: 16,
+            shared_receives: true,
+            cache_limit: 4 << 30,
+            max_rails: 8,
+            gid_index: None,
+            service_level: 0,
+            traffic_class: 0,
+        }
+    }
 }
 
 /// How some rails rank among the others.
@@ -29,10 +94,10 @@ pub struct Config {
 pub struct RailTuning {
     /// The rails; with `^`, all others.
     pub rails: RailSpec,
-    /// A link stands by while one of a higher class works. It has the lower class of its two rails. Default 0.
+    /// A link stands by while one of a higher class works. It has the lower class of its two rails.
     pub class: u8,
     /// While links of one class have room, they share this end's chunks in proportion to their weights.
-    /// Once full, each takes what it drains. At least 1. Default 1.
+    /// Once full, each takes what it drains. At least 1.
     pub weight: u8,
 }
 
@@ -51,6 +116,8 @@ impl Default for Config {
             tuning: Vec::new(),
             key: None,
             copy_limit: 64 << 20,
+            rdma: RdmaSettings::default(),
+            trace: None,
             settings: Settings::default(),
         }
     }

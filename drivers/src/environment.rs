@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::fmt::Display;
 use std::os::unix::ffi::OsStrExt;
 
-use crate::{Config, Error, JobKey, RailTuning};
+use crate::{Config, Error, JobKey, Methods, RailTuning, TraceConfig};
 
 /// A count, or bytes with a unit: `4096`, `32k`, `4 MiB`. All units are powers of 1024.
 fn size<T: TryFrom<u64>>(text: &str) -> Result<T, String> {
@@ -31,6 +31,21 @@ fn tuning(text: &str) -> Result<RailTuning, String> {
         number(class)?,
         number(weight)?,
     ))
+}
+
+/// `put`, `get` or `send`, which every rail can do.
+fn method(text: &str) -> Result<Methods, &'static str> {
+    let method = Methods::from_name(&text.to_ascii_uppercase());
+    let send = text.eq_ignore_ascii_case("send").then(Methods::empty);
+    method.or(send).ok_or("write put, get, put,get or send")
+}
+
+fn switch(text: &str) -> Result<bool, &'static str> {
+    match &*text.to_ascii_lowercase() {
+        "1" | "on" | "yes" | "true" => Ok(true),
+        "0" | "off" | "no" | "false" => Ok(false),
+        _ => Err("write on or off"),
+    }
 }
 
 struct Variables<F>(F);
@@ -62,6 +77,21 @@ impl<F: Fn(&str) -> Option<OsString>> Variables<F> {
         self.read("RERAIL_RAILS", &mut config.rails, |text| list(text, str::parse))?;
         self.read("RERAIL_TUNING", &mut config.tuning, |text| list(text, tuning))?;
         self.read("RERAIL_COPY_LIMIT", &mut config.copy_limit, size)?;
+        let mut keep = None;
+        self.read("RERAIL_TRACE_KEEP", &mut keep, |text| size(text).map(Some))?;
+        let folder = self.0("RERAIL_TRACE").filter(|folder| !folder.is_empty());
+        config.trace = folder.map(|folder| TraceConfig { keep, ..TraceConfig::new(folder) });
+        let rdma = &mut config.rdma;
+        self.read("RERAIL_RDMA_METHODS", &mut rdma.methods, |text| {
+            list(text, method).map(Methods::from_iter)
+        })?;
+        self.read("RERAIL_RDMA_RINGS", &mut rdma.rings, size)?;
+        self.read("RERAIL_RDMA_SHARED_RECEIVES", &mut rdma.shared_receives, switch)?;
+        self.read("RERAIL_RDMA_CACHE_LIMIT", &mut rdma.cache_limit, size)?;
+        self.read("RERAIL_RDMA_MAX_RAILS", &mut rdma.max_rails, size)?;
+        self.read("RERAIL_RDMA_GID_INDEX", &mut rdma.gid_index, |text| size(text).map(Some))?;
+        self.read("RERAIL_RDMA_SERVICE_LEVEL", &mut rdma.service_level, size)?;
+        self.read("RERAIL_RDMA_TRAFFIC_CLASS", &mut rdma.traffic_class, size)?;
         let settings = &mut config.settings;
         self.read("RERAIL_UNMATCHED_BYTES", &mut settings.unmatched_bytes, size)?;
         for (name, field) in [
@@ -94,8 +124,17 @@ impl<F: Fn(&str) -> Option<OsString>> Variables<F> {
 }
 
 impl Config {
-    /// The defaults, changed by `RERAIL_RAILS`, `RERAIL_KEY`, `RERAIL_TUNING`, and a variable for each limit
-    /// and timeout: `RERAIL_EAGER_LIMIT=8k`, `RERAIL_STALL_TIMEOUT=20ms` and so on.
+    /// The defaults, changed by the environment. [`Config::default`] reads none of it.
+    ///
+    /// | variable | sets | example |
+    /// | --- | --- | --- |
+    /// | `RERAIL_RAILS` | [`rails`](Self::rails) | `shm,tcp:eth0` |
+    /// | `RERAIL_TUNING` | [`tuning`](Self::tuning), as `RAILS=CLASS[:WEIGHT]` | `tcp:eth0=1:4,tcp:eth1=1` |
+    /// | `RERAIL_KEY` | [`key`](Self::key) | |
+    /// | `RERAIL_COPY_LIMIT` | [`copy_limit`](Self::copy_limit) | `16M` |
+    /// | `RERAIL_TRACE`, `RERAIL_TRACE_KEEP` | the `folder` and the `keep` of [`trace`](Self::trace) | |
+    /// | `RERAIL_` and a field's name | each of the [`settings`](Self::settings) but `job` and `listens` | `RERAIL_STALL_TIMEOUT=20ms` |
+    /// | `RERAIL_RDMA_` and a field's name | each of [`rdma`](Self::rdma) | `RERAIL_RDMA_METHODS=put,get` |
     ///
     /// # Errors
     /// If a value cannot be read. Its range is checked when the endpoint is opened.
@@ -144,6 +183,9 @@ mod tests {
             ("RERAIL_TUNING", "tcp=high"),
             ("RERAIL_CHUNK_SIZE", "8G"),
             ("RERAIL_PATIENCE", "5"),
+            ("RERAIL_TRACE_KEEP", "plenty"),
+            ("RERAIL_RDMA_METHODS", "write"),
+            ("RERAIL_RDMA_SHARED_RECEIVES", "maybe"),
         ] {
             let message = config(&[bad]).unwrap_err().to_string();
             assert!(message.starts_with(bad.0) && message.contains(bad.1), "{message}");

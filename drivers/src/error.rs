@@ -1,10 +1,29 @@
-//! Why an endpoint could not be set up, or a peer added.
+//! What can go wrong with an endpoint.
 
 use std::io;
 
-use rerail_core::{CallError, SettingError};
+use rerail_core::{CallError, PeerEnd, RequestError, SettingError};
 
-/// Why an endpoint could not be set up, or a peer added.
+/// What can go wrong with an endpoint.
+///
+/// Calls on the fast path have narrower errors, and some of those give a buffer back. All convert
+/// to this one.
+///
+/// ```
+/// fn ask(endpoint: &mut Endpoint, peer: PeerId) -> Result<Envelope, Error> {
+///     endpoint.send_copy(Message::new(peer, 1), b"a question")?;
+///     let request = endpoint.receive(Selector::new(peer, 1), vec![0; 4])?;
+///     Ok(endpoint.wait(request).result?)
+/// }
+/// # use rerail_drivers::*;
+/// # let mut config = Config::default();
+/// # config.rails = vec!["tcp:127.0.0.1".parse()?];
+/// # let mut endpoint = Endpoint::open(config)?;
+/// # let peer = endpoint.add_peer(&endpoint.card())?;
+/// let answer = ask(&mut endpoint, peer);
+/// assert!(matches!(answer, Err(Error::Request(RequestError::Truncated(_)))));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -32,8 +51,23 @@ pub enum Error {
         /// The rails that do exist.
         existing: Vec<String>,
     },
+    /// A rail names a driver that this build lacks.
+    #[error("this build has no {0} driver: build with the cargo feature `{0}`")]
+    NotBuilt(&'static str),
+    /// A driver cannot be used as it is made, or set.
+    #[error("the driver {name:?} {problem}")]
+    #[non_exhaustive]
+    Driver {
+        /// Its name.
+        name: &'static str,
+        /// What is wrong with it.
+        problem: &'static str,
+    },
     /// The list of rails selects none that is usable, or too many.
-    #[error("{0} usable rails are selected, but an endpoint needs from 1 to 32")]
+    #[error(
+        "{} usable rails are selected, but an endpoint needs from 1 to 32",
+        if *.0 == 0 { "no" } else { "more than 32" }
+    )]
     RailCount(usize),
     /// An environment variable cannot be used.
     #[error("{name}: {problem}")]
@@ -59,9 +93,15 @@ pub enum Error {
     /// Only a suspended endpoint can resume.
     #[error("the endpoint is not suspended")]
     NotSuspended,
-    /// The peer cannot be added.
+    /// A call was refused: a peer was not added, or a request not started.
     #[error(transparent)]
-    Peer(#[from] CallError),
+    Call(#[from] CallError),
+    /// A request failed, or a close found that one had.
+    #[error(transparent)]
+    Request(#[from] RequestError),
+    /// A request was awaited with nothing to move its messages: see [`Undriven`](crate::Undriven).
+    #[error("a request is awaited, but its endpoint has no progress thread and no pump")]
+    Undriven,
     /// The operating system refused something.
     #[error("cannot {action}: {cause}")]
     #[non_exhaustive]
@@ -73,14 +113,35 @@ pub enum Error {
     },
 }
 
+impl From<PeerEnd> for Error {
+    fn from(end: PeerEnd) -> Self {
+        Self::Request(RequestError::PeerEnded(end))
+    }
+}
+
 impl Error {
     /// Whether the caller's input is at fault, rather than the system or the peer.
+    /// For the exit status of the `rerail` command. It is outside the compatibility promise.
+    #[doc(hidden)]
     pub fn is_usage(&self) -> bool {
-        !matches!(self, Self::Unreachable { .. } | Self::Peer(_) | Self::System { .. })
+        !matches!(
+            self,
+            Self::Unreachable { .. }
+                | Self::Call(_)
+                | Self::Request(_)
+                | Self::Undriven
+                | Self::System { .. }
+        )
     }
 
-    /// For `map_err`.
-    pub(crate) fn system<E: Into<io::Error>>(action: impl ToString) -> impl FnOnce(E) -> Self {
+    /// For `map_err` in a driver: makes the error that says "cannot `action`", and why.
+    ///
+    /// ```
+    /// # use rerail_drivers::Error;
+    /// let error = Err::<(), _>(std::io::Error::other("no power")).map_err(Error::system("listen"));
+    /// assert_eq!(error.unwrap_err().to_string(), "cannot listen: no power");
+    /// ```
+    pub fn system<E: Into<io::Error>>(action: impl ToString) -> impl FnOnce(E) -> Self {
         move |cause| Self::System { action: action.to_string(), cause: cause.into() }
     }
 }

@@ -25,12 +25,16 @@ impl JobKey {
     }
 
     /// The HMAC-SHA-256 of `parts`, each after its length in 8 little-endian bytes.
-    /// It lets the exchange of address cards use the same key as the links.
+    /// For the `rerail` command, whose exchange of cards uses the key of the links. It is outside
+    /// the compatibility promise.
+    #[doc(hidden)]
     pub fn sign(&self, parts: &[&[u8]]) -> [u8; 32] {
         self.mac(parts).finalize().into_bytes().into()
     }
 
     /// Whether `mac` is what [`sign`](Self::sign) gives. It compares in constant time.
+    /// For the `rerail` command. It is outside the compatibility promise.
+    #[doc(hidden)]
     pub fn verify(&self, parts: &[&[u8]], mac: &[u8]) -> bool {
         self.mac(parts).verify_slice(mac).is_ok()
     }

@@ -32,6 +32,8 @@ use std::any::Any;
 ///     }
 /// }
 /// ```
+///
+/// Only a `Vec<u8>` or raw memory moves by RDMA. Any other layout travels in frames.
 pub trait Layout: Any + Send {
     /// How many bytes a send has, or a receive can take.
     fn packed_len(&self) -> usize;
@@ -99,6 +101,20 @@ impl Layout for Vec<u8> {
 }
 
 /// Blocks of equal length at equal distances, such as a column of a matrix.
+///
+/// ```
+/// # use rerail_drivers::*;
+/// # let mut config = Config::default();
+/// # config.rails = vec!["tcp:127.0.0.1".parse()?];
+/// # let mut endpoint = Endpoint::open(config)?;
+/// # let peer = endpoint.add_peer(&endpoint.card())?;
+/// // The middle column of a matrix with 3 rows of 3 bytes.
+/// let column = Strided::new(b"abcdefghi".to_vec(), 1, 1, 3, 3).expect("it fits");
+/// endpoint.send(Message::new(peer, 7), column)?;
+/// let request = endpoint.receive(Selector::new(peer, 7), vec![0; 3])?;
+/// assert_eq!(endpoint.wait(request).bytes(), b"beh");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Strided {
     bytes: Vec<u8>,
@@ -167,6 +183,19 @@ impl Layout for Strided {
 }
 
 /// Separate pieces that travel one after another: a scatter-gather list.
+///
+/// ```
+/// # use rerail_drivers::*;
+/// # let mut config = Config::default();
+/// # config.rails = vec!["tcp:127.0.0.1".parse()?];
+/// # let mut endpoint = Endpoint::open(config)?;
+/// # let peer = endpoint.add_peer(&endpoint.card())?;
+/// endpoint.send_copy(Message::new(peer, 7), b"headbody!")?;
+/// let pieces = Scattered::new(vec![vec![0; 4], vec![0; 5]]);
+/// let request = endpoint.receive(Selector::new(peer, 7), pieces)?;
+/// assert_eq!(endpoint.wait(request).buffer.into_inner(), [&b"head"[..], b"body!"]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Scattered {
     pieces: Vec<Vec<u8>>,

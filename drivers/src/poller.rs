@@ -19,6 +19,18 @@ const WAKER: u64 = u64::MAX - 1;
 const ZERO: Timespec = Timespec { tv_sec: 0, tv_nsec: 0 };
 
 /// Ends an endpoint's [`sleep`](crate::Endpoint::sleep) from another thread or a signal handler.
+///
+/// ```
+/// # use rerail_drivers::*;
+/// # let mut config = Config::default();
+/// # config.rails = vec!["tcp:127.0.0.1".parse()?];
+/// # let mut endpoint = Endpoint::open(config)?;
+/// # let peer = endpoint.add_peer(&endpoint.card())?;
+/// let waker = endpoint.waker();
+/// std::thread::spawn(move || waker.wake());
+/// endpoint.sleep(None);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Waker(Arc<OwnedFd>);
 
@@ -30,8 +42,11 @@ impl Waker {
     }
 }
 
-/// The tokens of sources that are ready, and for what.
-pub(crate) type Events = Vec<(u64, EventFlags)>;
+/// The owners and tokens of sources that are ready, and for what.
+pub(crate) type Events = Vec<(u8, u64, EventFlags)>;
+
+/// A token has this many bits. Its owner goes above them.
+pub(crate) const TOKEN_BITS: u32 = 56;
 
 const MOST_EVENTS: usize = 128;
 
@@ -44,6 +59,8 @@ pub(crate) struct Poller {
     waker: Waker,
     /// A waker has fired since the last sleep.
     woken: bool,
+    /// The place of the driver that is running. The sources that are added now are its.
+    pub owner: u8,
 }
 
 impl Poller {
@@ -57,6 +74,7 @@ impl Poller {
             alarm: None,
             waker: Waker(Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?)),
             woken: false,
+            owner: 0,
         };
         poller.add(&poller.timer, TIMER, EventFlags::IN)?;
         poller.add(&*poller.waker.0, WAKER, EventFlags::IN)?;
@@ -67,12 +85,16 @@ impl Poller {
         &self.waker
     }
 
+    fn data(&self, token: u64) -> EventData {
+        EventData::new_u64(u64::from(self.owner) << TOKEN_BITS | token)
+    }
+
     pub fn add(&self, source: impl AsFd, token: u64, interest: EventFlags) -> io::Result<()> {
-        Ok(epoll::add(&self.epoll, source, EventData::new_u64(token), interest)?)
+        Ok(epoll::add(&self.epoll, source, self.data(token), interest)?)
     }
 
     pub fn modify(&self, source: impl AsFd, token: u64, interest: EventFlags) -> io::Result<()> {
-        Ok(epoll::modify(&self.epoll, source, EventData::new_u64(token), interest)?)
+        Ok(epoll::modify(&self.epoll, source, self.data(token), interest)?)
     }
 
     /// Closing is not enough: a child that is being spawned may still hold the same socket.
@@ -125,8 +147,9 @@ impl Poller {
                     self.woken = !block;
                     &*self.waker.0
                 }
-                token => {
-                    events.push((token, event.flags));
+                data => {
+                    let token = data & ((1 << TOKEN_BITS) - 1);
+                    events.push(((data >> TOKEN_BITS) as u8, token, event.flags));
                     continue;
                 }
             };

@@ -4,7 +4,7 @@
 //! listeners open after we have closed them or died. So in the child, each is replaced by a dead socket.
 //! That also makes it harmless for the child to drop its copy of an endpoint.
 
-use std::ops::Deref;
+use std::ops::{Deref, DerefMut};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::sync::Once;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
@@ -13,8 +13,17 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 static PRIVATE: [AtomicU64; (1 << 20) / 64] = [const { AtomicU64::new(0) }; _];
 static WORDS_IN_USE: AtomicUsize = AtomicUsize::new(0);
 
+static FORKS: AtomicUsize = AtomicUsize::new(0);
+
+/// A number that is higher in the child of a fork, once any descriptor has been made private.
+#[inline]
+pub(crate) fn generation() -> usize {
+    FORKS.load(Ordering::Relaxed)
+}
+
 /// Runs in the child of a fork, so it makes only async-signal-safe calls.
 extern "C" fn replace_all() {
+    FORKS.fetch_add(1, Ordering::Relaxed);
     // SAFETY: it takes no pointer.
     let dead = unsafe {
         libc::socket(libc::AF_UNIX, libc::SOCK_STREAM | libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK, 0)
@@ -65,6 +74,12 @@ impl<T: AsFd> Deref for Private<T> {
 
     fn deref(&self) -> &T {
         &self.0
+    }
+}
+
+impl<T: AsFd> DerefMut for Private<T> {
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.0
     }
 }
 

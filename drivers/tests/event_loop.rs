@@ -6,10 +6,11 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
 use common::{PATIENCE, Pair, pattern};
-use rerail_drivers::{Endpoint, Message, Selector};
+use rerail_drivers::{Card, Endpoint, Message, Selector};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
+thread_local!(static BYTES: Cell<isize> = const { Cell::new(0) });
 
 struct Counting;
 
@@ -17,11 +18,13 @@ struct Counting;
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        BYTES.set(BYTES.get() + layout.size() as isize);
         // SAFETY: our caller's promise.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
+        BYTES.set(BYTES.get() - layout.size() as isize);
         // SAFETY: our caller's promise.
         unsafe { System.dealloc(start, layout) }
     }
@@ -32,7 +35,11 @@ static ALLOCATOR: Counting = Counting;
 
 #[test]
 fn the_steady_state_allocates_nothing() {
-    let mut pair = Pair::connected();
+    allocates_nothing(Pair::connected());
+    allocates_nothing(Pair::with(common::config(&["shm"]), common::config(&["shm"])));
+}
+
+fn allocates_nothing(mut pair: Pair) {
     let mut buffers = [8, 4096, 30_000, 1 << 20].map(|len| [vec![1; len], vec![0; len]]);
     let mut round = |pair: &mut Pair| {
         let before = ALLOCATIONS.get();
@@ -53,6 +60,26 @@ fn the_steady_state_allocates_nothing() {
     // Tables grow until they have seen the load's peak, which timing can put off for a few rounds.
     assert!(round(&mut pair) > 0);
     assert!((0..10).any(|_| round(&mut pair) == 0));
+}
+
+#[test]
+fn a_peer_that_was_never_used_takes_at_most_256_bytes() {
+    const PEERS: u64 = 100_000;
+    /// The most that glibc's allocator adds to a small block.
+    const OVERHEAD: u64 = 24;
+
+    let mut endpoint = Endpoint::open(common::config(common::TWO_RAILS)).unwrap();
+    let (mut card, own) = (endpoint.card().to_bytes(), endpoint.card().identity().id);
+    let before = BYTES.get();
+    for other in 1..=PEERS {
+        card[1..9].copy_from_slice(&own.wrapping_add(other).to_le_bytes());
+        endpoint.add_peer(&Card::from_bytes(&card).unwrap()).unwrap();
+    }
+    endpoint.poll();
+    assert_eq!(endpoint.peers().count() as u64, PEERS);
+    // Each has one block of its own, for its ways in.
+    let each = (BYTES.get() - before) as u64 / PEERS + OVERHEAD;
+    assert!(each <= 256, "{each} bytes");
 }
 
 #[test]

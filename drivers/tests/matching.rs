@@ -12,9 +12,9 @@ fn m7_a_claimed_message_goes_to_its_claimer_alone() {
     let mut pair = Pair::connected();
     let any = Selector::any_source(0).ignore(u64::MAX);
     assert_eq!(pair.b.probe(any), Ok(None));
-    let sends = [1 << 20, 5, 1 << 20]
+    let sends = [1 << 20, 5, 1 << 20, 7]
         .map(|len| pair.a.send(Message::new(pair.to_b, len), pattern(len, len as usize)).unwrap());
-    pair.until(|pair| pair.b.usage().messages == 3);
+    pair.until(|pair| pair.b.usage().messages == 4);
     assert_eq!(
         pair.b.wait_probe(any, Some(PATIENCE)).unwrap().map(|envelope| envelope.len),
         Some(1 << 20)
@@ -27,6 +27,10 @@ fn m7_a_claimed_message_goes_to_its_claimer_alone() {
     assert!(pair.finish_b(claimed).buffer == pattern(1 << 20, 1 << 20));
     let (unwanted, _) = pair.b.claim(any).unwrap().unwrap();
     drop(pair.b.receive_claimed(unwanted, Vec::new()).unwrap());
+    let ((last, _), mut bytes) = (pair.b.claim(any).unwrap().unwrap(), [0; 7]);
+    // SAFETY: the bytes are left alone until the request is complete.
+    let raw = unsafe { pair.b.receive_claimed_raw(last, bytes.as_mut_ptr(), 7) }.unwrap();
+    assert!(pair.finish_b(raw).result.is_ok() && bytes[..] == pattern(7, 7));
     assert!(sends.into_iter().all(|send| pair.finish_a(send).result.is_ok()));
 }
 
@@ -172,4 +176,15 @@ fn m10_an_unreceived_message_to_oneself_ends_with_the_close() {
     while endpoint.usage().messages > 0 {
         endpoint.sleep(None);
     }
+}
+
+#[test]
+fn m6_a_send_in_place_completes_at_the_count_and_needs_no_match() {
+    let mut pair = Pair::connected();
+    let message = Message::new(pair.to_b, 1).flags(rerail_drivers::SendFlags::IN_PLACE);
+    let send = pair.a.send(message, vec![7]).unwrap();
+    pair.a.poll();
+    assert!(!pair.a.is_complete(&send));
+    assert!(pair.finish_a(send).result.is_ok());
+    assert!(pair.b.probe(Selector::new(pair.to_a, 1)).unwrap().is_some());
 }

@@ -108,6 +108,22 @@ fn o3_a_suspended_endpoint_resumes_on_other_rails_with_everything_kept() {
 }
 
 #[test]
+fn o4_refusals_from_a_suspension_do_not_count_after_it() {
+    let mut pair = with_ids(1, 2);
+    let receive = pair.a.receive(Selector::new(pair.to_b, 1), Vec::new()).unwrap();
+    suspend_b(&mut pair);
+    pair.until(|pair| pair.a.links(pair.to_b).all(|link| link.counters.dials >= 9));
+    pair.b.resume(Some(&["tcp:127.0.0.9".parse().unwrap()])).unwrap();
+    pair.until(|pair| {
+        // The turn that hears of the resume comes more than a refusal timeout after the last.
+        std::thread::sleep(Duration::from_millis(60));
+        !pair.a.peer(pair.to_b).unwrap().suspended
+    });
+    pair.b.send_copy(Message::new(pair.to_a, 1), &[]).unwrap();
+    assert_eq!(pair.finish_a(receive).result.map(drop), Ok(()));
+}
+
+#[test]
 fn o5_both_ends_can_be_suspended_at_once() {
     let mut pair = with_ids(1, 2);
     interrupt(&mut pair, |pair| {

@@ -86,7 +86,7 @@ fn c2_a_restarted_peer_ends_its_old_requests() {
     );
     assert!(matches!(
         pair.a.add_peer(&old.1),
-        Err(Error::Peer(CallError::PeerEnded(PeerEnd::Replaced)))
+        Err(Error::Call(CallError::PeerEnded(PeerEnd::Replaced)))
     ));
     pair.pass(9, 10);
 }

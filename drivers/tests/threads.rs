@@ -40,7 +40,7 @@ impl End {
     }
 
     #[track_caller]
-    fn finish<T, B: Layout>(&self, request: Request<T, B>) -> Completed<T, B> {
+    fn finish<T: 'static, B: Layout>(&self, request: Request<T, B>) -> Completed<T, B> {
         // A wait looks once more when its time is over, which would hide a lost wake-up.
         let began = Instant::now();
         let completed = self.0.wait_timeout(request, PATIENCE).ok();
@@ -268,10 +268,10 @@ fn a_waker_can_drop_the_last_handle_on_the_progress_thread() {
 #[test]
 fn a_future_that_nothing_drives_says_so() {
     let (a, b) = share(Pair::new(), PLAIN, THREADED);
-    let driver = a.0.driver();
+    let pump = a.0.pump();
     let (mut future, (woken, heard)) = (a.0.completion(a.receive(1, 8)), mpsc::channel());
     assert!(poll_once(&mut future, move || woken.send(()).unwrap()).is_pending());
-    drop(driver);
+    drop(pump);
     heard.try_recv().unwrap();
     let Poll::Ready(Err(undriven)) = poll_once(&mut future, || ()) else { panic!("it waits") };
     b.send(1, 8);
@@ -299,13 +299,13 @@ async fn a_future_hears_that_a_layout_has_killed_the_progress_thread() {
 }
 
 #[tokio::test]
-async fn tasks_await_requests_under_a_driver_and_a_progress_thread() {
+async fn tasks_await_requests_under_a_pump_and_a_progress_thread() {
     let (a, b) = share(Pair::new(), PLAIN, THREADED);
-    // SAFETY: a driver keeps its one descriptor open for as long as it lives.
-    let driver = unsafe { AsyncFd::register(a.0.driver()) }.unwrap();
+    // SAFETY: a pump keeps its one descriptor open for as long as it lives.
+    let pump = unsafe { AsyncFd::register(a.0.pump()) }.unwrap();
     tokio::spawn(async move {
-        while let Ok(mut ready) = driver.readable().await {
-            if !driver.get_ref().turn() {
+        while let Ok(mut ready) = pump.readable().await {
+            if !pump.get_ref().turn() {
                 ready.clear_ready();
             }
             tokio::task::yield_now().await;

@@ -2,6 +2,7 @@
 //!
 //! The rails are slower than the feed, so each has data in flight unless the processor falls behind.
 
+use std::path::Path;
 use std::process::Command;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
@@ -36,10 +37,14 @@ impl Network {
 
     /// A stream from host a to host b. The cards are swapped over rail 0.
     fn start_stream(&self, rails: &str) -> Stream {
+        self.start_stream_with(rails, &[])
+    }
+
+    fn start_stream_with(&self, rails: &str, variables: &[(&str, &Path)]) -> Stream {
         let start = |host: &str, arguments: &str| {
             let namespace = format!("{}-{host}", self.0);
             let mut command = rerail_under(&["ip", "netns", "exec", &namespace], arguments);
-            Process::start(command.env("RERAIL_RAILS", rails))
+            Process::start(command.env("RERAIL_RAILS", rails).envs(variables.iter().copied()))
         };
         let receiver = start("b", "recv --listen 10.71.0.2:7000 -");
         let stream = Stream::start(start("a", "send --to 10.71.0.2:7000 --json -"), receiver);
@@ -236,4 +241,17 @@ fn a_flapping_rail_raises_no_storm() {
     // After each restart the pause between dials doubles from 2 ms, so 9 take it to its cap of half a second.
     let most = 9.0 * (number(&flapped["restarts"]) + 1.0) + 4.0 * number(&report["seconds"]);
     assert!(number(&flapped["restarts"]) > 0.0 && number(&flapped["dials"]) <= most, "{report}");
+}
+
+#[test]
+#[ignore = "needs root, iproute2 and nftables"]
+fn the_traces_of_a_stream_through_cuts_replay() {
+    let (network, folder) = (Network::create(), tempfile::tempdir().unwrap());
+    let stream = network.start_stream_with(IPV4_RAILS, &[("RERAIL_TRACE", folder.path())]);
+    for (rail, how) in [(0, "drop"), (1, "reset")] {
+        assert_carries(&stream, rail);
+        survive(&network, &stream, rail, how);
+    }
+    stream.finish();
+    crate::traces::assert_replays_a_cut(folder.path());
 }

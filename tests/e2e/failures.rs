@@ -56,6 +56,18 @@ fn a_killed_sender_is_given_up() {
 }
 
 #[test]
+fn e4_over_shared_memory_a_killed_end_is_given_up_at_once() {
+    for role in ["sender", "receiver"] {
+        let files = Files::new(0);
+        let (sender, receiver) = under_way(&files, "--rail shm");
+        let (hit, other) = if role == "sender" { (sender, receiver) } else { (receiver, sender) };
+        hit.signal(Signal::KILL);
+        other.fails(1, &[&format!("lost the {role}"), "process died"]);
+        assert!(!files.out.exists());
+    }
+}
+
+#[test]
 fn a_killed_receiver_is_given_up() {
     let files = Files::new(0);
     let (sender, receiver) = under_way(&files, "--peer-timeout 5");

@@ -9,5 +9,6 @@ mod process;
 mod reports;
 mod strangers;
 mod stream;
+mod traces;
 mod transfers;
 mod usage;

@@ -37,6 +37,38 @@ fn the_demo_moves_a_given_file_however_small() {
     }
 }
 
+#[test]
+fn the_demo_maps_out_a_rail_that_it_cannot_break() {
+    for (rails, rail, had_spare) in [
+        ("--rail shm", "shm", false),
+        ("--rail shm --rail tcp:127.0.0.1", "shm", true),
+        ("--rail tcp:127.0.0.1 --far-rail tcp:127.0.0.3", "tcp:127.0.0.1", false),
+    ] {
+        let files = Files::new(5 << 20);
+        let report =
+            Process::start(rerail(&format!("demo --json {rails}")).arg(&files.input)).report();
+        let told = ["rail", "mapped_out", "had_spare"].map(|field| &report["outage"][field]);
+        assert_eq!(json!(told), json!([rail, true, had_spare]));
+        assert!(number(&report["outage"]["bytes_after_mend"]) > 0.0);
+        let links = report["receiver_links"].as_array().unwrap();
+        let received: f64 = links.iter().map(|link| number(&link["bytes_received"])).sum();
+        assert!(received >= f64::from(5 << 20) && report["intact"] == true);
+    }
+}
+
+#[test]
+fn the_benchmark_runs_on_shared_memory_and_between_different_rails() {
+    for rails in ["--rail shm", "--rail tcp:127.0.0.1 --far-rail tcp:127.0.0.3"] {
+        let arguments =
+            format!("bench latency bandwidth --json --seconds 0.05 --size 70000 {rails}");
+        let report = Process::start(&mut rerail(&arguments)).report();
+        assert_eq!(figures(&report), json!([["latency", 70000], ["bandwidth", 70000]]));
+    }
+    let arguments = "bench recovery --json --seconds 0.05 --rail shm --rail tcp:127.0.0.1";
+    let outage = &Process::start(&mut rerail(arguments)).report()["recovery"]["outage"];
+    assert!(outage["rail"] == "shm" && number(&outage["back_after_ms"]) > 0.0);
+}
+
 /// The measure and size of each figure, after a check that it is one.
 fn figures(report: &Value) -> Value {
     let figures = report["figures"].as_array().unwrap().iter().map(|figure| {
@@ -58,6 +90,28 @@ fn the_benchmark_measures_everything_on_one_host() {
 }
 
 #[test]
+fn the_benchmark_measures_many_peers() {
+    let peers = &Process::start(&mut rerail("bench peers --json --seconds 0.01")).report()["peers"];
+    let bytes = ["engine", "endpoint", "used_once"].map(|name| number(&peers["bytes"][name]));
+    assert!(bytes[0] > 0.0 && bytes.is_sorted() && peers["bytes"]["met"] == true, "{peers}");
+    let costs = peers["costs"].as_array().unwrap();
+    assert!(["message", "idle_poll"].iter().all(|&of| costs.iter().any(|cost| cost["of"] == of)));
+    assert!(costs.iter().all(|cost| number(&cost["ratio"]["median"]) > 0.0), "{peers}");
+}
+
+#[test]
+fn the_benchmark_measures_an_endpoint_that_sleeps() {
+    for rail in ["shm", "tcp:127.0.0.1"] {
+        let mut command = rerail(&format!("bench idle --json --seconds 0.05 --rail {rail}"));
+        let report = Process::start(command.env("RERAIL_IDLE_TIMEOUT", "50ms")).report();
+        for (place, posted) in [false, true].into_iter().enumerate() {
+            let idle = &report["idle"][place];
+            assert!(idle["receive_posted"] == posted && number(&idle["percent"]) > 0.0, "{idle}");
+        }
+    }
+}
+
+#[test]
 fn the_benchmark_runs_between_two_commands() {
     let follower = Process::start(&mut rerail("bench --listen 127.0.0.1:0"));
     let arguments = "bench latency recovery --json --seconds 0.05 --to";
@@ -76,4 +130,5 @@ fn rails_lists_loopback() {
     assert!(report["rails"].as_array().unwrap().contains(&rail));
     let table = Process::start(rerail("rails").env_remove("RERAIL_RAILS")).exits(0).stdout;
     assert!(table.lines().any(|row| row.split_whitespace().eq(["tcp:127.0.0.1", "lo", "usable"])));
+    assert!(table.lines().any(|row| row.split_whitespace().eq(["shm", "memory", "usable"])));
 }

@@ -29,7 +29,15 @@ fn each_mistake_is_named() {
         ("demo missing", &["missing", "No such file"]),
         ("demo empty", &["at least 3 bytes"]),
         ("bench recovery --rail tcp:127.0.0.1", &["two usable rails"]),
-        ("bench --size 2000000000", &["--size"]),
+        ("demo --far-rail tcp:nowhere0", &["nowhere0", "127.0.0.1"]),
+        ("bench --to 127.0.0.1:0 --far-rail shm", &["--far-rail"]),
+        ("bench --size 1073741825", &["--size", "1 GiB"]),
+        ("bench --size 1parsec", &["--size", "1MiB"]),
+        ("sim --random --threads 1025", &["--threads", "1024"]),
+        ("check --threads 1025", &["--threads", "1024"]),
+        ("check --faults 9", &["--faults", "8"]),
+        ("sim /dev/zero", &["at most 1 MiB"]),
+        ("replay /dev/zero", &["not a rerail trace"]),
     ];
     for (arguments, causes) in cases {
         println!("rerail {arguments}");

@@ -3,7 +3,7 @@
 use super::Engine;
 use crate::action::{Action, Cause};
 use crate::names::{ReceiveId, RegionId, SendId};
-use crate::request::{Completion, RequestError};
+use crate::request::{Completion, Envelope, RequestError};
 use crate::state::{KNOCK, Notices, PeerNotices, Phase, Progress};
 use crate::storage::Storage;
 
@@ -11,29 +11,29 @@ impl<S: Storage> Engine<S> {
     /// The next thing to do or to know. Call it until it returns `None`.
     #[inline(always)]
     pub fn poll(&mut self) -> Option<Action> {
-        if !(self.copies.is_empty() & self.withdrawals.is_empty() & self.link_notices.is_empty())
-            && let Some(action) = self.poll_work()
-        {
+        if self.has_actions() { self.poll_any() } else { None }
+    }
+
+    /// Whether there may be output. If not, [`poll`](Self::poll) and
+    /// [`poll_ready`](Self::poll_ready) would both give nothing.
+    #[inline(always)]
+    pub fn has_output(&self) -> bool {
+        self.has_actions() | self.may_be_ready()
+    }
+
+    #[inline(always)]
+    fn has_actions(&self) -> bool {
+        self.has_work()
+            | !(self.received.is_empty() & self.sent.is_empty() & self.peer_notices.is_empty())
+    }
+
+    fn poll_any(&mut self) -> Option<Action> {
+        if let Some(action) = self.poll_work() {
             return Some(action);
         }
-        while let Some(index) = self.received.pop_front(&mut self.receives) {
-            let (request, receive) = (ReceiveId(self.receives.id(index)), &self.receives[index]);
-            let (buffer, result) = (receive.buffer, receive.result);
-            self.receives.remove(index);
-            if let Some(result) = result {
-                return Some(Action::Received(Completion { request, buffer, result }));
-            }
-        }
-        if let Some(index) = self.sent.pop_front(&mut self.sends) {
-            let (request, send) = (SendId(self.sends.id(index)), &self.sends[index]);
-            let result = match send.failure {
-                Some(end) => Err(RequestError::PeerEnded(end)),
-                None if send.progress.contains(Progress::CANCELLED) => Err(RequestError::Cancelled),
-                None => Ok(()),
-            };
-            let buffer = send.transfer.buffer;
-            self.sends.remove(index);
-            return Some(Action::Sent(Completion { request, buffer, result }));
+        let received = self.poll_received().map(Action::Received);
+        if let Some(action) = received.or_else(|| self.poll_sent().map(Action::Sent)) {
+            return Some(action);
         }
         while let Some(session) = self.peer_notices.front() {
             if let Some(action) = self.poll_peer(session) {
@@ -41,6 +41,39 @@ impl<S: Storage> Engine<S> {
             }
         }
         None
+    }
+
+    /// As [`poll`](Self::poll), but only if the next action is [`Action::Received`]. It is quicker.
+    #[inline(always)]
+    pub fn poll_received(&mut self) -> Option<Completion<ReceiveId, Envelope>> {
+        if self.received.is_empty() || self.has_work() {
+            return None;
+        }
+        let index = self.received.pop_front(&mut self.receives)?;
+        let (id, receive) = self.receives.take(index);
+        let result = receive.result?;
+        Some(Completion { request: ReceiveId(id), buffer: receive.buffer, result })
+    }
+
+    /// As [`poll`](Self::poll), but only if the next action is [`Action::Sent`]. It is quicker.
+    #[inline(always)]
+    pub fn poll_sent(&mut self) -> Option<Completion<SendId, ()>> {
+        if self.sent.is_empty() || self.has_work() || !self.received.is_empty() {
+            return None;
+        }
+        let index = self.sent.pop_front(&mut self.sends)?;
+        let (id, send) = self.sends.take(index);
+        let result = match send.failure {
+            Some(end) => Err(RequestError::PeerEnded(end)),
+            None if send.progress.contains(Progress::CANCELLED) => Err(RequestError::Cancelled),
+            None => Ok(()),
+        };
+        Some(Completion { request: SendId(id), buffer: send.transfer.buffer, result })
+    }
+
+    #[inline(always)]
+    fn has_work(&self) -> bool {
+        !(self.copies.is_empty() & self.withdrawals.is_empty() & self.link_notices.is_empty())
     }
 
     /// The actions that must come before completions.

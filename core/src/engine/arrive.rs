@@ -1,13 +1,16 @@
 //! Input from drivers: frames and events.
 
-use super::Engine;
+use super::{Engine, apart};
 use crate::action::{Arrival, Cause};
 use crate::event::Event;
-use crate::names::Connection;
+use crate::names::{Connection, MAX_HEADER};
 use crate::report::Path;
 use crate::state::{Landing, Side};
 use crate::storage::Storage;
-use crate::wire::{Body, EnvelopeHeader, Flags, Kind, MAX_HEADER, Malformed, Prefix, ensure, take};
+use crate::wire::{Body, EnvelopeHeader, Flags, Kind, Malformed, Prefix, ensure, take};
+
+/// The flags that no eager envelope has.
+const RENDEZVOUS: Flags = Flags::REPLY.union(Flags::KEY).union(Flags::SHORT);
 
 impl From<Malformed> for Cause {
     fn from(_: Malformed) -> Self {
@@ -18,19 +21,43 @@ impl From<Malformed> for Cause {
 impl<S: Storage> Engine<S> {
     /// Offers the next frame of a connection. It is `len` bytes long, and `bytes` is as much of
     /// its beginning as has come. The engine reads only the header.
-    #[inline]
+    #[inline(always)]
     pub fn arrive(&mut self, connection: Connection, bytes: &[u8], len: usize) -> Arrival {
         let Some(link) = self.live(connection) else {
             self.took(Path::Stale);
             return Arrival::Dead;
         };
-        self.take_frame(link, bytes, len).unwrap_or_else(|cause| {
-            self.restart(link, cause);
-            Arrival::Dead
-        })
+        let plain = bytes.get(..len).and_then(|mut rest| {
+            let prefix = take::<Prefix>(&mut rest).ok()?;
+            (prefix.kind == Kind::Envelope as u8 && !prefix.flags().intersects(RENDEZVOUS))
+                .then_some((prefix, rest))
+        });
+        let Some((prefix, rest)) = plain else {
+            return apart(self.take_any(link, bytes, len));
+        };
+        // The code for any envelope, compiled here without what an eager one does not need.
+        let taken = self.take_envelope_frame(link, prefix, prefix.flags() - RENDEZVOUS, rest, len);
+        self.or_restart(link, taken)
     }
 
+    #[inline(never)]
+    fn take_any(&mut self, link: u32, bytes: &[u8], len: usize) -> Arrival {
+        let taken = self.take_frame(link, bytes, len);
+        self.or_restart(link, taken)
+    }
+
+    /// A frame that breaks a rule restarts its link (rule W2).
     #[inline(always)]
+    fn or_restart(&mut self, link: u32, taken: Result<Arrival, Cause>) -> Arrival {
+        match taken {
+            Ok(arrival) => arrival,
+            Err(cause) => {
+                self.restart(link, cause);
+                Arrival::Dead
+            }
+        }
+    }
+
     fn take_frame(&mut self, link: u32, bytes: &[u8], len: usize) -> Result<Arrival, Cause> {
         let Some(mut rest) = bytes.get(..len) else {
             return self.take_part(link, bytes, len);
@@ -39,11 +66,23 @@ impl<S: Storage> Engine<S> {
         if prefix.kind != Kind::Envelope as u8 {
             return self.take_other(link, &bytes[..len], len);
         }
-        let envelope = EnvelopeHeader::parse(prefix.flags(), &mut rest)?;
+        self.take_envelope_frame(link, prefix, prefix.flags(), rest, len)
+    }
+
+    /// The frame is `len` bytes long, and `rest` follows its prefix.
+    #[inline(always)]
+    fn take_envelope_frame(
+        &mut self,
+        link: u32,
+        prefix: &Prefix,
+        flags: Flags,
+        mut rest: &[u8],
+        len: usize,
+    ) -> Result<Arrival, Cause> {
+        let envelope = EnvelopeHeader::parse(flags, &mut rest)?;
         self.hear_prefix(link, prefix)?;
-        let arrival =
-            self.take_envelope(link, &envelope, prefix.flags(), len - rest.len(), rest.len())?;
-        self.count_frame(link, true, prefix.flags().contains(Flags::URGENT));
+        let arrival = self.take_envelope(link, &envelope, flags, len - rest.len(), rest.len())?;
+        self.count_frame(link, true, flags.contains(Flags::URGENT));
         Ok(arrival)
     }
 
@@ -115,7 +154,7 @@ impl<S: Storage> Engine<S> {
     }
 
     /// Takes an event from a driver.
-    #[inline]
+    #[inline(always)]
     pub fn handle(&mut self, event: Event) {
         let fresh = match event {
             Event::Sent(connection, number) => {

@@ -1,6 +1,7 @@
 //! Counting frames in both directions, and releasing those that need no keeping (rules L1 to L4).
 
 use super::Engine;
+use super::envelopes::list_complete;
 use crate::state::{Owes, ReplyState, Stage, Timed};
 use crate::storage::Storage;
 use crate::wire::{Malformed, Prefix, ensure, widen};
@@ -42,18 +43,21 @@ impl<S: Storage> Engine<S> {
     #[inline(always)]
     pub(super) fn count_frame(&mut self, index: u32, vital: bool, urgent: bool) {
         let link = &mut self.links[index];
+        let source = link.session;
+        let session = &mut self.sessions[source];
         link.taken += 1;
         link.count_due |= vital;
-        let session = link.session;
-        if urgent || link.taken - link.told >= u64::from(link.terms.window / 2) {
+        let owes = urgent || link.taken - link.told >= u64::from(link.terms.window / 2);
+        let cool = vital && !session.hot;
+        session.heard = true;
+        if owes {
             self.owe(index, Owes::COUNT);
         } else if link.out_of_credit {
             // Rule L2: the last credit can now be spent.
             self.make_ready(index);
         }
-        self.sessions[session].heard = true;
-        if vital {
-            self.heat(session);
+        if cool {
+            self.heat(source);
         }
     }
 
@@ -69,15 +73,23 @@ impl<S: Storage> Engine<S> {
 
     /// Drops from a link's log the frames that are both counted and locally finished.
     pub(super) fn release(&mut self, index: u32) {
-        let link = &self.links[index];
+        let mut link = &mut self.links[index];
         let (upto, session) = (link.counted.min(link.finished), link.session);
-        while let Some(send) = self.links[index].envelopes.front()
-            && self.sends[send].number < upto
+        let (mut sends, mut owner) = (self.sends.borrow(), &mut self.sessions[session]);
+        while let Some(oldest) = link.envelopes.front()
+            && sends[oldest].number < upto
         {
-            let link = &mut self.links[index];
-            link.envelopes.pop_front(&mut self.sends);
-            link.pace.in_flight -= u64::from(self.sends[send].lead);
-            self.release_send(send);
+            link.envelopes.pop_front(&mut sends);
+            let send = &mut sends[oldest];
+            link.pace.in_flight -= u64::from(send.lead);
+            if send.holds == 1 && send.transfer.regions.is_empty() && !self.observations.on {
+                send.holds = 0;
+                list_complete(&mut sends, oldest, owner, &mut self.sent);
+            } else {
+                self.release_send(oldest);
+                (link, sends) = (&mut self.links[index], self.sends.borrow());
+                owner = &mut self.sessions[session];
+            }
         }
         while let Some(chunk) = self.links[index].chunks.front()
             && self.chunks[chunk].number < upto

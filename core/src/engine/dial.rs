@@ -5,6 +5,7 @@ use crate::action::Cause;
 use crate::event::Fault;
 use crate::names::Connection;
 use crate::report::Path;
+use crate::request::PeerEnd;
 use crate::state::{Dial, KNOCK, Notices, Phase};
 use crate::storage::Storage;
 use crate::time::{Nanos, backoff};
@@ -84,9 +85,19 @@ impl<S: Storage> Engine<S> {
         }
     }
 
+    /// Ends both a link's connection and its knock, if it has them.
+    pub(super) fn hang_up(&mut self, link: u32, cause: Cause) {
+        self.restart(link, cause);
+        self.end_dial(link, None);
+    }
+
     pub(super) fn failed(&mut self, connection: Connection, fault: Fault) -> Option<()> {
         if let Some(link) = self.live(connection) {
-            self.restart(link, Cause::Fault);
+            match fault {
+                // Rule E4.
+                Fault::Died => self.give_up(self.links[link].session, PeerEnd::Died),
+                _ => self.restart(link, Cause::Fault),
+            }
         } else {
             let link = self.dialling(connection)?;
             self.took(Path::DialFailed);

@@ -58,6 +58,17 @@ impl<S: Storage> Engine<S> {
         }))
     }
 
+    #[cfg(feature = "alloc")]
+    pub(crate) fn waiting_messages(&self) -> impl Iterator<Item = (crate::Envelope, Option<u64>)> {
+        self.messages.indices().filter_map(|index| match self.messages[index] {
+            Inbound { stage: Stage::Early, sequence, .. } => {
+                Some((self.envelope_of(index), Some(sequence)))
+            }
+            Inbound { stage: Stage::Unmatched, .. } => Some((self.envelope_of(index), None)),
+            _ => None,
+        })
+    }
+
     /// What holds up everything to do with a peer.
     fn obstacle(&self, session: u32) -> Option<Waiting> {
         let session = &self.sessions[session];

@@ -82,21 +82,26 @@ impl<S: Storage> Engine<S> {
     pub(super) fn tend_life(&mut self, index: u32, elapsed: Nanos) {
         // Rule E4. Silence on a link that has led to the peer leaves room for it to be alive.
         let may_be_alive = |&link: &u32| {
-            let Link { leads_there, refusal, .. } = self.links[link];
-            leads_there && refusal.is_none() && self.is_usable(link)
+            let (link, is_usable) = (&self.links[link], self.is_usable(link));
+            let could_refuse = self.rail(link.local).is_some_and(|rail| rail.refuses);
+            link.leads_there
+                && link.refusal.is_none()
+                && is_usable
+                && (could_refuse || link.is_connected())
         };
-        let may_be_alive = self.sessions[index].links.iter().any(may_be_alive);
-        let (now, session) = (self.now, &mut self.sessions[index]);
+        let session = &self.sessions[index];
         let links = || session.links.iter().map(|&link| &self.links[link]);
-        let reached =
-            links().any(|link| link.is_up() || link.dial.is_some_and(|dial| dial.reached));
         let refusal =
             links().filter_map(|link| link.refusal).max_by_key(|&fault| fault == Fault::WrongKey);
-        let told = links().any(|link| (1..=link.peer_taken).contains(&link.close_count));
-        let refusing = refusal.is_some() && !may_be_alive && !session.is_peer_suspended();
+        let refusing = refusal.is_some()
+            && !session.links.iter().any(may_be_alive)
+            && !session.is_peer_suspended();
+        let refused = refusing && !links().any(Link::is_connected);
+        let told = session.life != Life::Live
+            && links().any(|link| (1..=link.peer_taken).contains(&link.close_count));
+        let (now, session) = (self.now, &mut self.sessions[index]);
         let met = session.has_met();
         session.refused_for = if refusing { session.refused_for + elapsed } else { 0 };
-        let refused = refusing && !reached;
         match session.life {
             Life::Draining { until, deadline }
                 if now >= until || session.sends + session.transfers == 0 =>
@@ -158,8 +163,7 @@ impl<S: Storage> Engine<S> {
             _ => self.took(Path::PeerGivenUp),
         }
         for link in self.links_of(index) {
-            self.restart(link, Cause::PeerEnded);
-            self.end_dial(link, None);
+            self.hang_up(link, Cause::PeerEnded);
         }
         self.finish_ending(index);
     }

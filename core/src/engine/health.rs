@@ -138,18 +138,20 @@ impl<S: Storage> Engine<S> {
             session.silence = Silence::default();
         } else if session.expecting {
             session.silence.total =
-                if session.has_requests() { session.silence.total + elapsed } else { 0 };
+                if session.is_awaited() { session.silence.total + elapsed } else { 0 };
             session.silence.round += elapsed;
             session.silence.excused += elapsed;
         }
         let Silence { round, checked, excused, .. } = session.silence;
+        if round < self.timeouts.silence / 2 {
+            return;
+        }
         let links = self.links_of(index);
-        let connected = |link: &Link| link.is_up() || link.dial.is_some_and(|dial| dial.reached);
-        if !checked && round >= self.timeouts.silence / 2 {
+        if !checked {
             self.sessions[index].silence.checked = true;
             for link in links {
                 self.links[link].excused = false;
-                if connected(&self.links[link]) {
+                if self.links[link].is_connected() {
                     self.notify_link(link, Notices::CHECK);
                 }
             }
@@ -159,7 +161,7 @@ impl<S: Storage> Engine<S> {
             let first = usize::from(session.silence_turn);
             let in_turn = (first..first + links.len()).map(|place| place % links.len());
             let mut connected =
-                in_turn.filter(|&place| connected(&self.links[links[place]])).peekable();
+                in_turn.filter(|&place| self.links[links[place]].is_connected()).peekable();
             let any = connected.peek().is_some();
             if let Some(place) = connected.find(|&place| {
                 !self.links[links[place]].excused || excused >= self.timeouts.patience

@@ -28,11 +28,17 @@ struct Addressee {
 }
 
 impl<S: Storage> Engine<S> {
-    /// Writes the hello for a connection that we dial, and returns its length, or `None` if the dial
-    /// is over. The far end gives it to [`accept`](Self::accept), and we give the reply to
-    /// [`answered`](Self::answered).
+    /// Writes the hello for a connection that we dial, and returns its length. `None` says that the
+    /// dial is over, and will be restarted.
     ///
-    /// The engine believes a hello. Where a job has a key, prove it beside the engine first.
+    /// 1. The dialler sends this hello, once, as the first thing on the connection.
+    /// 2. The far end gives it to [`accept`](Self::accept), and sends the reply whatever the
+    ///    outcome. If that names a connection, frames may follow the reply. Otherwise it closes.
+    /// 3. The dialler gives the reply to [`answered`](Self::answered).
+    ///
+    /// Neither end pulls before [`poll_ready`](Self::poll_ready) names the connection.
+    ///
+    /// The engine believes a hello. Where strangers can connect, authenticate it first.
     pub fn hello(&self, connection: Connection, hello: &mut [u8; MAX_HELLO]) -> Option<usize> {
         let link = &self.links[self.dialling(connection)?];
         let peer = &self.peers[self.sessions[link.session].peer.index];
@@ -69,8 +75,8 @@ impl<S: Storage> Engine<S> {
         out.len()
     }
 
-    /// Judges the hello of a connection that came in on `rail`, and writes ours to `reply`.
-    /// A peer that we did not know is added.
+    /// Judges the [`hello`](Self::hello) of a connection that came in on `rail`, and writes ours to
+    /// `reply`. A peer or a link that we did not know is added. Any bytes will do: junk is refused.
     pub fn accept(&mut self, rail: RailId, hello: &[u8], reply: &mut [u8; MAX_HELLO]) -> Accepted {
         let mut to = Addressee { local: rail, ..Addressee::default() };
         let outcome = Hello::parse(hello).map_err(|_| Verdict::Stranger).and_then(|hello| {
@@ -197,6 +203,10 @@ impl<S: Storage> Engine<S> {
 
     /// A hello from the peer shows that it is there, and that it has one of ours or is about to.
     fn hear_hello(&mut self, session: u32, hello: &Hello) {
+        // Rule O4: a peer that has rested was expected to refuse.
+        if hello.rests > self.sessions[session].peer_rests {
+            self.links_of(session).iter().for_each(|&link| self.links[link].refusal = None);
+        }
         let session = &mut self.sessions[session];
         (session.refused_for, session.announces) = (0, false);
         session.peer_rests = session.peer_rests.max(hello.rests);

@@ -5,6 +5,7 @@ use core::time::Duration;
 use super::{BYTES, ENVELOPES, Engine};
 use crate::names::{Identity, LinkId, PeerId};
 use crate::report::{Credit, LinkReport, PATH_NAMES, PeerReport, Usage};
+use crate::settings::Settings;
 use crate::state::{Life, Session};
 use crate::storage::Storage;
 use crate::table::some;
@@ -17,6 +18,11 @@ impl<S: Storage> Engine<S> {
     /// Who this end is.
     pub fn identity(&self) -> Identity {
         self.identity
+    }
+
+    /// What it was made with.
+    pub fn settings(&self) -> &Settings {
+        &self.settings
     }
 
     /// How full the tables are.
@@ -96,7 +102,9 @@ impl<S: Storage> Engine<S> {
         })
     }
 
-    /// How often each path off the fast one was taken, by name. Later versions may add names.
+    /// How often each path off the fast one was taken, by name.
+    /// For tests of coverage. It is outside the compatibility promise.
+    #[doc(hidden)]
     pub fn paths(&self) -> impl Iterator<Item = (&'static str, u64)> {
         PATH_NAMES.iter().copied().zip(self.paths.0)
     }

@@ -1,28 +1,57 @@
 //! Putting arrived envelopes in order, and to their receives (rules M1 to M3).
 
-use super::{BYTES, ENVELOPES, Engine};
+use super::{BYTES, ENVELOPES, Engine, apart};
 use crate::action::{Arrival, Cause};
-use crate::names::{ReceiveId, Span, Stash};
+use crate::names::{PeerId, ReceiveId, Span, Stash};
 use crate::observe::Step;
 use crate::report::Path;
-use crate::state::{Inbound, Label, Offer, Receive, Stage, Transfer};
+use crate::request::{Envelope, RequestError};
+use crate::state::{Inbound, Label, Link, Offer, Pool, Session, Stage, Transfer};
 use crate::storage::Storage;
 use crate::table::hash;
 use crate::wire::{EnvelopeHeader, Flags, ensure, widen};
+
+/// Charges an envelope to its link and to its peer's credit. One that is not `in_turn` is counted when its turn comes.
+#[inline(always)]
+fn book(
+    link: &mut Link,
+    session: &mut Session,
+    bytes: &Pool,
+    flags: Flags,
+    lead: usize,
+    in_turn: bool,
+) {
+    link.counters.0.bytes_received += lead as u64;
+    session.traffic = true;
+    session.granting[BYTES].unused -= lead as u64;
+    if flags.contains(Flags::SHORT) {
+        session.granting[BYTES].raise_target(bytes);
+    }
+    if in_turn {
+        session.expected_sequence += 1;
+        session.granting[ENVELOPES].unused -= 1;
+    }
+}
+
+#[inline(always)]
+fn is_low(session: &Session) -> bool {
+    session.granting[ENVELOPES].is_low() || session.granting[BYTES].is_low()
+}
 
 impl<S: Storage> Engine<S> {
     /// Takes in an envelope frame that has `lead` bytes of payload after its `header`.
     #[inline(always)]
     pub(super) fn take_envelope(
         &mut self,
-        link: u32,
+        index: u32,
         envelope: &EnvelopeHeader,
         flags: Flags,
         header: usize,
         lead: usize,
     ) -> Result<Arrival, Cause> {
-        let source = self.links[link].session;
-        let session = &self.sessions[source];
+        let link = &mut self.links[index];
+        let source = link.session;
+        let session = &mut self.sessions[source];
         let sequence = widen(envelope.sequence, session.expected_sequence);
         let ahead = sequence - session.expected_sequence;
         // Rule P1: nothing comes without credit.
@@ -35,64 +64,73 @@ impl<S: Storage> Engine<S> {
                 && envelope.reply.is_none_or(|reply| reply.len >= lead as u64),
         )?;
         let label = Label { source, context: envelope.context, tag: envelope.tag };
-        let len = envelope.reply.map_or(lead as u64, |reply| reply.len);
-        self.observe(|engine| {
-            Step::Arrived(engine.envelope(label, len, envelope.data), engine.link_id(link))
-        });
         let found = if ahead == 0 { self.posted.find(&mut self.receives, label) } else { None };
-
-        let arrival = match found {
-            Some(receive) if envelope.reply.is_none() => {
-                self.unpost(receive);
-                let Receive { buffer, capacity, .. } = self.receives[receive];
-                self.observe(|engine| {
-                    Step::Matched(
-                        ReceiveId(engine.receives.id(receive)),
-                        engine.envelope(label, len, envelope.data),
-                    )
-                });
-                self.complete_receive(receive, label, len, envelope.data);
-                Arrival::Deliver {
-                    header,
-                    to: Span { buffer, offset: 0, len: capacity.min(lead as u64) },
-                }
-            }
-            _ => {
-                let message = self.keep(link, envelope, flags, label, sequence, lead as u32)?;
-                self.place(message, found, ahead > 0, header)?
-            }
+        let Some(found) = found.filter(|_| envelope.reply.is_none()) else {
+            let message = self.keep(index, *envelope, flags, sequence, lead as u32)?;
+            let arrival = apart(self.place(message, found, ahead > 0, header)?);
+            let (link, session) = (&mut self.links[index], &mut self.sessions[source]);
+            book(link, session, &self.pools[BYTES], flags, lead, ahead == 0);
+            self.follow_envelope(source, ahead == 0);
+            return Ok(arrival);
         };
-        self.links[link].counters.0.bytes_received += lead as u64;
-        let session = &mut self.sessions[source];
-        session.granting[BYTES].unused -= lead as u64;
-        if flags.contains(Flags::SHORT) {
-            session.granting[BYTES].raise_target(&self.pools[BYTES]);
+
+        let (len, mut receives) = (lead as u64, self.receives.borrow());
+        self.posted.remove(&mut receives, found);
+        let receive = &mut receives[found];
+        match receive.pattern.source() {
+            Some(_) => session.posted -= 1,
+            None => self.posted_for_any -= 1,
         }
-        if ahead == 0 {
-            session.expected_sequence += 1;
-            session.granting[ENVELOPES].unused -= 1;
-            if session.early > 0 {
-                self.catch_up(source);
-            }
+        let to = Span { buffer: receive.buffer, offset: 0, len: receive.capacity.min(len) };
+        let (Label { context, tag, .. }, data) = (label, envelope.data);
+        let whole = Envelope { source: PeerId(session.peer), context, tag, len, data };
+        receive.result = Some(receive.outcome(whole));
+        self.received.push_back(&mut receives, found);
+        book(link, session, &self.pools[BYTES], flags, lead, true);
+        if session.early > 0 || is_low(session) || self.observations.on {
+            self.observe_delivery(index, found);
+            self.follow_envelope(source, true);
         }
-        let session = &mut self.sessions[source];
-        session.traffic = true;
-        if session.granting[ENVELOPES].is_low() | session.granting[BYTES].is_low() {
+        Ok(Arrival::Deliver { header, to })
+    }
+
+    /// Observes the steps of a message that went straight to its receive.
+    #[cold]
+    fn observe_delivery(&mut self, link: u32, receive: u32) {
+        if let Some(Ok(envelope) | Err(RequestError::Truncated(envelope))) =
+            self.receives[receive].result
+        {
+            let receive = ReceiveId(self.receives.id(receive));
+            self.observe(|engine| Step::Arrived(envelope, engine.link_id(link)));
+            self.observe(|_| Step::Matched(receive, envelope));
+            self.observe(|_| Step::ReceiveCompleted(receive));
+        }
+    }
+
+    /// Lets in the envelopes that waited for this one, and grants credit if that has run low.
+    fn follow_envelope(&mut self, source: u32, in_turn: bool) {
+        if in_turn && self.sessions[source].early > 0 {
+            self.catch_up(source);
+        }
+        if is_low(&self.sessions[source]) {
             self.refill(source);
         }
-        Ok(arrival)
     }
 
     /// Makes the record of a message that cannot be finished on the spot.
     fn keep(
         &mut self,
         link: u32,
-        envelope: &EnvelopeHeader,
+        envelope: EnvelopeHeader,
         flags: Flags,
-        label: Label,
         sequence: u64,
         lead: u32,
     ) -> Result<u32, Cause> {
+        let label = Label {
+            source: self.links[link].session,
+            context: envelope.context,
+            tag: envelope.tag,
+        };
         let transfer = Transfer {
             session: label.source,
             far: envelope.reply.map(|reply| reply.send).unwrap_or_default(),
@@ -101,13 +139,19 @@ impl<S: Storage> Engine<S> {
             ..Transfer::default()
         };
         let len = envelope.reply.map_or(lead.into(), |reply| reply.len);
-        let message = Inbound {
-            sequence,
-            lead,
-            wants_done: envelope.reply.is_some(),
-            ..Inbound::new(transfer, label, len, envelope.data)
-        };
-        Ok(self.messages.insert(message).ok_or(Cause::NoMemory)?.index)
+        self.observe(|engine| {
+            Step::Arrived(engine.envelope(label, len, envelope.data), engine.link_id(link))
+        });
+        let message = self.messages.insert_with(
+            #[inline(always)]
+            || Inbound {
+                sequence,
+                lead,
+                wants_done: envelope.reply.is_some(),
+                ..Inbound::new(transfer, label, len, envelope.data)
+            },
+        );
+        Ok(message.ok_or(Cause::NoMemory)?.index)
     }
 
     /// Sends a new record to its receive, to the unmatched queue, or to wait for its turn.

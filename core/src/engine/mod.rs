@@ -29,6 +29,8 @@ mod schedule;
 mod suspend;
 mod timers;
 
+use serde::{Deserialize, Serialize};
+
 use self::observe::Observations;
 use crate::names::{Connection, Identity, LinkId, MAX_LINKS, MAX_RAILS, PeerId};
 use crate::report::{Aside, PATH_NAMES, Path};
@@ -48,10 +50,49 @@ const BYTES: usize = 1;
 /// The unused envelope credit of a peer bounds how far ahead its envelopes can be (rule W3).
 const MOST_ENVELOPE_CREDIT: u64 = 4096;
 
+/// Wraps the result of a rare call that shares a `return` with a common path. The compiler would
+/// have both write one place in memory, and reading that back stalls the processor.
+#[inline(always)]
+pub(crate) fn apart<T>(result: T) -> T {
+    core::hint::black_box(result)
+}
+
 /// One end of the protocol: all its peers, links and requests, as plain data.
 ///
-/// The [crate's documentation](crate) shows the order of calls.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+/// The [crate's documentation](crate) shows the order of calls, and a whole loop. No argument,
+/// event or frame makes it panic: what is stale is ignored, and what is malformed restarts its
+/// link.
+///
+/// Its `serde` form is the snapshot that a trace begins with. That form changes between releases,
+/// and deserializing checks nothing: an engine made from forged data may panic or loop.
+///
+/// A message to oneself needs no rail:
+///
+/// ```
+/// use rerail_core::*;
+///
+/// let mut engine = Engine::<Fixed<1, 1, 8, 8>>::new(Identity::default(), Settings::default())?;
+/// let own = engine.add_peer(engine.identity(), true)?;
+/// let mut buffers = [*b"hello", [0; 5]];
+/// engine.send(Message::new(own, 7), Buffer(0), 5)?;
+/// engine.receive(Selector::new(own, 7), Buffer(1), 5)?;
+///
+/// let mut envelope = None;
+/// while let Some(action) = engine.poll() {
+///     match action {
+///         Action::Move { from, to } => {
+///             let source = buffers[from.buffer.0 as usize];
+///             buffers[to.buffer.0 as usize][to.range()].copy_from_slice(&source[from.range()]);
+///         }
+///         Action::Received(receive) => envelope = Some(receive.result?),
+///         _ => {}
+///     }
+/// }
+/// assert_eq!((&buffers[1], envelope.unwrap().len), (b"hello", 5));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(bound = "")]
 pub struct Engine<S: Storage> {
     identity: Identity,
     settings: Settings,
@@ -112,7 +153,12 @@ pub struct Engine<S: Storage> {
     peer_notices: List,
     observations: Observations<S>,
 
+    #[serde(skip, default = "no_paths")]
     paths: Aside<[u64; PATH_NAMES.len()]>,
+}
+
+fn no_paths() -> Aside<[u64; PATH_NAMES.len()]> {
+    Aside([0; PATH_NAMES.len()])
 }
 
 impl<S: Storage> Engine<S> {
@@ -169,7 +215,7 @@ impl<S: Storage> Engine<S> {
             received: List::default(),
             sent: List::default(),
             peer_notices: List::default(),
-            paths: Aside([0; PATH_NAMES.len()]),
+            paths: no_paths(),
             settings,
         })
     }

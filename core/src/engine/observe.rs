@@ -1,5 +1,7 @@
 //! Recording observations. While that is off, each costs one test of a flag.
 
+use serde::{Deserialize, Serialize};
+
 use super::Engine;
 
 use crate::observe::{Observation, Step};
@@ -11,18 +13,22 @@ use crate::time::Instant;
 const MOST: usize = 1 << 16;
 
 /// A queue that starts over whenever it has been emptied.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(bound = "")]
 pub(super) struct Observations<S: Storage> {
-    on: bool,
+    pub on: bool,
     queue: S::Requests<Observation>,
     polled: usize,
     pub lost: u64,
     len: usize,
+    /// Kept here so that a snapshot behaves the same in any storage.
+    most: usize,
 }
 
 impl<S: Storage> Observations<S> {
     pub fn new() -> Self {
-        Self { on: false, queue: Default::default(), polled: 0, lost: 0, len: 0 }
+        let most = MOST.min(S::Requests::<Observation>::CAPACITY);
+        Self { on: false, queue: Default::default(), polled: 0, lost: 0, len: 0, most }
     }
 }
 
@@ -45,6 +51,16 @@ impl<S: Storage> Engine<S> {
         Some(observation)
     }
 
+    #[cfg(feature = "alloc")]
+    pub(crate) fn observe_afresh(&mut self) {
+        self.observations = Observations { on: true, ..Observations::new() };
+    }
+
+    #[inline]
+    pub(crate) fn has_observations(&self) -> bool {
+        self.observations.len > 0
+    }
+
     #[inline(always)]
     pub(super) fn observe(&mut self, step: impl FnOnce(&Self) -> Step) {
         if self.observations.on {
@@ -55,8 +71,8 @@ impl<S: Storage> Engine<S> {
     #[cold]
     fn record(&mut self, step: Step) {
         let observation = Observation { time: Instant::from_nanos(self.now), step };
-        let Observations { queue, len, .. } = &mut self.observations;
-        if *len < queue.len() || (*len < MOST && queue.try_push(observation)) {
+        let Observations { queue, len, most, .. } = &mut self.observations;
+        if *len < queue.len() || (*len < *most && queue.try_push(observation)) {
             queue[*len] = observation;
             *len += 1;
         } else {

@@ -2,24 +2,28 @@
 
 use super::{ENVELOPES, Engine};
 use crate::action::Action;
-use crate::names::Span;
+use crate::names::{SendId, Span};
+use crate::observe::Step;
 use crate::request::CallError;
 use crate::state::{Inbound, Label, Progress, Transfer};
 use crate::storage::Storage;
 use crate::table::{Id, some};
 
 impl<S: Storage> Engine<S> {
-    /// Makes the inbound message for a new send, and finds its receive. If this fails, the send is gone.
-    pub(super) fn admit_own(&mut self, id: Id) -> Result<(u32, Option<u32>), CallError> {
+    /// Makes the inbound message for a new send, and matches it. If this fails, the send is gone.
+    #[inline(never)]
+    pub(super) fn send_own(&mut self, id: Id) -> Result<(), CallError> {
         let send = &self.sends[id.index];
         let label = Label { source: send.transfer.session, context: send.context, tag: send.tag };
         let transfer = Transfer { session: label.source, far: id, ..Transfer::default() };
-        let message = Inbound::new(transfer, label, send.transfer.len, send.data);
+        let (len, data) = (send.transfer.len, send.data);
+        let message = || Inbound::new(transfer, label, len, data);
         let found = self.posted.find(&mut self.receives, label);
         let (session, pool) = (&mut self.sessions[label.source], &mut self.pools[ENVELOPES]);
         // The share of any other peer, by rules P3 and P5.
         let held = if found.is_some() { 0 } else { session.granting[ENVELOPES].stored };
-        let Some(message) = (pool.free() > held).then(|| self.messages.insert(message)).flatten()
+        let Some(message) =
+            (pool.free() > held).then(|| self.messages.insert_with(message)).flatten()
         else {
             self.sends.remove(id.index);
             return Err(CallError::Full);
@@ -30,7 +34,9 @@ impl<S: Storage> Engine<S> {
         session.next_sequence += 1;
         session.expected_sequence += 1;
         self.sends[id.index].progress.insert(Progress::SEQUENCED);
-        Ok((message.index, found))
+        self.observe(|engine| Step::SendStarted(SendId(id), engine.peer_id(label.source), len));
+        self.match_kept(message.index, found);
+        Ok(())
     }
 
     /// The send behind a message of our own, unless closing has ended it.

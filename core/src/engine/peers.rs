@@ -97,6 +97,10 @@ impl<S: Storage> Engine<S> {
     /// Pairs one of our rails with one of a peer's, or finds the link if they are paired.
     /// It is enough that one end does this.
     ///
+    /// The engine has no addresses. `remote` is the number that the peer gave its rail, and
+    /// [`Action::Connect`](crate::Action::Connect) hands it back for the embedder to look up. A
+    /// peer can have [`MAX_LINKS`](crate::MAX_LINKS).
+    ///
     /// # Errors
     /// If the peer or our rail is unknown, the peer is gone, or there is no room for the link.
     pub fn add_link(
@@ -147,23 +151,26 @@ impl<S: Storage> Engine<S> {
     }
 
     /// The session of a peer that takes new sends.
-    #[inline]
+    #[inline(always)]
     pub(super) fn open_session(
         &mut self,
         peer: PeerId,
         notices: PeerNotices,
     ) -> Result<u32, CallError> {
-        match *self.peers.find(peer.0).ok_or(CallError::UnknownPeer)? {
-            Peer { end: Some(end), .. } => Err(CallError::PeerEnded(end)),
-            Peer { session, .. } => {
-                some(session).map_or_else(|| self.start_session(peer, notices), Ok)
-            }
+        let live = self.peers.find(peer.0).filter(|peer| peer.end.is_none());
+        match live.and_then(|peer| some(peer.session)) {
+            Some(session) => Ok(session),
+            None => self.start_session(peer, notices),
         }
     }
 
     #[cold]
     fn start_session(&mut self, peer: PeerId, notices: PeerNotices) -> Result<u32, CallError> {
-        let Peer { identity, listens, .. } = self.peers[peer.0.index];
+        let &Peer { identity, listens, end, .. } =
+            self.peers.find(peer.0).ok_or(CallError::UnknownPeer)?;
+        if let Some(end) = end {
+            return Err(CallError::PeerEnded(end));
+        }
         // Rule R6.
         let dials =
             if listens == self.settings.listens { self.identity.id < identity.id } else { listens };

@@ -49,7 +49,8 @@ impl<S: Storage> Engine<S> {
     }
 
     fn look_for(&mut self, selector: Selector) -> Result<Option<u32>, CallError> {
-        let (pattern, found) = self.select(selector)?;
+        let pattern = self.pattern(selector)?;
+        let found = self.oldest_unmatched(&pattern)?;
         if found.is_none() {
             // Rule P5: for a while, this counts as a receive that waits.
             let until = self.now + 2 * self.timeouts.probe;

@@ -1,19 +1,19 @@
 //! Binding work to a link at the moment that it has room (rule S4).
 
-use super::Engine;
+use super::{Engine, apart};
 use crate::action::Post;
-use crate::names::{Connection, Span};
+use crate::names::{Connection, MAX_HEADER, Span};
 use crate::report::Path;
 use crate::state::Owes;
 use crate::storage::Storage;
-use crate::wire::{Body, Flags, Kind, MAX_HEADER, Status, Writer};
+use crate::wire::{Body, Flags, Kind, Status, Writer};
 
 pub(super) type Header = [u8; MAX_HEADER];
 
 impl<S: Storage> Engine<S> {
     /// The next piece of work for a connection. The header of its frame, if it has one, is
     /// written to the start of `header`. Pull only what can be posted: it cannot be put back.
-    #[inline]
+    #[inline(always)]
     pub fn pull(&mut self, connection: Connection, header: &mut [u8; MAX_HEADER]) -> Option<Post> {
         let index = self.live(connection)?;
         let link = &self.links[index];
@@ -24,11 +24,12 @@ impl<S: Storage> Engine<S> {
             return None;
         }
         if !link.owes.is_empty() || session.has_side_work() {
-            return self.pull_any(index, header);
+            return apart(self.pull_any(index, header));
         }
         self.pull_envelope(index, header)
     }
 
+    #[inline(never)]
     fn pull_any(&mut self, link: u32, header: &mut Header) -> Option<Post> {
         let post = self.pull_owed(link, header).or_else(|| self.pull_carried(link, header));
         let post = post.or_else(|| {

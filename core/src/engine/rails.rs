@@ -43,7 +43,7 @@ impl<S: Storage> Engine<S> {
     /// Undoes [`map_out`](Self::map_out).
     ///
     /// # Errors
-    /// The same.
+    /// As [`map_out`](Self::map_out).
     pub fn map_in(&mut self, rail: RailId, peer: Option<PeerId>) -> Result<(), CallError> {
         self.map(rail, peer, |out, bit| out & !bit)
     }
@@ -120,8 +120,7 @@ impl<S: Storage> Engine<S> {
             if self.is_usable(link) {
                 (self.links[link].redial_at, self.links[link].failures) = (0, 0);
             } else {
-                self.restart(link, cause);
-                self.end_dial(link, None);
+                self.hang_up(link, cause);
                 self.links[link].refusal = None;
             }
         }

@@ -2,7 +2,7 @@
 
 use super::{BYTES, Engine};
 use crate::action::Action;
-use crate::names::{Buffer, ReceiveId, Span, Stash};
+use crate::names::{Buffer, PeerId, ReceiveId, Span, Stash};
 use crate::observe::Step;
 use crate::request::{CallError, Envelope, PeerEnd, RequestError, Selector};
 use crate::state::{Inbound, Label, Pattern, PeerNotices, Receive, Stage};
@@ -22,44 +22,55 @@ impl<S: Storage> Engine<S> {
         buffer: Buffer,
         capacity: u64,
     ) -> Result<ReceiveId, CallError> {
-        let (pattern, found) = self.select(selector)?;
+        let pattern = self.pattern(selector)?;
+        let found = self.oldest_unmatched(&pattern)?;
         let receive = self.start_receive(pattern, buffer, capacity, selector.rdma)?;
         match found {
-            Some(message) => {
-                self.unmatched.remove(&mut self.messages, message);
-                self.copy_out(message, receive.0.index);
-            }
+            Some(message) => self.take_unmatched(message, receive.0.index),
             None => self.post(receive, pattern.source()),
         }
         Ok(receive)
     }
 
-    /// What a selector accepts, and the oldest unmatched message that fits.
+    fn take_unmatched(&mut self, message: u32, receive: u32) {
+        self.unmatched.remove(&mut self.messages, message);
+        self.copy_out(message, receive);
+    }
+
+    /// What a selector accepts.
     #[inline(always)]
-    pub(super) fn select(
-        &mut self,
-        selector: Selector,
-    ) -> Result<(Pattern, Option<u32>), CallError> {
+    pub(super) fn pattern(&mut self, selector: Selector) -> Result<Pattern, CallError> {
         self.check_context(selector.context)?;
-        let mut end = None;
         let source = match selector.source {
-            None => {
-                end = self.is_over().then_some(PeerEnd::ClosedHere);
-                None
-            }
+            None => None,
             Some(peer) => Some(match self.open_session(peer, PeerNotices::FIRST_USE) {
-                Err(gone @ CallError::PeerEnded(_)) => {
-                    let session = some(self.peers[peer.0.index].session).ok_or(gone)?;
-                    end = self.sessions[session].life.end();
-                    session
-                }
-                session => session?,
+                Ok(session) => session,
+                Err(error) => self.ended_source(peer, error)?,
             }),
         };
-        let pattern = Pattern::new(source, selector.context, selector.tag, selector.ignore);
-        match (self.unmatched.find(&self.messages, &pattern), end) {
+        Ok(Pattern::new(source, selector.context, selector.tag, selector.ignore))
+    }
+
+    /// The oldest unmatched message that fits. It is an error if there is none and none can come.
+    #[inline(always)]
+    pub(super) fn oldest_unmatched(&mut self, pattern: &Pattern) -> Result<Option<u32>, CallError> {
+        let found = self.unmatched.find(&self.messages, pattern);
+        let end = match pattern.source() {
+            Some(session) => self.sessions[session].life.end(),
+            None => self.is_over().then_some(PeerEnd::ClosedHere),
+        };
+        match (found, end) {
             (None, Some(end)) => Err(CallError::PeerEnded(end)),
-            (found, _) => Ok((pattern, found)),
+            _ => Ok(found),
+        }
+    }
+
+    /// The session of a source that takes no new sends, as it may have left messages.
+    #[cold]
+    fn ended_source(&self, peer: PeerId, error: CallError) -> Result<u32, CallError> {
+        match error {
+            CallError::PeerEnded(_) => some(self.peers[peer.0.index].session).ok_or(error),
+            _ => Err(error),
         }
     }
 
@@ -71,17 +82,18 @@ impl<S: Storage> Engine<S> {
         capacity: u64,
         rdma: bool,
     ) -> Result<ReceiveId, CallError> {
-        let receive =
-            Receive { pattern, buffer, capacity, rdma, posted: false, rank: 0, result: None };
-        let receive = ReceiveId(self.receives.insert(receive).ok_or(CallError::Full)?);
+        let receive = self.receives.insert_with(
+            #[inline(always)]
+            || Receive { pattern, buffer, capacity, rdma, posted: false, rank: 0, result: None },
+        );
+        let receive = ReceiveId(receive.ok_or(CallError::Full)?);
         self.observe(|_| Step::ReceiveStarted(receive));
         Ok(receive)
     }
 
     #[inline(always)]
     fn post(&mut self, receive: ReceiveId, source: Option<u32>) {
-        self.receives[receive.0.index].posted = true;
-        self.posted.push(&mut self.receives, receive.0.index);
+        self.posted.push(&mut self.receives.borrow(), receive.0.index);
         self.observe(|_| Step::ReceivePosted(receive));
         let waiting = match source {
             Some(session) => &mut self.sessions[session].posted,
@@ -98,12 +110,9 @@ impl<S: Storage> Engine<S> {
         }
     }
 
-    #[inline(always)]
     pub(super) fn unpost(&mut self, index: u32) {
-        self.posted.remove(&mut self.receives, index);
-        let receive = &mut self.receives[index];
-        receive.posted = false;
-        match receive.pattern.source() {
+        self.posted.remove(&mut self.receives.borrow(), index);
+        match self.receives[index].pattern.source() {
             Some(session) => self.sessions[session].posted -= 1,
             None => self.posted_for_any -= 1,
         }
@@ -179,11 +188,7 @@ impl<S: Storage> Engine<S> {
         data: Option<u64>,
     ) {
         let envelope = self.envelope(label, len, data);
-        let fits = len <= self.receives[receive].capacity;
-        self.end_receive(
-            receive,
-            if fits { Ok(envelope) } else { Err(RequestError::Truncated(envelope)) },
-        );
+        self.end_receive(receive, self.receives[receive].outcome(envelope));
     }
 
     #[inline(always)]

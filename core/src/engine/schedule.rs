@@ -25,6 +25,12 @@ impl<S: Storage> Engine<S> {
         }
     }
 
+    /// Whether [`Self::poll_ready`] has anything to look at.
+    #[inline]
+    pub(crate) fn may_be_ready(&self) -> bool {
+        !self.ready.is_empty()
+    }
+
     #[inline]
     pub(super) fn make_ready(&mut self, link: u32) {
         if !core::mem::replace(&mut self.links[link].ready, true) {

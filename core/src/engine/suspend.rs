@@ -41,8 +41,7 @@ impl<S: Storage> Engine<S> {
         self.for_each_session(|engine, session| {
             // Only a new hello tells the peer.
             for link in engine.links_of(session) {
-                engine.restart(link, Cause::Suspended);
-                engine.end_dial(link, None);
+                engine.hang_up(link, Cause::Suspended);
             }
             engine.sessions[session].rest = Rest::Awake;
         });

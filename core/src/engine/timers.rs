@@ -15,6 +15,11 @@ impl<S: Storage> Engine<S> {
         self.now = self.now.max(now.as_nanos().min(FOREVER));
     }
 
+    #[inline]
+    pub(crate) fn time(&self) -> Instant {
+        Instant::from_nanos(self.now)
+    }
+
     /// When [`tick`](Self::tick) next has something to do. That may be now, or in the past.
     #[inline]
     pub fn deadline(&self) -> Option<Instant> {
@@ -83,8 +88,7 @@ impl<S: Storage> Engine<S> {
         let session = &mut self.sessions[index];
         let elapsed =
             (now - core::mem::replace(&mut session.tended_at, now)).min(2 * timeouts.probe);
-        let traffic = core::mem::take(&mut session.traffic);
-        if traffic {
+        if core::mem::take(&mut session.traffic) {
             session.active_until = now + timeouts.idle;
         }
         let active = now < session.active_until;
@@ -106,14 +110,14 @@ impl<S: Storage> Engine<S> {
         // Rule H2: an idle peer is neither probed nor dialled, unless it could not dial us.
         let session = &self.sessions[index];
         let closing = session.life != Life::Live || resting;
-        let waits = session.has_requests()
+        let waits = session.is_awaited()
             || session.exhausted_since.is_some()
             || self.credit_outstanding(index)
             || self.is_recalled(index)
             || now < session.probed_until;
         let engaged = active || closing || waits || !self.settings.listens;
         let wanted = engaged || session.announces || now < session.prompted_until;
-        let (mut busy, life_due) = (traffic || closing, session.life.until());
+        let (mut busy, life_due) = (closing, session.life.until());
         let links = self.links_of(index);
         for &link in &links {
             busy |= self.send_delayed_count(link);
@@ -144,8 +148,8 @@ impl<S: Storage> Engine<S> {
             if heartbeat || stalled {
                 self.send_probe(link);
             }
-            let deadlines = [self.tend_dial(link, awake), self.tend_probation(link)];
-            due = deadlines.into_iter().flatten().fold(due, Nanos::min);
+            due = due.min(self.tend_dial(link, awake).unwrap_or(due));
+            due = due.min(self.tend_probation(link).unwrap_or(due));
         }
         self.sessions[index].expecting =
             !awake || any(self, |link| link.is_up() && link.is_waiting());

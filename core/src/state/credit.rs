@@ -1,9 +1,11 @@
 //! The accounts of one kind of peer credit: envelopes, or payload bytes (rules P1 to P6).
 
+use serde::{Deserialize, Serialize};
+
 use crate::wire::{MAX_TOTAL, Malformed, ensure};
 
 /// What all peers share.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Pool {
     total: u64,
     free: u64,
@@ -30,7 +32,7 @@ impl Pool {
 }
 
 /// The receiver's account of one peer.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Granting {
     /// Granted, and neither used nor handed back as far as we know.
     pub unused: u64,
@@ -119,7 +121,7 @@ impl Granting {
 }
 
 /// The sender's account with one peer.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Spending {
     pub available: u64,
     keep: u64,

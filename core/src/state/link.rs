@@ -1,5 +1,7 @@
 //! One link: its counts, its log of uncounted frames, and its health.
 
+use serde::{Deserialize, Serialize};
+
 use super::{FIRST_EPOCH, Pace, Side};
 use crate::action::Cause;
 use crate::event::Fault;
@@ -10,7 +12,7 @@ use crate::table::{Id, List};
 use crate::time::Nanos;
 use crate::wire::{Flags, Kind, LinkStatus, Prefix};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Phase {
     Idle,
     Dialling,
@@ -20,7 +22,7 @@ pub(crate) enum Phase {
 
 bitflags::bitflags! {
     /// Frames that this very link must carry. They are rebuilt when pulled, never sent again.
-    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
     pub(crate) struct Owes: u8 {
         const COUNT = 1;
         const STATUS = 2;
@@ -32,7 +34,7 @@ bitflags::bitflags! {
     }
 
     /// Actions that have not been polled, most urgent first.
-    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
     pub(crate) struct Notices: u8 {
         const RESTART = 1;
         const END_KNOCK = 2;
@@ -43,7 +45,7 @@ bitflags::bitflags! {
 }
 
 /// A dial or a knock that is under way.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Dial {
     pub epoch: u64,
     pub began: Nanos,
@@ -51,7 +53,7 @@ pub(crate) struct Dial {
 }
 
 /// A chunk whose header has arrived, and whose payload is still coming.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Landing {
     pub inbound: u32,
     pub len: u64,
@@ -59,7 +61,7 @@ pub(crate) struct Landing {
 }
 
 /// The case against a stalled link (rule H3).
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Suspicion {
     /// What had reached the peer and us at the last answer.
     pub marks: Option<[u64; 2]>,
@@ -70,13 +72,13 @@ pub(crate) struct Suspicion {
 }
 
 /// What a returning link has yet to show (rule H6).
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Probation {
     pub round_trips: u8,
     pub until: Nanos,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Link {
     pub session: u32,
     pub local: RailId,
@@ -235,6 +237,11 @@ impl Link {
     #[inline]
     pub fn is_up(&self) -> bool {
         matches!(self.phase, Phase::Up)
+    }
+
+    /// Up, or with a dial that has reached the far host.
+    pub fn is_connected(&self) -> bool {
+        self.is_up() || self.dial.is_some_and(|dial| dial.reached)
     }
 
     /// Up, and answering as far as we know.

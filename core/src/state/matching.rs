@@ -3,14 +3,16 @@
 //! Both try their oldest entry first and index the rest only when that fails, so traffic that is
 //! received in order pays for no hashing, and any other pays a constant amount at any depth.
 
+use serde::{Deserialize, Serialize};
+
 use super::{InboundSlab, RequestSlab};
 use crate::names::Buffer;
 use crate::request::{Envelope, RequestError};
 use crate::storage::{Storage, Table};
-use crate::table::{Entry, Index, List, NONE, hash, some};
+use crate::table::{Entry, Index, List, NONE, Slots, hash, some};
 
 /// What a message is matched by. The source is a session.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Label {
     pub source: u32,
     pub context: u32,
@@ -18,7 +20,7 @@ pub(crate) struct Label {
 }
 
 /// Which parts of a label count.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Mask {
     source: u32,
     tag: u64,
@@ -39,7 +41,7 @@ impl Mask {
 }
 
 /// What a receive accepts: the labels that its mask turns into its own.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Pattern {
     mask: Mask,
     label: Label,
@@ -82,7 +84,7 @@ impl core::fmt::Display for Pattern {
 }
 
 /// A receive. Hook 0 has it posted or complete.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Receive {
     pub pattern: Pattern,
     pub buffer: Buffer,
@@ -94,9 +96,22 @@ pub(crate) struct Receive {
     pub result: Option<Result<Envelope, RequestError>>,
 }
 
+impl Receive {
+    /// How it ends if it gets this message.
+    #[inline(always)]
+    pub fn outcome(&self, envelope: Envelope) -> Result<Envelope, RequestError> {
+        if envelope.len <= self.capacity {
+            Ok(envelope)
+        } else {
+            Err(RequestError::Truncated(envelope))
+        }
+    }
+}
+
 type Receives<S> = RequestSlab<S, Receive>;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(bound = "")]
 pub(crate) struct Posted<S: Storage> {
     queue: List,
     /// The oldest receive that is not indexed. None after it is.
@@ -120,8 +135,9 @@ impl<S: Storage> Posted<S> {
         }
     }
 
-    #[inline]
-    pub fn push(&mut self, receives: &mut Receives<S>, receive: u32) {
+    #[inline(always)]
+    pub fn push(&mut self, receives: &mut Slots<Receive>, receive: u32) {
+        receives[receive].posted = true;
         self.queue.push_back(receives, receive);
         if self.unindexed == NONE {
             self.unindexed = receive;
@@ -187,16 +203,18 @@ impl<S: Storage> Posted<S> {
         true
     }
 
-    #[inline]
-    pub fn remove(&mut self, receives: &mut Receives<S>, receive: u32) {
+    #[inline(always)]
+    pub fn remove(&mut self, receives: &mut Slots<Receive>, receive: u32) {
         if receives[receive].rank != 0 {
             self.leave(receive, receives[receive].pattern.mask);
         } else if self.unindexed == receive {
             self.unindexed = self.queue.after(receives, receive).unwrap_or(NONE);
         }
         self.queue.remove(receives, receive);
+        receives[receive].posted = false;
     }
 
+    #[inline(never)]
     fn leave(&mut self, receive: u32, mask: Mask) {
         self.index.remove(receive);
         if let Some(place) = self.place_of(mask) {
@@ -213,7 +231,8 @@ impl<S: Storage> Posted<S> {
 const VIEWS: usize = 4;
 
 /// The unmatched messages as one mask sees them.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(bound = "")]
 struct View<S: Storage> {
     mask: Mask,
     index: Index<S::Messages<Entry>>,
@@ -223,7 +242,8 @@ struct View<S: Storage> {
     used_at: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(bound = "")]
 pub(crate) struct Unmatched<S: Storage> {
     queue: List,
     views: [View<S>; VIEWS],
@@ -264,12 +284,12 @@ impl<S: Storage> Unmatched<S> {
         if pattern.accepts(messages[oldest].label) {
             Some(oldest)
         } else {
-            self.search(messages, pattern)
+            self.search(messages, *pattern)
         }
     }
 
     #[inline(never)]
-    fn search(&mut self, messages: &InboundSlab<S>, pattern: &Pattern) -> Option<u32> {
+    fn search(&mut self, messages: &InboundSlab<S>, pattern: Pattern) -> Option<u32> {
         let (queue, mask) = (self.queue, pattern.mask);
         let accepted = |message: u32| pattern.accepts(messages[message].label);
         let view = self.view(messages, mask);

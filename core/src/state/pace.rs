@@ -1,18 +1,20 @@
 //! How much payload a link may have in flight: a few milliseconds of what it drains (rule S2).
 
+use serde::{Deserialize, Serialize};
+
 use crate::time::Nanos;
 
 const FIRST_BUDGET: u64 = 256 << 10;
 const LEAST_BUDGET: u64 = 16 << 10;
 
 /// The post whose time in flight is being measured.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Timed {
     Frame(u64),
     Read(u32),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 struct Sample {
     what: Timed,
     posted: Nanos,
@@ -20,7 +22,7 @@ struct Sample {
     bytes: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Pace {
     pub in_flight: u64,
     budget: u64,

@@ -1,5 +1,7 @@
 //! A peer, and the session that it gets on first use.
 
+use serde::{Deserialize, Serialize};
+
 use super::{Granting, Spending};
 use crate::names::{Identity, MAX_LINKS};
 use crate::request::PeerEnd;
@@ -7,7 +9,7 @@ use crate::table::{Id, List};
 use crate::time::Nanos;
 
 /// All that is kept of a peer that has never been used.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Peer {
     pub identity: Identity,
     pub listens: bool,
@@ -21,7 +23,7 @@ pub(crate) struct Peer {
     pub end: Option<PeerEnd>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Life {
     #[default]
     Live,
@@ -65,7 +67,7 @@ impl Life {
 }
 
 /// How far a session has got in suspending (rule O3).
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Rest {
     #[default]
     Awake,
@@ -76,7 +78,7 @@ pub(crate) enum Rest {
 
 bitflags::bitflags! {
     /// Actions that have not been polled, in the order of their delivery.
-    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
     pub(crate) struct PeerNotices: u8 {
         const FIRST_USE = 1;
         const EXHAUSTED = 2;
@@ -85,7 +87,7 @@ bitflags::bitflags! {
 }
 
 /// Byte ranges that wait for a link, in one direction.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Backlog {
     /// Chunks that came back from a failed link. They go first.
     pub returned: List,
@@ -101,7 +103,7 @@ impl Backlog {
 }
 
 /// How long nothing has been heard. Time in which we were not running hardly counts (rule H7).
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Silence {
     /// While requests waited.
     pub total: Nanos,
@@ -113,7 +115,7 @@ pub(crate) struct Silence {
     pub checked: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Session {
     pub peer: Id,
     pub life: Life,
@@ -222,9 +224,9 @@ impl Session {
         !self.envelopes.is_empty() || self.has_side_work()
     }
 
-    /// Whether any request waits on this peer.
-    pub fn has_requests(&self) -> bool {
-        self.sends > 0 || self.transfers > 0 || self.posted > 0
+    /// Whether any request waits on this peer, or an envelope that came early (rule M1).
+    pub fn is_awaited(&self) -> bool {
+        self.sends > 0 || self.transfers > 0 || self.posted > 0 || self.early > 0
     }
 
     #[inline]

@@ -1,5 +1,7 @@
 //! A message at its sender and at its receiver, and the chunks and regions that move its bytes.
 
+use serde::{Deserialize, Serialize};
+
 use super::Label;
 use crate::names::{Buffer, RemoteKey, Span};
 use crate::request::{PeerEnd, SendFlags};
@@ -7,14 +9,14 @@ use crate::table::{Id, List, NONE};
 use crate::wire::Range;
 
 /// Which end of a message this engine is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Side {
     Sender = 0,
     Receiver = 1,
 }
 
 /// An [`Outbound`] or an [`Inbound`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Owner {
     pub side: Side,
     pub index: u32,
@@ -31,7 +33,7 @@ impl Owner {
 }
 
 /// A key that came with an envelope or an Ask. It is void in any other epoch (rule G1).
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Offer {
     pub link: u32,
     pub epoch: u64,
@@ -39,7 +41,7 @@ pub(crate) struct Offer {
 }
 
 /// What both ends of a message have in common.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Transfer {
     pub session: u32,
     pub buffer: Buffer,
@@ -63,7 +65,7 @@ impl Transfer {
 }
 
 bitflags::bitflags! {
-    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
     pub(crate) struct Progress: u8 {
         /// The envelope has its sequence number and its peer credit.
         const SEQUENCED = 1;
@@ -79,7 +81,7 @@ bitflags::bitflags! {
 }
 
 /// A send. Hook 0 has it waiting for a link, in a link's log, or complete; hook 1, in the backlog.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Outbound {
     pub transfer: Transfer,
     pub context: u32,
@@ -98,7 +100,7 @@ pub(crate) struct Outbound {
     pub failure: Option<PeerEnd>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Stage {
     /// It overtook an earlier envelope.
     Early,
@@ -113,7 +115,7 @@ pub(crate) enum Stage {
 }
 
 /// Where an inbound message's Ask or Done is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum ReplyState {
     None,
     Queued,
@@ -122,7 +124,7 @@ pub(crate) enum ReplyState {
 
 /// An arrived message that could not be finished on the spot. The peer's envelope credit pays for it.
 /// Hook 0 has it unmatched, copying, or with a reply; hook 1, in the backlog.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Inbound {
     pub transfer: Transfer,
     pub label: Label,
@@ -167,7 +169,7 @@ impl Inbound {
 }
 
 /// A range in a link's log or reads, or back in the backlog.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Chunk {
     pub owner: Owner,
     pub range: Range,
@@ -177,7 +179,7 @@ pub(crate) struct Chunk {
 }
 
 /// A buffer exposed on a link. Hook 0 has it with its link or withdrawn; hook 1, with its owner.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Region {
     /// `None` once withdrawn.
     pub owner: Option<Owner>,

@@ -1,9 +1,11 @@
 //! One deadline for each of a growing set of owners, earliest first.
 
+use serde::{Deserialize, Serialize};
+
 use crate::storage::Table;
 
 /// Timer `i` holds both place `i` of the heap and the place of owner `i`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Timer {
     due: u64,
     owner: u32,
@@ -11,7 +13,7 @@ pub(crate) struct Timer {
 }
 
 /// A binary min-heap that always holds every owner. One with no deadline is due at [`u64::MAX`].
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Heap<V> {
     timers: V,
 }
@@ -42,19 +44,24 @@ impl<V: Table<Timer>> Heap<V> {
 
     pub fn set(&mut self, owner: u32, due: u64) {
         let mut place = self.timers[owner as usize].place as usize;
-        loop {
-            let parent = place.saturating_sub(1) / 2;
-            let children = 2 * place + 1..(2 * place + 3).min(self.timers.len());
-            let other = match children.min_by_key(|&child| self.timers[child].due) {
-                _ if place > 0 && self.timers[parent].due > due => parent,
-                Some(child) if self.timers[child].due < due => child,
-                _ => return self.put(place, owner, due),
-            };
-            let moved = self.timers[other];
-            self.put(place, moved.owner, moved.due);
-            self.put(other, owner, due);
-            place = other;
+        while place > 0 && self.timers[(place - 1) / 2].due > due {
+            place = self.fill(place, (place - 1) / 2);
         }
+        while let Some(left) = self.timers.get(2 * place + 1) {
+            let right = self.timers.get(2 * place + 2).map_or(u64::MAX, |right| right.due);
+            if left.due.min(right) >= due {
+                break;
+            }
+            place = self.fill(place, 2 * place + 1 + usize::from(right < left.due));
+        }
+        self.put(place, owner, due);
+    }
+
+    /// Moves the deadline at `from` into an empty place, and returns the place that this empties.
+    fn fill(&mut self, place: usize, from: usize) -> usize {
+        let Timer { due, owner, .. } = self.timers[from];
+        self.put(place, owner, due);
+        from
     }
 
     fn put(&mut self, place: usize, owner: u32, due: u64) {

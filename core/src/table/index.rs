@@ -1,5 +1,7 @@
 //! A hash index over the items of a slab: for each key, a queue of the items that have it.
 
+use serde::{Deserialize, Serialize};
+
 use super::{NONE, some};
 use crate::storage::Table;
 
@@ -15,7 +17,7 @@ pub(crate) fn hash(a: u64, b: u64, c: u64) -> u32 {
 }
 
 /// Entry `i` holds both item `i`'s links and bucket `i`, so the two grow together.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Entry {
     /// The oldest item of this bucket's first key.
     bucket: u32,
@@ -30,7 +32,7 @@ pub(crate) struct Entry {
 const VACANT: Entry = Entry { bucket: NONE, hash: 0, chain: NONE, prev: NONE, next: NONE };
 
 /// The keys stay in the items: callers pass a key's hash and a test for it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Index<V> {
     entries: V,
 }

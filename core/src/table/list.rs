@@ -1,9 +1,10 @@
 //! Doubly linked lists threaded through the slots of a slab.
 
-use super::{NONE, Slab, Slot, some};
-use crate::storage::Table;
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+use super::{NONE, Slot, some};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Hook {
     /// Means nothing in the first item of a list.
     prev: u32,
@@ -11,7 +12,7 @@ pub(super) struct Hook {
 }
 
 /// A queue of one slab's items. An item is on at most one list of each `HOOK`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct List<const HOOK: usize = 0> {
     head: u32,
     /// Means nothing in an empty list.
@@ -26,8 +27,8 @@ impl<const HOOK: usize> Default for List<HOOK> {
 
 impl<const HOOK: usize> List<HOOK> {
     #[inline(always)]
-    fn hook<'a, T: 'a, V: Table<Slot<T>>>(slab: &'a mut Slab<T, V>, index: u32) -> &'a mut Hook {
-        &mut slab.slots[index as usize].hooks[HOOK]
+    fn hook<T>(slots: &mut [Slot<T>], index: u32) -> &mut Hook {
+        &mut slots[index as usize].hooks[HOOK]
     }
 
     #[inline]
@@ -42,26 +43,28 @@ impl<const HOOK: usize> List<HOOK> {
 
     /// The item that follows `index`.
     #[inline]
-    pub fn after<T, V: Table<Slot<T>>>(&self, slab: &Slab<T, V>, index: u32) -> Option<u32> {
-        some(slab.slots[index as usize].hooks[HOOK].next)
+    pub fn after<T>(&self, slab: &impl AsRef<[Slot<T>]>, index: u32) -> Option<u32> {
+        some(slab.as_ref()[index as usize].hooks[HOOK].next)
     }
 
-    pub fn iter<T, V: Table<Slot<T>>>(self, slab: &Slab<T, V>) -> impl Iterator<Item = u32> {
+    pub fn iter<T>(self, slab: &impl AsRef<[Slot<T>]>) -> impl Iterator<Item = u32> {
         core::iter::successors(self.front(), move |&index| self.after(slab, index))
     }
 
     #[inline(always)]
-    pub fn push_back<T, V: Table<Slot<T>>>(&mut self, slab: &mut Slab<T, V>, index: u32) {
-        *Self::hook(slab, index) = Hook { prev: self.tail, next: NONE };
-        if self.is_empty() {
+    pub fn push_back<T>(&mut self, slab: &mut impl AsMut<[Slot<T>]>, index: u32) {
+        let (slab, Self { head, tail }) = (slab.as_mut(), *self);
+        *Self::hook(slab, index) = Hook { prev: tail, next: NONE };
+        if head == NONE {
             self.head = index;
         } else {
-            Self::hook(slab, self.tail).next = index;
+            Self::hook(slab, tail).next = index;
         }
         self.tail = index;
     }
 
-    pub fn push_front<T, V: Table<Slot<T>>>(&mut self, slab: &mut Slab<T, V>, index: u32) {
+    pub fn push_front<T>(&mut self, slab: &mut impl AsMut<[Slot<T>]>, index: u32) {
+        let slab = slab.as_mut();
         Self::hook(slab, index).next = self.head;
         if self.is_empty() {
             self.tail = index;
@@ -72,21 +75,22 @@ impl<const HOOK: usize> List<HOOK> {
     }
 
     #[inline(always)]
-    pub fn pop_front<T, V: Table<Slot<T>>>(&mut self, slab: &mut Slab<T, V>) -> Option<u32> {
+    pub fn pop_front<T>(&mut self, slab: &mut impl AsMut<[Slot<T>]>) -> Option<u32> {
         let index = self.front()?;
-        self.head = Self::hook(slab, index).next;
+        self.head = Self::hook(slab.as_mut(), index).next;
         Some(index)
     }
 
-    pub fn pop_back<T, V: Table<Slot<T>>>(&mut self, slab: &mut Slab<T, V>) -> Option<u32> {
+    pub fn pop_back<T>(&mut self, slab: &mut impl AsMut<[Slot<T>]>) -> Option<u32> {
         let index = self.front().map(|_| self.tail)?;
         self.remove(slab, index);
         Some(index)
     }
 
     /// Takes out an item that is on this list.
-    #[inline]
-    pub fn remove<T, V: Table<Slot<T>>>(&mut self, slab: &mut Slab<T, V>, index: u32) {
+    #[inline(always)]
+    pub fn remove<T>(&mut self, slab: &mut impl AsMut<[Slot<T>]>, index: u32) {
+        let slab = slab.as_mut();
         let Hook { prev, next } = *Self::hook(slab, index);
         if index == self.head {
             self.head = next;
@@ -108,6 +112,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::table::Slab;
 
     proptest! {
         #![proptest_config(crate::table::seeded())]

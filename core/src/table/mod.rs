@@ -8,7 +8,7 @@ mod slab;
 pub(crate) use heap::{Heap, Timer};
 pub(crate) use index::{Entry, Index, hash};
 pub(crate) use list::List;
-pub(crate) use slab::{Id, Slab, Slot};
+pub(crate) use slab::{Id, Slab, Slot, Slots};
 
 /// The index of nothing.
 pub(crate) const NONE: u32 = u32::MAX;

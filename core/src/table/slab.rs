@@ -3,12 +3,16 @@
 use core::marker::PhantomData;
 use core::ops::{Index, IndexMut};
 
+use serde::{Deserialize, Serialize};
+
 use super::list::Hook;
 use super::{NONE, some};
 use crate::storage::Table;
 
 /// An index with a generation. It stops naming its slot once that is freed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub(crate) struct Id {
     pub index: u32,
     pub generation: u32,
@@ -24,7 +28,7 @@ impl Id {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Slot<T> {
     /// Odd while the slot is in use.
     generation: u32,
@@ -37,13 +41,25 @@ impl<T> Slot<T> {
     fn in_use(&self) -> bool {
         self.generation & 1 == 1
     }
+
+    #[inline(always)]
+    fn item(&self) -> &T {
+        debug_assert!(self.in_use());
+        &self.item
+    }
+
+    #[inline(always)]
+    fn item_mut(&mut self) -> &mut T {
+        debug_assert!(self.in_use());
+        &mut self.item
+    }
 }
 
 /// Indexing by a bare `u32` is for indices that the engine itself keeps.
 /// Whatever comes from outside goes through [`Slab::find`].
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Slab<T, V> {
-    pub(super) slots: V,
+    slots: V,
     free: u32,
     len: u32,
     limit: u32,
@@ -65,17 +81,23 @@ impl<T, V: Table<Slot<T>>> Slab<T, V> {
         self.limit - self.len
     }
 
-    #[inline(always)]
     pub fn insert(&mut self, item: T) -> Option<Id> {
+        self.insert_with(|| item)
+    }
+
+    /// As [`Self::insert`], but the item is made in its slot.
+    #[inline(always)]
+    pub fn insert_with(&mut self, make: impl FnOnce() -> T) -> Option<Id> {
         let index = self.free;
         let Some(slot) = self.slots.get_mut(index as usize) else {
-            return self.grow(item);
+            return self.grow(make());
         };
+        let generation = slot.generation.wrapping_add(1);
         self.free = slot.hooks[0].next;
         self.len += 1;
-        slot.generation = slot.generation.wrapping_add(1);
-        slot.item = item;
-        Some(Id { index, generation: slot.generation })
+        slot.generation = generation;
+        slot.item = make();
+        Some(Id { index, generation })
     }
 
     #[cold]
@@ -91,12 +113,25 @@ impl<T, V: Table<Slot<T>>> Slab<T, V> {
     /// Frees a slot that is on no list.
     #[inline]
     pub fn remove(&mut self, index: u32) {
+        self.take(index);
+    }
+
+    /// As [`Self::remove`], with a last look at the item and its name.
+    #[inline(always)]
+    pub fn take(&mut self, index: u32) -> (Id, &T) {
         let slot = &mut self.slots[index as usize];
         debug_assert!(slot.in_use());
-        slot.generation = slot.generation.wrapping_add(1);
+        let generation = slot.generation;
+        slot.generation = generation.wrapping_add(1);
         slot.hooks[0].next = self.free;
         self.free = index;
         self.len -= 1;
+        (Id { index, generation }, &slot.item)
+    }
+
+    #[inline(always)]
+    pub fn borrow(&mut self) -> Slots<'_, T> {
+        Slots(&mut self.slots)
     }
 
     #[inline]
@@ -128,18 +163,62 @@ impl<T, V: Table<Slot<T>>> Index<u32> for Slab<T, V> {
 
     #[inline(always)]
     fn index(&self, index: u32) -> &T {
-        let slot = &self.slots[index as usize];
-        debug_assert!(slot.in_use());
-        &slot.item
+        self.slots[index as usize].item()
     }
 }
 
 impl<T, V: Table<Slot<T>>> IndexMut<u32> for Slab<T, V> {
     #[inline(always)]
     fn index_mut(&mut self, index: u32) -> &mut T {
-        let slot = &mut self.slots[index as usize];
-        debug_assert!(slot.in_use());
-        &mut slot.item
+        self.slots[index as usize].item_mut()
+    }
+}
+
+impl<T, V: Table<Slot<T>>> AsRef<[Slot<T>]> for Slab<T, V> {
+    #[inline(always)]
+    fn as_ref(&self) -> &[Slot<T>] {
+        &self.slots
+    }
+}
+
+impl<T, V: Table<Slot<T>>> AsMut<[Slot<T>]> for Slab<T, V> {
+    #[inline(always)]
+    fn as_mut(&mut self) -> &mut [Slot<T>] {
+        &mut self.slots
+    }
+}
+
+/// A slab's items, for the steps that every message takes. The compiler keeps this in registers,
+/// whereas after any store it fetches a slab's address and length again.
+pub(crate) struct Slots<'a, T>(&'a mut [Slot<T>]);
+
+impl<T> Index<u32> for Slots<'_, T> {
+    type Output = T;
+
+    #[inline(always)]
+    fn index(&self, index: u32) -> &T {
+        self.0[index as usize].item()
+    }
+}
+
+impl<T> IndexMut<u32> for Slots<'_, T> {
+    #[inline(always)]
+    fn index_mut(&mut self, index: u32) -> &mut T {
+        self.0[index as usize].item_mut()
+    }
+}
+
+impl<T> AsRef<[Slot<T>]> for Slots<'_, T> {
+    #[inline(always)]
+    fn as_ref(&self) -> &[Slot<T>] {
+        self.0
+    }
+}
+
+impl<T> AsMut<[Slot<T>]> for Slots<'_, T> {
+    #[inline(always)]
+    fn as_mut(&mut self) -> &mut [Slot<T>] {
+        self.0
     }
 }
 

@@ -1,5 +1,6 @@
 //! Frame headers.
 
+use serde::{Deserialize, Serialize};
 use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes, Unaligned};
 
@@ -91,7 +92,7 @@ pub(crate) struct EnvelopeHeader {
 }
 
 /// Some bytes of a message.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Range {
     pub offset: u64,
     pub len: u64,

@@ -140,6 +140,7 @@ fn hellos() {
                 max_frame: 0x8b00,
                 max_rdma: 0x8c,
                 weight: 1,
+                refuses: true,
             },
             eager_limit: 0x8d,
             status: STATUS,

@@ -89,6 +89,7 @@ impl<'a> Hello<'a> {
             methods: Methods::from_bits_truncate(fixed.methods),
             class: fixed.class,
             weight: 1,
+            refuses: true,
         };
         rail.check(fixed.eager_limit.get()).map_err(|_| Malformed)?;
         Ok(Self {

@@ -11,12 +11,9 @@ pub(crate) use hello::{Hello, Verdict};
 pub(crate) use status::{LinkStatus, Status};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use crate::names::MAX_LINKS;
+use crate::names::{MAX_HEADER, MAX_LINKS};
 
 const MAX_STATUS: usize = 1 + MAX_LINKS * size_of::<LinkStatus>();
-
-/// The length of the longest frame header.
-pub const MAX_HEADER: usize = 328;
 
 /// The length of the longest hello.
 pub const MAX_HELLO: usize = 512;

@@ -28,8 +28,8 @@ impl<'a> Status<'a> {
         let len = usize::from(*take::<u8>(bytes)?);
         let (links, rest) =
             <[LinkStatus]>::ref_from_prefix_with_elems(bytes, len).map_err(|_| Malformed)?;
-        ensure(len <= MAX_LINKS && links.iter().all(|link| link.floor.get() < MAX_TOTAL))?;
         *bytes = rest;
+        ensure(len <= MAX_LINKS && links.iter().all(|link| link.floor.get() < MAX_TOTAL))?;
         Ok(Self(links))
     }
 

@@ -2,65 +2,29 @@
 
 mod calls;
 mod pair;
-
-use std::time::Duration;
+mod steps;
 
 use proptest::prelude::*;
-use proptest::sample::{Index, select};
+use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed};
-use rerail_core::{Connection, Event, Fault, Methods, SendFlags};
 
-use crate::pair::{Form, Packet, Pair};
-
-/// A change to a packet.
-#[derive(Clone, Debug)]
-enum Damage {
-    Byte(Index, u8),
-    /// Adds to the 64-bit field this far from the end, which is where most fields line up.
-    Field(usize, u64),
-    Kind(u8),
-    Flags(u8),
-    Payload(usize),
-    Cut(Index),
-    Junk(Vec<u8>),
-    OtherRail,
-}
-
-#[derive(Clone, Debug)]
-enum Step {
-    Run(usize),
-    Wait(u64),
-    Send(usize, u64, u8),
-    Receive(usize, u64),
-    Close(usize),
-    /// One of the [`calls`].
-    Call(usize, u8, u8),
-    /// Changes the next packet, and delivers this much of it.
-    Spoil(Damage, usize),
-    /// Delivers an earlier packet again, changed, and numbered so that it is next on its link.
-    Forge(Index, Vec<Damage>, usize),
-    /// Reports an earlier event again.
-    Repeat(usize, Index),
-    /// Reports an event of some kind, for an epoch near a rail's current one.
-    Invent(usize, usize, u8, u64),
-}
+use crate::steps::{ADDENDS, Damage, LENGTHS, Step};
 
 fn damage() -> impl Strategy<Value = Damage> {
-    let addends = [1, 2, 1000, 1 << 32, 2 << 32, (1 << 62) - 3, 1 << 63, !0, !9, !999];
     prop_oneof![
-        3 => any::<(Index, u8)>().prop_map(|(at, byte)| Damage::Byte(at, byte)),
-        6 => (1..8usize, select(addends.to_vec())).prop_map(|(at, add)| Damage::Field(at, add)),
+        3 => any::<(usize, u8)>().prop_map(|(at, byte)| Damage::Byte(at, byte)),
+        6 => (1..8usize, select(ADDENDS.to_vec())).prop_map(|(at, add)| Damage::Field(at, add)),
         2 => (0..16u8).prop_map(Damage::Kind),
         2 => (0..64u8).prop_map(Damage::Flags),
         1 => select(vec![0, 1, 100, 101, 1000]).prop_map(Damage::Payload),
-        1 => any::<Index>().prop_map(Damage::Cut),
+        1 => any::<usize>().prop_map(Damage::Cut),
         1 => prop::collection::vec(any::<u8>(), 0..130).prop_map(Damage::Junk),
         2 => Just(Damage::OtherRail),
     ]
 }
 
 fn step() -> impl Strategy<Value = Step> {
-    let len = || select(vec![0, 5, 100, 101, 1500, 20_000]);
+    let len = || select(LENGTHS.to_vec());
     let part = || prop_oneof![5 => Just(usize::MAX), 1 => 0..40usize];
     let damages = prop::collection::vec(damage(), 0..3);
     prop_oneof![
@@ -71,83 +35,10 @@ fn step() -> impl Strategy<Value = Step> {
         1 => (0..2usize).prop_map(Step::Close),
         12 => (0..2usize, 0..calls::KINDS, 0..4u8).prop_map(|(a, b, c)| Step::Call(a, b, c)),
         8 => (damage(), part()).prop_map(|(damage, part)| Step::Spoil(damage, part)),
-        8 => (any::<Index>(), damages, part()).prop_map(|(at, all, part)| Step::Forge(at, all, part)),
-        4 => (0..2usize, any::<Index>()).prop_map(|(end, at)| Step::Repeat(end, at)),
+        8 => (any::<usize>(), damages, part()).prop_map(|(at, all, part)| Step::Forge(at, all, part)),
+        4 => (0..2usize, any::<usize>()).prop_map(|(end, at)| Step::Repeat(end, at)),
         4 => (0..2usize, 0..2usize, 0..7u8, 0..4u64).prop_map(|(a, b, c, d)| Step::Invent(a, b, c, d)),
     ]
-}
-
-fn spoil(packet: &mut Packet, damage: Damage) {
-    let (len, bytes) = (packet.bytes.len(), &mut packet.bytes);
-    match damage {
-        Damage::Byte(at, byte) if len > 0 => bytes[at.index(len)] = byte,
-        Damage::Field(at, add) if len >= 8 * at => {
-            let field = bytes[len - 8 * at..].first_chunk_mut().unwrap();
-            *field = u64::from_le_bytes(*field).wrapping_add(add).to_le_bytes();
-        }
-        Damage::Kind(kind) if len > 0 => bytes[0] = kind,
-        Damage::Flags(flags) if len > 1 => bytes[1] = flags,
-        Damage::Payload(len) => packet.form = Form::Frame(len),
-        Damage::Cut(at) => bytes.truncate(at.index(len + 1)),
-        Damage::Junk(junk) => drop(bytes.splice(len.min(6).., junk)),
-        Damage::OtherRail => packet.rail.0 ^= 1,
-        _ => {}
-    }
-}
-
-fn renumber(pair: &Pair, packet: &mut Packet) {
-    let end = &pair.ends[packet.to];
-    let link = end.engine.links(end.peer).find(|link| link.local == packet.rail);
-    if let (Form::Frame(_), Some(link), 6..) = (packet.form, link, packet.bytes.len()) {
-        packet.bytes[2..4].copy_from_slice(&(link.frames_taken as u16).to_le_bytes());
-        packet.bytes[4..6].copy_from_slice(&(link.frames_counted as u16).to_le_bytes());
-    }
-}
-
-fn invent(current: Connection, kind: u8, number: u64) -> Event {
-    let connection = Connection { epoch: current.epoch + number / 3, ..current };
-    match kind {
-        0 => Event::Sent(connection, u64::MAX / (number + 1)),
-        1 => Event::Landed(connection),
-        2 => Event::Moved(connection),
-        3 => Event::Reached(connection),
-        4 => Event::Failed(connection, Fault::Broken),
-        5 => Event::Failed(connection, Fault::Refused),
-        _ => Event::Fenced(connection),
-    }
-}
-
-fn take(pair: &mut Pair, step: Step) {
-    match step {
-        Step::Run(times) => pair.step(times),
-        Step::Wait(nanos) => pair.wait(nanos),
-        Step::Send(end, len, flags) => pair.send(end, len, SendFlags::from_bits_truncate(flags)),
-        Step::Receive(end, len) => pair.receive(end, len),
-        Step::Close(end) => pair.ends[end].engine.close_all(Duration::from_millis(700)),
-        Step::Call(end, kind, number) => calls::call(&mut pair.ends[end], end, kind, number),
-        Step::Spoil(damage, part) => {
-            (0..2).for_each(|end| pair.turn(end));
-            if let Some(mut packet) = pair.wire.pop_front() {
-                spoil(&mut packet, damage);
-                pair.deliver(&packet, part);
-            }
-        }
-        Step::Forge(at, damages, part) => {
-            let recent = &pair.history[pair.history.len().saturating_sub(24)..];
-            let mut packet = at.get(recent).clone();
-            damages.into_iter().for_each(|damage| spoil(&mut packet, damage));
-            renumber(pair, &mut packet);
-            pair.deliver(&packet, part);
-        }
-        Step::Repeat(end, at) => {
-            let end = &mut pair.ends[end];
-            end.engine.handle(*at.get(&end.events));
-        }
-        Step::Invent(end, rail, kind, number) => {
-            let end = &mut pair.ends[end];
-            end.engine.handle(invent(end.connections[rail].unwrap(), kind, number));
-        }
-    }
 }
 
 proptest! {
@@ -163,21 +54,6 @@ proptest! {
         methods in [0..4u8, 0..4u8],
         steps in prop::collection::vec(step(), 0..150),
     ) {
-        let mut pair = Pair::new(methods.map(Methods::from_bits_truncate));
-        pair.send(0, 20_000, SendFlags::empty());
-        pair.receive(1, 20_000);
-        pair.step(24);
-        prop_assert!(pair.ends.iter().all(|end| end.connections.iter().all(Option::is_some)));
-        steps.into_iter().for_each(|step| take(&mut pair, step));
-        // Ending the peer walks all that the damage has left behind.
-        pair.ends.iter_mut().for_each(|end| end.engine.close_all(Duration::ZERO));
-        for _ in 0..4 {
-            pair.wait(1_000_000_000);
-            pair.step(2);
-        }
-        for end in &pair.ends {
-            let usage = end.engine.usage();
-            prop_assert_eq!([usage.sends, usage.receives, usage.chunks, usage.regions], [0; 4]);
-        }
+        steps::run(methods, steps);
     }
 }

@@ -19,7 +19,8 @@ impl Endpoint {
         self.host.engine.peers()
     }
 
-    /// The state and the counters of a peer.
+    /// The state and the counters of a peer: who it is, and whether it has ended. `None` once it
+    /// has been [removed](Self::remove_peer) and its name is void.
     pub fn peer(&self, peer: PeerId) -> Option<PeerReport> {
         self.host.engine.peer(peer)
     }
@@ -35,13 +36,25 @@ impl Endpoint {
     }
 
     /// How many buffers it holds: of requests that have not been waited for, and of copies.
+    /// For tests of leaks. It is outside the compatibility promise.
+    #[doc(hidden)]
     pub fn buffers_held(&self) -> usize {
         self.host.memory.len()
     }
 
     /// How often each path off the fast one was taken, by name.
+    /// For tests of coverage. It is outside the compatibility promise.
+    #[doc(hidden)]
     pub fn paths(&self) -> impl Iterator<Item = (&'static str, u64)> {
         self.host.engine.paths()
+    }
+
+    /// The running totals of the drivers in use, and how many resources they hold: driver, name and
+    /// value. The names are for people, and may change.
+    pub fn driver_counters(&self) -> impl Iterator<Item = (&'static str, &'static str, u64)> {
+        self.drivers.iter().flat_map(|driver| {
+            driver.counters().into_iter().map(|(name, value)| (driver.name(), name, value))
+        })
     }
 
     /// Why a request is not complete, or `None` if it is.

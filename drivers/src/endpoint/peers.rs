@@ -2,11 +2,15 @@
 
 use std::time::Duration;
 
-use rerail_core::{CallError, PeerEnd, PeerId, Suspension};
+use rerail_core::{CallError, LinkState, MAX_LINKS, PeerEnd, PeerId, Suspension};
 
 use super::Endpoint;
-use crate::tcp::Tcp;
+
 use crate::{Card, Error};
+
+/// How many links an end makes before a hello has come. A card may lack some rails, so the two ends
+/// may choose different pairs, and a link works only if both have room for it.
+const FIRST_LINKS: usize = MAX_LINKS / 2;
 
 impl Endpoint {
     /// What a peer needs to reach this endpoint.
@@ -22,12 +26,14 @@ impl Endpoint {
     /// If no rail can reach it, a later incarnation of it is known, or this endpoint has closed.
     pub fn add_peer(&mut self, card: &Card) -> Result<PeerId, Error> {
         let (engine, routes) = (&self.host.engine, card.routes());
-        let needs_rail =
-            card.identity() != engine.identity() && engine.suspension() == Suspension::Running;
-        if needs_rail && self.tcp.pair(&self.host, &routes).is_empty() {
+        // A rail that is away for now may be the one that reaches it.
+        let needs_rail = card.identity() != engine.identity()
+            && engine.suspension() == Suspension::Running
+            && self.host.rails.absent == 0;
+        if needs_rail && self.drivers.pair(&mut self.host, &routes).is_empty() {
             return Err(Error::Unreachable {
-                ours: Tcp::names(&self.host.directory.own),
-                theirs: Tcp::names(&routes),
+                ours: self.drivers.names(&self.host.directory.own),
+                theirs: self.drivers.names(&routes),
             });
         }
         let peer = self.host.engine.add_peer(card.identity(), true)?;
@@ -42,15 +48,35 @@ impl Endpoint {
         }) {
             self.host.directory.set(peer, routes);
             if self.host.engine.is_in_use(peer) {
-                self.add_links(peer);
+                self.add_first_links(peer);
             }
         }
         Ok(peer)
     }
 
+    pub(super) fn add_first_links(&mut self, peer: PeerId) {
+        self.add_best_links(peer, FIRST_LINKS);
+        self.add_links_if_first_fail(peer);
+    }
+
+    /// If none of the first links brings a hello, the other pairs are tried too.
+    pub(super) fn add_links_if_first_fail(&mut self, peer: PeerId) {
+        let all_fail = self.links(peer).all(|link| {
+            matches!(link.state, LinkState::MappedOut | LinkState::Fencing)
+                || link.counters.dials > 1
+        });
+        if all_fail && self.links(peer).count() == FIRST_LINKS {
+            self.add_links(peer);
+        }
+    }
+
     pub(super) fn add_links(&mut self, peer: PeerId) {
-        let pairs = self.host.directory.of(peer).map(|routes| self.tcp.pair(&self.host, routes));
-        for (local, remote) in pairs.unwrap_or_default() {
+        self.add_best_links(peer, usize::MAX);
+    }
+
+    fn add_best_links(&mut self, peer: PeerId, most: usize) {
+        let Some(routes) = self.host.directory.of(peer).cloned() else { return };
+        for (local, remote) in self.drivers.pair(&mut self.host, &routes).into_iter().take(most) {
             if let Err(error) = self.host.engine.add_link(peer, local, remote) {
                 tracing::debug!(%error, rail = self.rail_name(local), "left a pair of rails without a link");
             }
@@ -68,11 +94,17 @@ impl Endpoint {
         self.host.engine.remove_peer(peer, timeout).map(|()| self.flush())
     }
 
-    /// Delivers what is under way, tells every peer, and ends all links, within `timeout`.
-    /// A suspended endpoint resumes for that. All requests are then complete, and reports can still be read.
+    /// Delivers what is under way, tells every peer, and ends all links, within `timeout`. A
+    /// suspended endpoint resumes for that. All requests are then complete, and reports can still
+    /// be read.
+    ///
+    /// A send above the eager limit is delivered only once the peer receives it. A peer that closes
+    /// first ends our sends to it, so agree on when to close.
     ///
     /// # Errors
-    /// If the time ran out with sends undelivered, or a send with no handle has ever failed.
+    /// [`PeerEnd::CloseTimedOut`] if the time ran out with sends undelivered. Or the cause, if a
+    /// send that could not say so has ever failed: one that was copied, or whose request was
+    /// dropped. The endpoint is closed all the same.
     pub fn close(&mut self, timeout: Duration) -> Result<(), PeerEnd> {
         self.begin_close(timeout);
         let peers: Vec<_> = self.peers().collect();
@@ -108,6 +140,13 @@ impl Endpoint {
 
 impl Drop for Endpoint {
     fn drop(&mut self) {
+        if self.is_forked() {
+            return self.drivers.forget();
+        }
+        if std::thread::panicking() {
+            self.trace_failure(true);
+        }
+        self.save_if_failed();
         self.flush();
         self.host.engine.close_all(Duration::ZERO);
         self.flush();

@@ -2,12 +2,32 @@
 
 use rerail_core::{CallError, Envelope, Message, RequestError, Selector};
 
+use super::request::State;
 use super::{Endpoint, Refused, Request};
 use crate::Layout;
 
 type Start<T, B> = dyn Fn(&mut Endpoint, B) -> Result<Request<T, B>, Refused<B>> + Send;
 
 /// A send or a receive with its buffer, to be started again and again.
+///
+/// ```
+/// # use rerail_drivers::*;
+/// # let mut config = Config::default();
+/// # config.rails = vec!["tcp:127.0.0.1".parse()?];
+/// # let mut endpoint = Endpoint::open(config)?;
+/// # let peer = endpoint.add_peer(&endpoint.card())?;
+/// let mut send = Persistent::send(Message::new(peer, 7), vec![0]);
+/// let mut receive = Persistent::receive(Selector::new(peer, 7), vec![0]);
+/// for round in 1..=3 {
+///     send.buffer().expect("it is not active")[0] = round;
+///     receive.start(&mut endpoint)?;
+///     send.start(&mut endpoint)?;
+///     send.wait(&mut endpoint).expect("it was active")?;
+///     receive.wait(&mut endpoint).expect("it was active")?;
+///     assert_eq!(receive.buffer(), Some(&mut vec![round]));
+/// }
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Persistent<T, B = Vec<u8>> {
     start: Box<Start<T, B>>,
     /// It has one of the two.
@@ -24,7 +44,7 @@ impl<B: Layout> Persistent<(), B> {
     /// The same by [buffered sends](Endpoint::send_buffered), which are complete at once.
     pub fn send_buffered(message: Message, buffer: B) -> Self {
         Self::new(buffer, move |endpoint, buffer| match endpoint.send_buffered(message, &buffer) {
-            Ok(()) => Ok(Request::copied(buffer)),
+            Ok(()) => Ok(Request::new(State::Copied(buffer))),
             Err(error) => Err(Refused { error, buffer }),
         })
     }
@@ -37,7 +57,7 @@ impl<B: Layout> Persistent<Envelope, B> {
     }
 }
 
-impl<T, B: Layout> Persistent<T, B> {
+impl<T: 'static, B: Layout> Persistent<T, B> {
     fn new(
         buffer: B,
         start: impl Fn(&mut Endpoint, B) -> Result<Request<T, B>, Refused<B>> + Send + 'static,

@@ -3,16 +3,21 @@
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
-use rerail_core::{Action, Cause, Connection, Instant, PeerEnd, RequestError};
+use rerail_core::Instant;
 
 use super::Endpoint;
-use crate::Waker;
+use crate::driver::{Driver, Interest};
+use crate::{Waker, private};
 
 impl Endpoint {
     /// Takes what has arrived, does what is due and sends what can leave. It never blocks.
     #[inline]
     pub fn poll(&mut self) {
-        self.progress(false);
+        if self.clock.take_glance() && !self.nested.get() {
+            self.glance()
+        } else {
+            self.progress(false)
+        }
         (self.batch, self.news) = ((0, 0), false);
     }
 
@@ -20,7 +25,7 @@ impl Endpoint {
     /// [polls](Self::poll). It does not sleep if a request has completed since the last poll.
     pub fn sleep(&mut self, timeout: Option<Duration>) {
         self.carry_out();
-        let block = !self.news && timeout != Some(Duration::ZERO);
+        let block = !self.news && timeout != Some(Duration::ZERO) && self.arm();
         if block {
             self.set_alarm(timeout);
         }
@@ -33,7 +38,15 @@ impl Endpoint {
     pub fn flush(&mut self) {
         self.carry_out();
         if self.nested.get() {
-            self.set_alarm(None);
+            self.prepare_descriptor();
+        }
+    }
+
+    /// From now until the next poll, the descriptor is readable as soon as there is work.
+    pub(super) fn prepare_descriptor(&mut self) {
+        self.set_alarm(None);
+        if !self.arm() {
+            self.host.poller.waker().wake();
         }
     }
 
@@ -43,141 +56,114 @@ impl Endpoint {
     }
 
     pub(super) fn read_clock(&mut self) {
-        self.host.now = self.opened.elapsed();
-        self.host.engine.set_time(Instant::from_nanos(self.host.now.as_nanos() as u64));
+        let now = self.clock.nanos();
+        self.host.now = Duration::from_nanos(now);
+        self.host.engine.set_time(Instant::from_nanos(now));
     }
 
-    #[inline]
-    pub(super) fn progress(&mut self, block: bool) {
+    #[inline(always)]
+    fn begin_poll(&mut self) {
+        assert!(!self.is_forked(), "an endpoint cannot be used in the child of a fork");
         assert!(!self.in_turn, "a layout or an observer of this endpoint has panicked");
+        self.polls += 1;
         if self.unflushed {
             self.carry_out();
         }
-        self.host.poller.wait(&mut self.events, block);
-        self.read_clock();
+    }
+
+    /// A poll that only takes the input of polled drivers. All else waits for the next whole turn.
+    fn glance(&mut self) {
+        self.begin_poll();
         self.in_turn = true;
-        // An unmatched message completes nothing, but is news to a caller that probes.
-        self.news |= !self.events.is_empty();
-        for &(token, flags) in &self.events {
-            self.tcp.ready(&mut self.host, token, flags);
-        }
-        if std::mem::take(&mut self.tcp.addresses_changed) {
-            self.follow_addresses();
-        }
+        let mut any = false;
+        self.drivers.each(&mut self.host, |driver, host| any |= driver.poll(host));
         self.in_turn = false;
+        if any {
+            self.clock.end_glances();
+        }
+        self.carry_out();
+    }
+
+    /// A whole turn.
+    pub(super) fn progress(&mut self, block: bool) {
+        self.begin_poll();
+        self.clock.end_glances();
+        let before = self.host.now;
+        let quiet = self.look_at_descriptors(block);
+        self.in_turn = true;
+        let host = &mut self.host;
+        // An unmatched message completes nothing, but is news to a caller that probes.
+        let mut any = !self.events.is_empty();
+        for (owner, token, flags) in self.events.drain(..) {
+            self.drivers.get(host, owner).ready(host, token, Interest(flags));
+        }
+        self.drivers.each(host, |driver, host| {
+            any |= driver.poll(host);
+            driver.tick(host);
+        });
+        self.in_turn = false;
+        self.news |= any;
+        if quiet && !any && self.host.now < before + self.looks.least_pause() {
+            self.clock.allow_glances();
+        }
+        if self.host.rails.changed {
+            self.publish_rails();
+        }
         while let Some(peer) = self.host.directory.changed.pop() {
             self.add_links(peer);
         }
-        self.tcp.tick(&self.host);
         self.host.engine.tick();
         self.abandoned.drain(|buffer| self.host.memory.abandon(buffer));
         self.flush();
+        self.tend_trace();
+    }
+
+    /// Collects the descriptors that are ready, if it is their turn, and reads the clock.
+    /// Says whether they are quiet while some driver is polled.
+    #[inline]
+    fn look_at_descriptors(&mut self, block: bool) -> bool {
+        let may_skip = !block
+            && !self.nested.get()
+            && self.looks.are_quiet(self.host.now)
+            && self.drivers.iter().any(Driver::is_polled);
+        if may_skip {
+            self.read_clock();
+            if !self.looks.is_due(self.host.now) {
+                return true;
+            }
+        }
+        let began = self.host.now;
+        self.host.poller.wait(&mut self.events, block);
+        self.read_clock();
+        self.looks.note(self.host.now, self.host.now - began, !self.events.is_empty());
+        may_skip
+    }
+
+    /// Whether all further input will make the descriptor readable.
+    pub(super) fn arm(&mut self) -> bool {
+        let mut armed = !self.in_turn;
+        self.drivers.each(&mut self.host, |driver, host| armed = armed && driver.arm(host));
+        armed
+    }
+
+    #[inline]
+    pub(super) fn is_forked(&self) -> bool {
+        self.generation != private::generation()
     }
 
     fn set_alarm(&mut self, timeout: Option<Duration>) {
         let engine = self.host.engine.deadline().map(|due| Duration::from_nanos(due.as_nanos()));
-        let now = self.opened.elapsed();
-        let dues =
-            [engine, self.tcp.deadline(), timeout.and_then(|timeout| now.checked_add(timeout))];
+        let now = self.clock.elapsed();
+        let trace = self.recording.as_ref().map(|recording| recording.due);
+        let dues = [
+            engine,
+            trace,
+            self.drivers.deadline(),
+            timeout.and_then(|timeout| now.checked_add(timeout)),
+        ];
         if let Some(due) = dues.into_iter().flatten().min() {
             self.host.poller.set_alarm(now, due);
         }
-    }
-
-    /// Runs the engine's output dry. Callers see completions only after this, so the counts
-    /// and Dones that their senders wait for have left by then.
-    #[inline]
-    fn carry_out(&mut self) {
-        self.unflushed = false;
-        // A frame or a buffer that a panic has left half filled must go no further.
-        if std::mem::replace(&mut self.in_turn, true) {
-            return;
-        }
-        loop {
-            while let Some(action) = self.host.engine.poll() {
-                self.act(action);
-            }
-            let Some(first) = self.host.engine.poll_ready() else { break };
-            self.tcp.pull(&mut self.host, first);
-            while let Some(connection) = self.host.engine.poll_ready() {
-                self.tcp.pull(&mut self.host, connection);
-            }
-            self.tcp.flush(&mut self.host);
-        }
-        if self.observing {
-            self.pass_on_observations();
-        }
-        self.in_turn = false;
-    }
-
-    #[inline(always)]
-    fn act(&mut self, action: Action) {
-        match action {
-            Action::Received(done) => {
-                self.news |= self.host.memory.complete(done.buffer, done.result.map(Some))
-            }
-            Action::Sent(done) => {
-                let heard = self.host.memory.complete(done.buffer, done.result.map(|()| None));
-                self.news |= heard || self.host.memory.copies == 0;
-                if let (false, Err(RequestError::PeerEnded(end))) = (heard, done.result) {
-                    self.unheard_failure.get_or_insert(end);
-                }
-            }
-            Action::Copy { from, to } => self.host.memory.unstash(from, to),
-            Action::Move { from, to } => self.host.memory.copy(from, to),
-            rare => self.act_on_links(rare),
-        }
-    }
-
-    #[cold]
-    fn act_on_links(&mut self, action: Action) {
-        let id = |peer| self.peer(peer).map(|peer| peer.identity.id);
-        match action {
-            Action::FirstUse(peer) => self.add_links(peer),
-            Action::Connect { connection, peer, local, remote } => {
-                self.tcp.connect(&mut self.host, connection, peer, local, remote);
-            }
-            Action::Check(connection) => self.tcp.check(&mut self.host, connection),
-            Action::Restart(connection, cause) => {
-                let (rail, peer) = self.describe(connection).unzip();
-                match cause {
-                    Cause::Dial | Cause::PeerEnded => {}
-                    Cause::MappedOut | Cause::Suspended => {
-                        tracing::info!(rail, peer, "link down: {cause}")
-                    }
-                    _ => tracing::warn!(rail, peer, "link down: {cause}"),
-                }
-                self.tcp.restart(&mut self.host, connection, cause);
-            }
-            Action::Restored(connection) => {
-                let (rail, peer) = self.describe(connection).unzip();
-                tracing::info!(rail, peer, "link back in use");
-            }
-            Action::Exhausted(peer) => {
-                let peer = id(peer);
-                self.news = true;
-                tracing::error!(
-                    peer,
-                    "a receive waits, but unmatched messages fill `unmatched_messages`"
-                );
-            }
-            Action::PeerEnded(peer, end) => {
-                match end {
-                    PeerEnd::Closed | PeerEnd::ClosedHere => {
-                        tracing::debug!(peer = id(peer), "{end}")
-                    }
-                    _ => tracing::warn!(peer = id(peer), "peer given up: {end}"),
-                }
-                self.news = true;
-            }
-            _ => {}
-        }
-    }
-
-    /// A connection's rail and peer, for the log.
-    fn describe(&self, connection: Connection) -> Option<(&str, u64)> {
-        let link = self.host.engine.link(connection.link)?;
-        Some((self.rail_name(link.local)?, self.peer(link.peer)?.identity.id))
     }
 }
 

@@ -1,15 +1,15 @@
-//! An endpoint's rails: following the host's addresses, mapping out, and suspension.
+//! An endpoint's rails: telling peers of them, mapping out, and suspension.
 
 use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
-use rerail_core::{CallError, MAX_RAILS, PeerId, RailId, Suspension};
+use rerail_core::{CallError, PeerId, RailId, Suspension};
 use sha2::{Digest, Sha256};
 
 use super::Endpoint;
 use crate::card::{HostTag, Routes};
-use crate::handshake::MAX_ROUTES;
-use crate::{Error, RailSpec, tcp};
+use crate::driver::handshake::MAX_ROUTES;
+use crate::{Error, RailSpec};
 
 /// Tells this network namespace, in this boot of this host, from all others.
 fn host_tag() -> HostTag {
@@ -23,54 +23,43 @@ fn host_tag() -> HostTag {
 impl Endpoint {
     /// Takes up the rails that `specs` select. After an error it has none.
     pub(super) fn acquire_rails(&mut self, specs: Vec<RailSpec>) -> Result<(), Error> {
-        self.tcp.watch_addresses(&self.host);
-        let result = tcp::find(&specs, true).and_then(|mut present| {
-            present.retain(|interface| interface.problem.is_none());
-            if !(1..=MAX_RAILS).contains(&present.len()) {
-                return Err(Error::RailCount(present.len()));
-            }
-            self.tcp.add_rails(&mut self.host, &present, &self.tuning)
-        });
+        let result = self.drivers.open(&mut self.host, &specs);
         match result {
             Ok(()) => self.specs = specs,
-            Err(_) => self.tcp.release_rails(&mut self.host),
+            Err(_) => self.drivers.release(&mut self.host),
         }
         self.publish_rails();
         result
     }
 
-    /// The host's addresses have changed.
-    #[cold]
-    pub(super) fn follow_addresses(&mut self) {
-        let present = tcp::find(&self.specs, false);
-        if let Err(error) =
-            present.and_then(|present| self.tcp.add_rails(&mut self.host, &present, &self.tuning))
-        {
-            tracing::warn!("cannot follow a change of addresses: {error}");
-        }
-        self.publish_rails();
-    }
-
     /// If our ways in have changed, pairs them anew and tells the peers.
-    fn publish_rails(&mut self) {
-        let routes = Routes::new(host_tag(), self.tcp.ways(), MAX_ROUTES);
+    #[cold]
+    pub(super) fn publish_rails(&mut self) {
+        self.host.rails.changed = false;
+        let routes = Routes::new(host_tag(), self.host.rails.ways(), MAX_ROUTES);
         if routes != self.host.directory.own {
             self.host.directory.own = routes;
             let used: Vec<_> =
                 self.host.engine.peers().filter(|&peer| self.host.engine.is_in_use(peer)).collect();
             used.into_iter().for_each(|peer| self.add_links(peer));
             self.host.engine.announce();
+            self.note_names();
         }
     }
 
     /// The rails in use or mapped out, with their names.
     pub fn rails(&self) -> impl Iterator<Item = (RailId, &str)> {
-        self.tcp.ways().filter_map(|way| Some((way.rail, self.rail_name(way.rail)?)))
+        self.host.rails.iter().map(|(id, rail)| (id, &*rail.name))
     }
 
     /// The name of a local rail, such as `tcp:10.0.0.1`.
     pub fn rail_name(&self, rail: RailId) -> Option<&str> {
-        self.tcp.rail_name(rail)
+        self.host.rails.name(rail)
+    }
+
+    /// The rail with this [name](Self::rail_name), if it is one of [`rails`](Self::rails).
+    pub fn rail_named(&self, name: &str) -> Option<RailId> {
+        self.rails().find(|rail| rail.1 == name).map(|rail| rail.0)
     }
 
     /// Takes a rail out of use for one peer, or for all, with no loss: what was in flight on it
@@ -85,13 +74,13 @@ impl Endpoint {
     /// Undoes [`map_out`](Self::map_out).
     ///
     /// # Errors
-    /// The same.
+    /// As [`map_out`](Self::map_out).
     pub fn map_in(&mut self, rail: RailId, peer: Option<PeerId>) -> Result<(), CallError> {
         self.host.engine.map_in(rail, peer).map(|()| self.flush())
     }
 
-    /// Tells the peers, waits up to `timeout` for what is in flight to be counted, and closes every
-    /// socket. Requests and unmatched messages are kept, new requests wait, and timeouts pause.
+    /// Tells the peers, waits up to `timeout` for what is in flight to be counted, and releases every
+    /// rail. Requests and unmatched messages are kept, new requests wait, and timeouts pause.
     /// A peer that has heard waits for us, unless it has a [`peer_timeout`](crate::Settings::peer_timeout).
     /// So [`close`](Self::close) a suspended endpoint: dropping it tells nobody.
     pub fn suspend(&mut self, timeout: Duration) {
@@ -101,7 +90,9 @@ impl Endpoint {
         self.wait_until(None, |endpoint| {
             endpoint.host.engine.suspension() == Suspension::Suspended
         });
-        self.tcp.release_rails(&mut self.host);
+        self.drivers.release(&mut self.host);
+        // Our card stays as it was, as the same addresses may be free when we resume.
+        self.host.rails.changed = false;
         self.flush();
     }
 

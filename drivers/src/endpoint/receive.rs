@@ -13,6 +13,10 @@ impl Endpoint {
     /// Receives a message into `buffer`, whose length is the most that it can take.
     /// For a blocking receive, [`wait`](Self::wait) for the request.
     ///
+    /// It is the length that counts, and not a vector's capacity. A longer message fills the buffer
+    /// and ends as [`Truncated`](crate::RequestError::Truncated). For one of unknown length, see
+    /// [`wait_probe`](Self::wait_probe).
+    ///
     /// # Errors
     /// If the source or the context is unknown, the source is gone with no fitting message left,
     /// or too many requests are under way.
@@ -22,7 +26,10 @@ impl Endpoint {
         selector: Selector,
         buffer: B,
     ) -> Result<Request<Envelope, B>, Refused<B>> {
-        self.start_receive(selector, Bytes::of(buffer)).map_err(Refused::of)
+        match self.start_receive(selector, buffer.packed_len()) {
+            Ok(name) => Ok(self.track(name, || Bytes::of(buffer))),
+            Err(error) => Err(Refused { error, buffer }),
+        }
     }
 
     /// As [`receive`](Self::receive), into memory that stays the caller's.
@@ -44,7 +51,8 @@ impl Endpoint {
         // SAFETY: the caller's promise lasts until the completion, after which a loan is never used.
         // Receives may overlap, as `Memory` lends one writable slice at a time.
         let loan = unsafe { Loan::new(start, len, true) };
-        self.start_receive(selector, Bytes::Lent(loan)).map_err(|(error, _)| error)
+        let name = self.start_receive(selector, loan.len())?;
+        Ok(self.track(name, || Bytes::Lent(loan)))
     }
 
     /// The envelope of the message that a receive with this selector would get now. This makes no progress.
@@ -57,6 +65,21 @@ impl Endpoint {
     }
 
     /// Makes progress until a [`probe`](Self::probe) finds a message, or `timeout` is over.
+    ///
+    /// ```
+    /// # use rerail_drivers::*;
+    /// # let mut config = Config::default();
+    /// # config.rails = vec!["tcp:127.0.0.1".parse()?];
+    /// # let mut endpoint = Endpoint::open(config)?;
+    /// # let peer = endpoint.add_peer(&endpoint.card())?;
+    /// # endpoint.send_copy(Message::new(peer, 7), b"of unknown length")?;
+    /// let anything = Selector::any_source(0).ignore(u64::MAX);
+    /// let found = endpoint.wait_probe(anything, None)?.expect("there is no timeout");
+    /// let buffer = vec![0; found.len as usize];
+    /// let request = endpoint.receive(Selector::new(found.source, found.tag), buffer)?;
+    /// assert_eq!(endpoint.wait(request).bytes(), b"of unknown length");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     ///
     /// # Errors
     /// As [`receive`](Self::receive).
@@ -92,23 +115,39 @@ impl Endpoint {
         claim: Claim,
         buffer: B,
     ) -> Result<Request<Envelope, B>, Refused<B>> {
-        let len = buffer.packed_len() as u64;
-        let started = self.start(Bytes::of(buffer), |engine, buffer| {
-            engine.receive_claimed(claim, buffer, len).map(Name::Receive)
-        });
-        Ok(Request { state: started.map_err(Refused::of)?, value: |envelope| envelope })
+        match self.start_claimed(claim, buffer.packed_len()) {
+            Ok(name) => Ok(self.track(name, || Bytes::of(buffer))),
+            Err(error) => Err(Refused { error, buffer }),
+        }
+    }
+
+    /// As [`receive_claimed`](Self::receive_claimed), into memory that stays the caller's.
+    ///
+    /// # Errors
+    /// As [`receive_claimed`](Self::receive_claimed).
+    ///
+    /// # Safety
+    /// As [`receive_raw`](Self::receive_raw).
+    pub unsafe fn receive_claimed_raw(
+        &mut self,
+        claim: Claim,
+        start: *mut u8,
+        len: usize,
+    ) -> Result<Request<Envelope>, CallError> {
+        // SAFETY: as in `receive_raw`.
+        let loan = unsafe { Loan::new(start, len, true) };
+        let name = self.start_claimed(claim, loan.len())?;
+        Ok(self.track(name, || Bytes::Lent(loan)))
+    }
+
+    fn start_claimed(&mut self, claim: Claim, len: usize) -> Result<Name, CallError> {
+        let buffer = self.host.memory.next_name();
+        self.host.engine.receive_claimed(claim, buffer, len as u64).map(Name::Receive)
     }
 
     #[inline(always)]
-    fn start_receive<B>(
-        &mut self,
-        selector: Selector,
-        bytes: Bytes,
-    ) -> Result<Request<Envelope, B>, (CallError, Bytes)> {
-        let len = bytes.len() as u64;
-        let state = self.start(bytes, |engine, buffer| {
-            engine.receive(selector, buffer, len).map(Name::Receive)
-        })?;
-        Ok(Request { state, value: |envelope| envelope })
+    fn start_receive(&mut self, selector: Selector, len: usize) -> Result<Name, CallError> {
+        let buffer = self.host.memory.next_name();
+        self.host.engine.receive(selector, buffer, len as u64).map(Name::Receive)
     }
 }

@@ -1,12 +1,12 @@
 //! Handles of requests, and what they yield.
 
+use std::marker::PhantomData;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use rerail_core::{Buffer, CallError, Envelope, ReceiveId, RequestError, SendId};
 
-use crate::Layout;
-use crate::memory::Bytes;
+use crate::Error;
 
 /// The buffers whose handles were dropped, until their endpoint hears of it.
 #[derive(Debug, Default)]
@@ -16,6 +16,12 @@ pub(super) struct Abandoned {
 }
 
 impl Abandoned {
+    #[cold]
+    fn add(self: Arc<Self>, buffer: Buffer) {
+        let mut buffers = self.buffers.lock().unwrap_or_else(PoisonError::into_inner);
+        buffers.push(buffer);
+        self.any.store(true, Ordering::Relaxed);
+    }
     /// Takes the lock only if there are some.
     #[inline]
     pub fn drain(&self, each: impl FnMut(Buffer)) {
@@ -38,10 +44,8 @@ pub(super) struct Ticket {
 impl Drop for Ticket {
     #[inline]
     fn drop(&mut self) {
-        if let Some(abandoned) = &self.endpoint {
-            let mut buffers = abandoned.buffers.lock().unwrap_or_else(PoisonError::into_inner);
-            buffers.push(self.buffer);
-            abandoned.any.store(true, Ordering::Relaxed);
+        if let Some(abandoned) = self.endpoint.take() {
+            abandoned.add(self.buffer);
         }
     }
 }
@@ -55,7 +59,6 @@ pub(super) enum State<B> {
 
 /// The engine's name for a request.
 #[derive(Clone, Copy, Debug)]
-
 pub(super) enum Name {
     Send(SendId),
     Receive(ReceiveId),
@@ -65,21 +68,38 @@ pub(super) enum Name {
 /// type `B`. [`Endpoint::wait`](crate::Endpoint::wait) gives its outcome.
 ///
 /// If it is dropped the request goes on, and its buffer is freed when it ends.
+///
+/// So a receive that is dropped still takes a message. To give one up, cancel it:
+///
+/// ```
+/// # use rerail_drivers::*;
+/// # let mut config = Config::default();
+/// # config.rails = vec!["tcp:127.0.0.1".parse()?];
+/// # let mut endpoint = Endpoint::open(config)?;
+/// # let peer = endpoint.add_peer(&endpoint.card())?;
+/// let request = endpoint.receive(Selector::new(peer, 7), vec![0; 64])?;
+/// let Err(request) = endpoint.wait_timeout(request, std::time::Duration::from_millis(1)) else {
+///     unreachable!("nothing was sent");
+/// };
+/// assert_eq!(endpoint.explain(&request), Some(Waiting::Message));
+/// assert!(endpoint.cancel(&request));
+/// assert_eq!(endpoint.wait(request).result, Err(RequestError::Cancelled));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug)]
 pub struct Request<T, B = Vec<u8>> {
     pub(super) state: State<B>,
-    /// Makes the result from the envelope, which a receive has and a send has not.
-    pub(super) value: fn(Option<Envelope>) -> Option<T>,
+    value: PhantomData<fn() -> T>,
 }
 
-impl<B> Request<(), B> {
+impl<T, B> Request<T, B> {
     #[inline]
-    pub(super) fn copied(buffer: B) -> Self {
-        Self { state: State::Copied(buffer), value: |_| Some(()) }
+    pub(super) fn new(state: State<B>) -> Self {
+        Self { state, value: PhantomData }
     }
 }
 
-/// The outcome of a [`Request`].
+/// The outcome of a [`Request`]. The buffer comes back however it ended, so look at `result` first.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Completed<T, B = Vec<u8>> {
@@ -90,7 +110,8 @@ pub struct Completed<T, B = Vec<u8>> {
 }
 
 impl Completed<Envelope> {
-    /// The part of the buffer that the message filled.
+    /// The part of the buffer that the message filled. It is cut short if the message was
+    /// truncated, and empty if the receive failed otherwise: only [`result`](Self::result) tells.
     pub fn bytes(&self) -> &[u8] {
         match self.result {
             Ok(envelope) | Err(RequestError::Truncated(envelope)) => {
@@ -112,9 +133,15 @@ pub struct Refused<B = Vec<u8>> {
     pub buffer: B,
 }
 
-impl<B: Layout> Refused<B> {
-    pub(super) fn of((error, bytes): (CallError, Bytes)) -> Self {
-        Self { error, buffer: bytes.give_back() }
+impl<B> From<Refused<B>> for CallError {
+    fn from(refused: Refused<B>) -> Self {
+        refused.error
+    }
+}
+
+impl<B> From<Refused<B>> for Error {
+    fn from(refused: Refused<B>) -> Self {
+        Self::Call(refused.error)
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rerail_core::{CallError, Message, PeerId, SendFlags};
 
-use super::request::Name;
+use super::request::{Name, State};
 use super::{Endpoint, Refused, Request};
 use crate::Layout;
 use crate::memory::{Bytes, Loan};
@@ -15,14 +15,19 @@ const BATCH_BYTES: usize = 128 << 10;
 
 impl Endpoint {
     /// Sends all of `buffer`. A message within the eager limit is copied, and so complete at once,
-    /// unless it is synchronous or the [`copy_limit`](crate::Config::copy_limit) is reached.
+    /// unless it is synchronous or in place, or the [`copy_limit`](crate::Config::copy_limit) is reached.
     /// For a blocking send, [`wait`](Self::wait) for the request.
     ///
     /// The first send after a poll leaves now. Later ones wait to share a system call, until a
     /// poll, a `wait`, a [`flush`](Self::flush), or 256 messages or 128 KiB.
     ///
+    /// A send that is complete may not have arrived: see [`send_copy`](Self::send_copy) and
+    /// [`SendFlags::IN_PLACE`]. A longer message completes only once the peer has received it.
+    ///
     /// # Errors
-    /// If the peer or the context is unknown or gone, or too many requests are under way.
+    /// If the peer or the context is unknown or gone, the message is longer than
+    /// [`MAX_MESSAGE`](crate::MAX_MESSAGE), or too many requests are under way. The last is
+    /// [`CallError::Full`]: make progress, and try again.
     #[inline]
     pub fn send<B: Layout>(
         &mut self,
@@ -31,22 +36,22 @@ impl Endpoint {
     ) -> Result<Request<(), B>, Refused<B>> {
         let len = buffer.packed_len();
         if !self.should_copy(message, len) {
-            return self.start_send(message, Bytes::of(buffer)).map_err(Refused::of);
+            return match self.start_send(message, len) {
+                Ok(name) => Ok(self.track_send(name, message.peer, len, || Bytes::of(buffer))),
+                Err(error) => Err(Refused { error, buffer }),
+            };
         }
-        let fill = |block: &mut Vec<u8>| match buffer.run(0).get(..len) {
-            Some(whole) => block.extend_from_slice(whole),
-            None => {
-                block.resize(len, 0);
-                buffer.pack(0, block);
-            }
+        let started = match buffer.run(0).get(..len) {
+            Some(whole) => self.start_copy(message, whole),
+            None => self.send_packed(message, &buffer, len),
         };
-        match self.start_copy(message, len, fill) {
-            Ok(()) => Ok(Request::copied(buffer)),
+        match started {
+            Ok(()) => Ok(Request::new(State::Copied(buffer))),
             Err(error) => Err(Refused { error, buffer }),
         }
     }
 
-    /// An inline send: it copies `bytes`, and so is complete at once. The copy is delivered as long as this
+    /// An inline send: it copies `bytes`, however long, and so is complete at once. The copy is delivered as long as this
     /// endpoint is polled: [`drain`](Self::drain) waits for that, and [`close`](Self::close) reports a failure.
     ///
     /// # Errors
@@ -57,7 +62,7 @@ impl Endpoint {
         if !self.has_room_to_copy(bytes.len()) {
             return Err(CallError::Full);
         }
-        self.start_copy(message, bytes.len(), |block| block.extend_from_slice(bytes))
+        self.start_copy(message, bytes)
     }
 
     /// As [`send`](Self::send), from memory that stays the caller's.
@@ -77,12 +82,14 @@ impl Endpoint {
         len: usize,
     ) -> Result<Request<()>, CallError> {
         // SAFETY: the caller's promise lasts until the completion, after which a loan is never read.
-        let bytes = Bytes::Lent(unsafe { Loan::new(start, len, false) });
+        let loan = unsafe { Loan::new(start, len, false) };
+        let len = loan.len();
         if !self.should_copy(message, len) {
-            return self.start_send(message, bytes).map_err(|(error, _)| error);
+            let name = self.start_send(message, len)?;
+            return Ok(self.track_send(name, message.peer, len, || Bytes::Lent(loan)));
         }
-        self.send_copy(message, bytes.run(&[], 0))?;
-        Ok(Request::copied(Vec::new()))
+        self.start_copy(message, loan.as_slice())?;
+        Ok(Request::new(State::Copied(Vec::new())))
     }
 
     /// Gives the endpoint a buffer for [buffered sends](Self::send_buffered).
@@ -142,45 +149,55 @@ impl Endpoint {
     #[inline]
     fn should_copy(&self, message: Message, len: usize) -> bool {
         len <= self.eager_limit
-            && !message.flags.contains(SendFlags::SYNCHRONOUS)
+            && !message.flags.intersects(SendFlags::SYNCHRONOUS | SendFlags::IN_PLACE)
             && self.has_room_to_copy(len)
     }
 
     #[inline(always)]
-    fn start_copy(
-        &mut self,
-        message: Message,
-        len: usize,
-        fill: impl FnOnce(&mut Vec<u8>),
-    ) -> Result<(), CallError> {
-        // This comes first, as a layout may panic.
-        let mut block = self.host.memory.block(len);
-        fill(&mut block);
-        self.host.engine.send(
-            message.flags(SendFlags::COPIED),
-            self.host.memory.next_name(),
-            len as u64,
-        )?;
-        self.host.memory.add_copy(block);
+    fn start_copy(&mut self, message: Message, bytes: &[u8]) -> Result<(), CallError> {
+        let len = bytes.len();
+        self.start_send(message.flags(SendFlags::COPIED), len)?;
+        self.host.memory.add_copy(bytes);
         self.join_batch(message.peer, len);
         Ok(())
     }
 
-    #[inline]
-    fn start_send<B>(
+    fn send_packed(
         &mut self,
         message: Message,
-        bytes: Bytes,
-    ) -> Result<Request<(), B>, (CallError, Bytes)> {
-        let len = bytes.len();
-        let state = self.start(bytes, |engine, buffer| {
-            engine.send(message, buffer, len as u64).map(Name::Send)
-        })?;
+        buffer: &dyn Layout,
+        len: usize,
+    ) -> Result<(), CallError> {
+        // This comes first, as a layout may panic.
+        let mut block = self.host.memory.block(len);
+        block.resize(len, 0);
+        buffer.pack(0, &mut block);
+        self.start_send(message.flags(SendFlags::COPIED), len)?;
+        self.host.memory.add_block(block);
         self.join_batch(message.peer, len);
-        Ok(Request { state, value: |_| Some(()) })
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn start_send(&mut self, message: Message, len: usize) -> Result<Name, CallError> {
+        let buffer = self.host.memory.next_name();
+        self.host.engine.send(message, buffer, len as u64).map(Name::Send)
     }
 
     #[inline]
+    fn track_send<B>(
+        &mut self,
+        name: Name,
+        peer: PeerId,
+        len: usize,
+        bytes: impl FnOnce() -> Bytes,
+    ) -> Request<(), B> {
+        let request = self.track(name, bytes);
+        self.join_batch(peer, len);
+        request
+    }
+
+    #[inline(always)]
     fn join_batch(&mut self, peer: PeerId, len: usize) {
         // A probe can find a message to ourselves at once.
         self.news |= self.own == Some(peer);

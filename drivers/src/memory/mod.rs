@@ -8,18 +8,36 @@ mod bytes;
 mod pool;
 
 use std::collections::VecDeque;
+use std::ptr::NonNull;
 
 use rerail_core::{Buffer, Envelope, RequestError, Span, Stash};
 
 use self::attached::Attached;
 pub(crate) use self::bytes::{Bytes, Loan};
+use self::bytes::{SMALL, cast, copy};
 use self::pool::Pool;
 
 /// A shorter run of a layout is packed, as that costs less than moving it in place.
 const SHORTEST_RUN: usize = 2048;
 
-/// How a request ended. A send has no envelope.
-pub(crate) type Outcome = Result<Option<Envelope>, RequestError>;
+/// How a request ended.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Outcome {
+    Sent(Result<(), RequestError>),
+    Received(Result<Envelope, RequestError>),
+}
+
+impl Outcome {
+    /// `T` is what a request of its kind yields.
+    #[inline(always)]
+    pub fn result<T: 'static>(self) -> Result<T, RequestError> {
+        let result = match self {
+            Self::Sent(result) => cast(result).ok(),
+            Self::Received(result) => cast(result).ok(),
+        };
+        result.expect("a request's type says whether it is a send")
+    }
+}
 
 /// Who wants a token. Each has a queue of its own, so that neither takes the other's.
 #[derive(Clone, Copy, Debug)]
@@ -29,6 +47,7 @@ pub(crate) enum Watcher {
 }
 
 #[derive(Clone, Copy, Debug)]
+#[repr(u8)]
 enum Interest {
     /// Nobody has the request's handle.
     None,
@@ -65,6 +84,12 @@ fn worth(run: usize, len: usize) -> usize {
     if run >= len.min(SHORTEST_RUN) { run.min(len) } else { 0 }
 }
 
+/// Overwrites bytes that have nothing to drop.
+#[inline(always)]
+fn put(place: &mut Bytes, bytes: Bytes) {
+    std::mem::forget(std::mem::replace(place, bytes));
+}
+
 impl Memory {
     /// The name that the next buffer will get.
     #[inline]
@@ -72,27 +97,26 @@ impl Memory {
         Buffer(self.vacant.last().copied().unwrap_or(self.slots.len()) as u64)
     }
 
+    /// Adds the buffer of a request that has a handle.
     #[inline(always)]
-    pub fn add(&mut self, bytes: Bytes) {
-        self.occupy(bytes, Interest::Held);
+    pub fn add(&mut self, bytes: impl FnOnce() -> Bytes) -> Buffer {
+        let (buffer, place) = self.occupy(Interest::Held);
+        put(place, bytes());
+        buffer
     }
 
     #[inline(always)]
-    fn occupy(&mut self, bytes: Bytes, interest: Interest) {
-        let place = self.vacant.pop().unwrap_or_else(|| {
-            self.slots.push(Slot { bytes: Bytes::Vacant, interest: Interest::None });
-            self.slots.len() - 1
-        });
+    fn occupy(&mut self, interest: Interest) -> (Buffer, &mut Bytes) {
+        let place = self.vacant.pop().unwrap_or_else(|| self.grow());
         let slot = &mut self.slots[place];
-        // There is nothing to drop.
-        std::mem::forget(std::mem::replace(&mut slot.bytes, bytes));
         slot.interest = interest;
+        (Buffer(place as u64), &mut slot.bytes)
     }
 
-    #[inline(always)]
-    fn vacate(&mut self, buffer: Buffer) -> Bytes {
-        self.vacant.push(buffer.0 as usize);
-        std::mem::replace(&mut self.slots[buffer.0 as usize].bytes, Bytes::Vacant)
+    #[cold]
+    fn grow(&mut self) -> usize {
+        self.slots.push(Slot { bytes: Bytes::Vacant, interest: Interest::None });
+        self.slots.len() - 1
     }
 
     /// An empty block with room for `len` bytes.
@@ -101,19 +125,42 @@ impl Memory {
         self.pool.block(len)
     }
 
-    /// Adds a copy of a message in such a block. Nobody will ask for it.
+    /// Adds a copy of a message. Nobody will ask for it.
     #[inline(always)]
-    pub fn add_copy(&mut self, block: Vec<u8>) {
+    pub fn add_copy(&mut self, message: &[u8]) {
+        let len = message.len();
+        if len > SMALL {
+            return self.add_long_copy(message);
+        }
+        self.copies += 1;
+        self.copied_bytes += len;
+        let place = self.occupy(Interest::None).1;
+        put(place, Bytes::Small(len as u8, [0; _]));
+        if let Bytes::Small(_, bytes) = place {
+            copy(message, &mut bytes[..len]);
+        }
+    }
+
+    #[inline(never)]
+    fn add_long_copy(&mut self, message: &[u8]) {
+        let mut block = self.block(message.len());
+        block.extend_from_slice(message);
+        self.add_block(block);
+    }
+
+    /// As [`add_copy`](Self::add_copy), of a message in a [`block`](Self::block).
+    #[inline(always)]
+    pub fn add_block(&mut self, block: Vec<u8>) {
         self.copies += 1;
         self.copied_bytes += block.len();
-        self.occupy(Bytes::Copied(block), Interest::None);
+        put(self.occupy(Interest::None).1, Bytes::Copied(block));
     }
 
     /// Adds a copy of a message that is in the attached buffer.
     pub fn add_buffered(&mut self, range: std::ops::Range<usize>) {
         self.copies += 1;
         self.attached.take(range.clone());
-        self.occupy(Bytes::Buffered(range), Interest::None);
+        put(self.occupy(Interest::None).1, Bytes::Buffered(range));
     }
 
     /// As much of the start of a span as is worth moving in place. If that is nothing, [`gather`](Self::gather) it.
@@ -131,6 +178,33 @@ impl Memory {
         let run = self.slots[span.buffer.0 as usize].bytes.run_mut(span.offset as usize);
         let len = worth(run.len(), span.len as usize);
         &mut run[..len]
+    }
+
+    /// Where a span is, for an adapter or another process to reach it, if its buffer is one piece that
+    /// is `writable` where that is asked. It stays there, and valid, until its request completes.
+    pub fn address(&mut self, span: Span, writable: bool) -> Option<NonNull<u8>> {
+        let whole = self
+            .slots
+            .get_mut(span.buffer.0 as usize)?
+            .bytes
+            .whole(&mut self.attached.bytes, writable)?;
+        let end = span.offset.checked_add(span.len).filter(|&end| end <= whole.len() as u64);
+        end.and_then(|_| {
+            NonNull::new(whole.cast::<u8>().as_ptr().wrapping_add(span.offset as usize))
+        })
+    }
+
+    /// Whether a span lies in the buffer of a request that is not complete. The owner of a loan may have freed any other.
+    pub fn is_lent(&self, span: Span) -> bool {
+        let slot = usize::try_from(span.buffer.0).ok().and_then(|place| self.slots.get(place));
+        slot.zip(span.offset.checked_add(span.len)).is_some_and(|(slot, end)| {
+            !matches!(slot.interest, Interest::Complete(_)) && end <= slot.bytes.len() as u64
+        })
+    }
+
+    /// Whether a span is all of its buffer.
+    pub fn is_whole(&self, span: Span) -> bool {
+        self.slots[span.buffer.0 as usize].bytes.len() as u64 == span.len
     }
 
     /// Fills `out` from the start of `from`.
@@ -195,22 +269,28 @@ impl Memory {
     /// Ends a request, and says whether anybody can hear how.
     #[inline(always)]
     pub fn complete(&mut self, buffer: Buffer, outcome: Outcome) -> bool {
-        let interest = &mut self.slots[buffer.0 as usize].interest;
-        match *interest {
-            Interest::None => {
+        let Slot { bytes, interest } = &mut self.slots[buffer.0 as usize];
+        if let Interest::None = interest {
+            if let Bytes::Small(len, _) = *bytes {
+                put(bytes, Bytes::Vacant);
+                self.vacant.push(buffer.0 as usize);
+                self.copied_bytes -= usize::from(len);
+                self.copies -= 1;
+            } else {
                 self.free(buffer);
-                return false;
             }
-            Interest::Watched(watcher, token) => self.tokens[watcher as usize].push_back(token),
-            Interest::Held | Interest::Complete(_) => {}
+            return false;
+        }
+        if let Interest::Watched(watcher, token) = *interest {
+            self.tokens[watcher as usize].push_back(token);
         }
         *interest = Interest::Complete(outcome);
         true
     }
 
-    #[inline(always)]
     fn free(&mut self, buffer: Buffer) {
-        match self.vacate(buffer) {
+        self.vacant.push(buffer.0 as usize);
+        match std::mem::replace(&mut self.slots[buffer.0 as usize].bytes, Bytes::Vacant) {
             Bytes::Copied(block) => {
                 self.copied_bytes -= block.len();
                 self.pool.recycle(block);
@@ -234,10 +314,13 @@ impl Memory {
     /// Takes a request's buffer and outcome, if it is complete.
     #[inline(always)]
     pub fn collect(&mut self, buffer: Buffer) -> Option<(Bytes, Outcome)> {
-        let Interest::Complete(outcome) = self.slots[buffer.0 as usize].interest else {
+        let Slot { bytes, interest: Interest::Complete(outcome) } =
+            &mut self.slots[buffer.0 as usize]
+        else {
             return None;
         };
-        Some((self.vacate(buffer), outcome))
+        self.vacant.push(buffer.0 as usize);
+        Some((std::mem::replace(bytes, Bytes::Vacant), *outcome))
     }
 
     /// A request's handle is gone. Its buffer goes when it is complete.

@@ -6,9 +6,10 @@ use std::task::{Context, Poll, Waker};
 
 use super::SharedEndpoint;
 use super::bell::Bell;
-use super::lock::{Progress, Shared};
+use super::lock::Shared;
+use crate::endpoint::Progress;
 use crate::memory::Watcher;
-use crate::{Completed, Layout, Request};
+use crate::{Completed, Error, Layout, Request};
 
 impl<E: Progress, B: Bell> Shared<E, B> {
     /// One poll of a future, whose `token` is `None` at first. `collect` gives the outcome, or has
@@ -45,6 +46,25 @@ impl<E: Progress, B: Bell> Shared<E, B> {
 ///
 /// Dropping it is as dropping the request: that goes on, and its buffer is freed when it ends.
 /// So a receive still takes a message. To keep it across a timeout, await the future by `&mut`.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), rerail_drivers::Error> {
+/// # use rerail_drivers::*;
+/// # let mut config = Config::default();
+/// # config.rails = vec!["tcp:127.0.0.1".parse()?];
+/// # let mut endpoint = Endpoint::open(config)?;
+/// # let peer = endpoint.add_peer(&endpoint.card())?;
+/// let shared = SharedEndpoint::with_progress_thread(endpoint)?;
+/// let request = shared.receive(Selector::new(peer, 7), vec![0; 64])?;
+/// shared.send_copy(Message::new(peer, 7), b"hello")?;
+/// assert_eq!(shared.completion(request).await?.bytes(), b"hello");
+/// # Ok(())
+/// # }
+/// ```
+///
+/// # Panics
+/// If it is polled after it has ended, or its request is another endpoint's.
 #[derive(Debug)]
 #[must_use = "the request goes on, but its outcome is lost unless this is awaited"]
 pub struct Awaited<T, B = Vec<u8>> {
@@ -54,7 +74,7 @@ pub struct Awaited<T, B = Vec<u8>> {
 }
 
 impl SharedEndpoint {
-    /// The outcome of a request, for any async runtime. The progress thread or a [`Driver`](crate::Driver)
+    /// The outcome of a request, for any async runtime. The progress thread or a [`Pump`](crate::Pump)
     /// must move the messages: whenever there is neither, the future ends with [`Undriven`].
     pub fn completion<T, B: Layout>(&self, request: Request<T, B>) -> Awaited<T, B> {
         Awaited { endpoint: self.clone(), request: Some(request), token: None }
@@ -63,7 +83,7 @@ impl SharedEndpoint {
 
 impl<T, B> Unpin for Awaited<T, B> {}
 
-impl<T, B: Layout> Future for Awaited<T, B> {
+impl<T: 'static, B: Layout> Future for Awaited<T, B> {
     type Output = Result<Completed<T, B>, Undriven<T, B>>;
 
     fn poll(self: Pin<&mut Self>, context: &mut Context) -> Poll<Self::Output> {
@@ -90,11 +110,17 @@ impl<T, B> Drop for Awaited<T, B> {
 
 /// A request was awaited, but nothing would ever have completed it.
 #[derive(thiserror::Error)]
-#[error("a request is awaited, but its endpoint has no progress thread and no driver")]
+#[error("{}", Error::Undriven)]
 #[non_exhaustive]
 pub struct Undriven<T, B = Vec<u8>> {
     /// The request, which is still under way.
     pub request: Request<T, B>,
+}
+
+impl<T, B> From<Undriven<T, B>> for Error {
+    fn from(_: Undriven<T, B>) -> Self {
+        Self::Undriven
+    }
 }
 
 impl<T, B> fmt::Debug for Undriven<T, B> {

@@ -4,28 +4,12 @@ use std::ops::{Deref, DerefMut};
 use std::sync::PoisonError;
 use std::sync::atomic::Ordering;
 use std::task::Waker;
-use std::time::Duration;
 
 use slab::Slab;
 
 use super::bell::Bell;
 use super::sync::{AtomicUsize, Condvar, Mutex, MutexGuard};
-
-/// An endpoint, as far as sharing it is concerned.
-pub(crate) trait Progress {
-    fn poll(&mut self);
-
-    /// Also says whether anything has completed since the last poll or flush.
-    fn flush(&mut self) -> bool;
-
-    /// Makes the descriptor readable until the next poll.
-    fn ask_for_poll(&self);
-
-    /// It differs after each poll, whichever method made it.
-    fn polled_at(&self) -> Duration;
-
-    fn next_completed(&mut self) -> Option<u64>;
-}
+use crate::endpoint::Progress;
 
 /// Of the threads that wait, one *leads*: it sleeps on the descriptor. The others *follow*.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,14 +31,14 @@ pub(super) enum Thread {
 
 pub(super) struct State<E> {
     pub endpoint: E,
-    polled_at: Duration,
+    polled_at: u64,
     /// How often waiters have been told to look again.
     pub changes: u64,
     pub leader: Leader,
     pub followers: usize,
     pub thread: Thread,
     /// How many other event loops watch the descriptor.
-    pub drivers: usize,
+    pub pumps: usize,
     /// By the token of each request that is awaited.
     pub awaited: Slab<Option<Waker>>,
 }
@@ -72,13 +56,13 @@ pub(super) struct Shared<E, B> {
 impl<E: Progress, B: Bell> Shared<E, B> {
     pub fn new(endpoint: E, [leader_bell, thread_bell]: [B; 2], thread: Thread) -> Self {
         let state = State {
-            polled_at: endpoint.polled_at(),
+            polled_at: endpoint.polls(),
             endpoint,
             changes: 0,
             leader: Leader::None,
             followers: 0,
             thread,
-            drivers: 0,
+            pumps: 0,
             awaited: Slab::new(),
         };
         Self {
@@ -95,20 +79,22 @@ impl<E: Progress, B: Bell> Shared<E, B> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    #[inline]
     pub fn hold(&self) -> Held<'_, E, B> {
         self.resume(self.lock())
     }
 
     pub fn resume<'a>(&'a self, state: MutexGuard<'a, State<E>>) -> Held<'a, E, B> {
-        Held { shared: self, state, changed: false, due: Due::default() }
+        Held { shared: self, state, changed: false, due: None }
     }
 
+    #[inline(always)]
     pub fn with<R>(&self, call: impl FnOnce(&mut E) -> R) -> R {
         let mut held = self.hold();
         held.changed = true;
         let value = call(&mut held.endpoint);
         // A batch may grow across calls only if nobody sleeps, and the progress thread will come for it.
-        if (held.thread, held.leader, held.drivers) != (Thread::StandingBy, Leader::None, 0) {
+        if (held.thread, held.leader, held.pumps) != (Thread::StandingBy, Leader::None, 0) {
             held.flush();
         }
         value
@@ -120,6 +106,7 @@ impl<E: Progress, B: Bell> Shared<E, B> {
 struct Due(Vec<Waker>);
 
 impl Drop for Due {
+    #[inline]
     fn drop(&mut self) {
         self.0.drain(..).for_each(Waker::wake);
     }
@@ -132,7 +119,7 @@ pub(super) struct Held<'a, E: Progress, B: Bell> {
     /// What some thread waits for may have come true.
     pub changed: bool,
     /// After `state`, so that it is dropped after it.
-    due: Due,
+    due: Option<Due>,
 }
 
 impl<E: Progress, B: Bell> Held<'_, E, B> {
@@ -144,7 +131,7 @@ impl<E: Progress, B: Bell> Held<'_, E, B> {
     /// A poll that does not send the progress thread to stand by.
     pub fn poll_uncounted(&mut self) {
         self.poll();
-        self.polled_at = self.endpoint.polled_at();
+        self.polled_at = self.endpoint.polls();
     }
 
     /// Says whether that completed anything.
@@ -155,28 +142,46 @@ impl<E: Progress, B: Bell> Held<'_, E, B> {
     }
 
     pub fn is_driven(&self) -> bool {
-        self.thread != Thread::None || self.drivers > 0
+        self.thread != Thread::None || self.pumps > 0
     }
 
     /// Passes on all that has happened under the lock so far.
+    #[inline(always)]
     pub fn announce(&mut self) {
-        let polled_at = self.endpoint.polled_at();
+        let polled_at = self.endpoint.polls();
         let polled = std::mem::replace(&mut self.polled_at, polled_at) != polled_at;
+        if polled {
+            // Only the holder of the lock writes it.
+            let polls = &self.shared.polls;
+            polls.store(polls.load(Ordering::Relaxed).wrapping_add(1), Ordering::Relaxed);
+        }
+        let alone = (self.leader, self.followers, self.pumps) == (Leader::None, 0, 0);
+        if alone && self.thread != Thread::Watching && self.awaited.is_empty() {
+            self.changes += u64::from(std::mem::take(&mut self.changed));
+            self.endpoint.set_watched(false);
+        } else {
+            self.tell_others(polled);
+        }
+    }
+
+    #[inline(never)]
+    fn tell_others(&mut self, polled: bool) {
         if std::mem::take(&mut self.changed) {
             self.wake_threads();
         }
         if !self.awaited.is_empty() {
             self.wake_tasks();
         }
-        if polled {
-            self.shared.polls.fetch_add(1, Ordering::Relaxed);
-        }
-        self.thread = match (self.thread, self.awaited.is_empty()) {
+        let thread = match (self.thread, self.awaited.is_empty()) {
             (Thread::Watching, true) if polled => Thread::StandingBy,
             (Thread::StandingBy, false) => Thread::Watching,
-            _ => return,
+            (unchanged, _) => unchanged,
         };
-        self.shared.thread_bell.ring();
+        if std::mem::replace(&mut self.thread, thread) != thread {
+            self.shared.thread_bell.ring();
+        }
+        let watched = thread == Thread::Watching || self.leader != Leader::None || self.pumps > 0;
+        self.endpoint.set_watched(watched);
     }
 
     fn wake_threads(&mut self) {
@@ -191,16 +196,19 @@ impl<E: Progress, B: Bell> Held<'_, E, B> {
     }
 
     fn wake_tasks(&mut self) {
-        while let Some(token) = self.endpoint.next_completed() {
-            self.due.0.extend(self.state.awaited.get_mut(token as usize).and_then(Option::take));
+        let driven = self.is_driven();
+        let due = &mut self.due.get_or_insert_default().0;
+        while let Some(token) = self.state.endpoint.next_completed() {
+            due.extend(self.state.awaited.get_mut(token as usize).and_then(Option::take));
         }
-        if !self.is_driven() {
-            self.due.0.extend(self.state.awaited.iter_mut().filter_map(|(_, waker)| waker.take()));
+        if !driven {
+            due.extend(self.state.awaited.iter_mut().filter_map(|(_, waker)| waker.take()));
         }
     }
 }
 
 impl<E: Progress, B: Bell> Drop for Held<'_, E, B> {
+    #[inline(always)]
     fn drop(&mut self) {
         if std::thread::panicking() {
             // The holder did not get to flush.

@@ -3,11 +3,11 @@
 //! The synchronisation is in `Shared`, which is generic so that loom can run it against fakes.
 
 mod bell;
-mod driver;
 mod future;
 mod lock;
 #[cfg(all(test, loom))]
 mod model;
+mod pump;
 mod sync;
 mod thread;
 mod wait;
@@ -20,10 +20,9 @@ use std::time::Duration;
 use rerail_core::{CallError, Envelope, Message, PeerEnd, PeerId, Selector};
 
 use self::bell::EventBell;
-pub use self::driver::Driver;
 pub use self::future::{Awaited, Undriven};
-pub(crate) use self::lock::Progress;
 use self::lock::{Shared, Thread};
+pub use self::pump::Pump;
 use crate::{Card, Completed, Endpoint, Error, Layout, Refused, Request};
 
 /// How long a waiting thread keeps its core before it sleeps.
@@ -34,6 +33,9 @@ const SPIN: Duration = Duration::from_micros(200);
 /// Any number of threads can [`wait`](Self::wait) at once while others go on calling. When the last
 /// handle goes, the progress thread is joined and the endpoint dropped. To deliver what is under
 /// way, [`close`](Self::close) first.
+///
+/// It has only the frequent methods of an endpoint. Reach the others through [`with`](Self::with),
+/// and in place of one that blocks, such as `wait_probe`, use [`wait_for`](Self::wait_for).
 ///
 /// ```
 /// use rerail_drivers::{Config, Endpoint, Message, Selector, SharedEndpoint};
@@ -66,7 +68,7 @@ struct Owner {
 
 impl SharedEndpoint {
     /// Shares an endpoint that has no thread of its own: messages move while some thread polls
-    /// or waits, or a [`Driver`] is turned.
+    /// or waits, or a [`Pump`] is turned.
     ///
     /// # Errors
     /// If the system refuses a descriptor.
@@ -78,19 +80,20 @@ impl SharedEndpoint {
     ///
     /// With nothing to do, the thread sleeps. While callers poll and no request is awaited, it keeps
     /// off the lock and the sockets, and takes over 2 to 4 ms after their last poll.
+    /// It takes none of the program's signals.
     ///
     /// # Errors
     /// If the system refuses a descriptor or the thread.
     pub fn with_progress_thread(endpoint: Endpoint) -> Result<Self, Error> {
         let shared = share(endpoint, Thread::Watching)?;
         let theirs = shared.clone();
-        let thread = std::thread::Builder::new()
-            .name("rerail-progress".into())
-            .spawn(move || theirs.run_thread())
+        let builder = std::thread::Builder::new().name("rerail-progress".into());
+        let thread = thread::without_signals(|| builder.spawn(move || theirs.run_thread()))
             .map_err(Error::system("start the progress thread"))?;
         Ok(Self(Arc::new(Owner { shared, thread: Some((thread, std::process::id())) })))
     }
 
+    #[inline]
     fn shared(&self) -> &Shared<Endpoint, EventBell> {
         &self.0.shared
     }
@@ -99,7 +102,8 @@ impl SharedEndpoint {
     /// Sends batched in it leave with no further call.
     ///
     /// `call` holds the lock. So it should not block, and it must not use or drop a handle, a
-    /// future or a driver of this endpoint.
+    /// future or a pump of this endpoint.
+    #[inline(always)]
     pub fn with<R>(&self, call: impl FnOnce(&mut Endpoint) -> R) -> R {
         self.shared().with(call)
     }
@@ -109,6 +113,25 @@ impl SharedEndpoint {
     /// `ready` runs as in [`with`](Self::with), each time that the endpoint may have changed. It can
     /// take what it finds, such as a probed message, before any other thread sees it. A run that
     /// gives `None` should only look. If it looks at something outside the endpoint, change that inside `with`.
+    ///
+    /// It gives `None` if the time ran out. This receives a message of unknown length, while other
+    /// threads may do the same:
+    ///
+    /// ```
+    /// # use rerail_drivers::*;
+    /// # let mut config = Config::default();
+    /// # config.rails = vec!["tcp:127.0.0.1".parse()?];
+    /// # let mut endpoint = Endpoint::open(config)?;
+    /// # let peer = endpoint.add_peer(&endpoint.card())?;
+    /// # let shared = SharedEndpoint::new(endpoint)?;
+    /// # shared.send_copy(Message::new(peer, 7), b"of unknown length")?;
+    /// let claimed = shared.wait_for(None, |endpoint| endpoint.claim(Selector::any_source(7)).transpose());
+    /// let (claim, envelope) = claimed.expect("there is no timeout")?;
+    /// let buffer = vec![0; envelope.len as usize];
+    /// let request = shared.with(|endpoint| endpoint.receive_claimed(claim, buffer))?;
+    /// assert_eq!(shared.wait(request).bytes(), b"of unknown length");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn wait_for<R>(
         &self,
         timeout: Option<Duration>,
@@ -118,7 +141,7 @@ impl SharedEndpoint {
     }
 
     /// As [`Endpoint::wait`], while other threads can use the endpoint.
-    pub fn wait<T, B: Layout>(&self, request: Request<T, B>) -> Completed<T, B> {
+    pub fn wait<T: 'static, B: Layout>(&self, request: Request<T, B>) -> Completed<T, B> {
         self.wait_timeout(request, Duration::MAX).ok().expect("that time is never over")
     }
 
@@ -126,7 +149,7 @@ impl SharedEndpoint {
     ///
     /// # Errors
     /// Gives the request back if it is not complete by then.
-    pub fn wait_timeout<T, B: Layout>(
+    pub fn wait_timeout<T: 'static, B: Layout>(
         &self,
         request: Request<T, B>,
         timeout: Duration,

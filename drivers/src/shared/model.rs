@@ -10,13 +10,15 @@ use loom::sync::{Condvar, Mutex};
 use loom::thread::spawn;
 
 use super::bell::Bell;
-use super::lock::{Progress, Shared, Thread};
+use super::lock::{Shared, Thread};
+use crate::endpoint::Progress;
 
 /// What is outside the lock. A message is a number, and completes the request with that number.
 #[derive(Default)]
 struct Outside {
-    /// The descriptor is readable while there are any.
+    /// The descriptor is readable while there are any, and it is watched.
     arrived: Vec<u8>,
+    watched: bool,
     left: Vec<u8>,
     ringing: [bool; 2],
 }
@@ -55,7 +57,7 @@ impl Bell for FakeBell {
     fn sleep(&self, timeout: Option<Duration>) -> bool {
         let mut readable = false;
         self.0.block_until(|outside| {
-            readable = !outside.arrived.is_empty();
+            readable = outside.watched && !outside.arrived.is_empty();
             std::mem::take(&mut outside.ringing[self.1]) || readable || timeout.is_some()
         });
         readable
@@ -71,6 +73,7 @@ impl Bell for FakeBell {
 struct FakeEndpoint {
     kernel: Arc<Kernel>,
     polls: u64,
+    descriptor_watched: bool,
     /// Sends, which leave and complete at a flush.
     batch: Vec<u8>,
     complete: HashSet<u8>,
@@ -102,12 +105,18 @@ impl Progress for FakeEndpoint {
         !batch.is_empty()
     }
 
+    fn set_watched(&mut self, watched: bool) {
+        if std::mem::replace(&mut self.descriptor_watched, watched) != watched {
+            self.kernel.change(|outside| outside.watched = watched);
+        }
+    }
+
     fn ask_for_poll(&self) {
         self.kernel.deliver(u8::MAX);
     }
 
-    fn polled_at(&self) -> Duration {
-        Duration::from_nanos(self.polls)
+    fn polls(&self) -> u64 {
+        self.polls
     }
 
     fn next_completed(&mut self) -> Option<u64> {
@@ -245,11 +254,11 @@ fn a_task_is_woken_whoever_polls() {
 }
 
 #[test]
-fn a_task_hears_when_its_last_driver_goes() {
+fn a_task_hears_when_its_last_pump_goes() {
     check(Thread::None, |shared, _| {
-        shared.hold().drivers += 1;
+        shared.hold().pumps += 1;
         let task = start(shared, |shared| await_request(shared, 1));
-        shared.hold().drivers -= 1;
+        shared.hold().pumps -= 1;
         assert_eq!(task.join().unwrap(), None);
     });
 }

@@ -4,10 +4,28 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::bell::Bell;
-use super::lock::{Progress, Shared, Thread};
+use super::lock::{Shared, Thread};
+use crate::endpoint::Progress;
 
 /// The thread takes over when callers have not polled for one whole nap.
 const NAP: Duration = Duration::from_millis(2);
+
+/// A thread that `spawn` starts inherits a mask that leaves the process's signals to the program's own threads.
+pub(super) fn without_signals<R>(spawn: impl FnOnce() -> R) -> R {
+    // SAFETY: zero is a valid set, and the calls only read and write the two sets.
+    unsafe {
+        let (mut all, mut before) = (std::mem::zeroed(), std::mem::zeroed());
+        libc::sigfillset(&mut all);
+        // The thread's own faults must still reach their handlers.
+        for fault in [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL] {
+            libc::sigdelset(&mut all, fault);
+        }
+        libc::pthread_sigmask(libc::SIG_BLOCK, &all, &mut before);
+        let spawned = spawn();
+        libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
+        spawned
+    }
+}
 
 /// If the thread dies of a panic in a layout or a waker, this tells the tasks that relied on it.
 struct Leaving<'a, E: Progress, B: Bell>(&'a Shared<E, B>);

@@ -4,7 +4,8 @@ use std::sync::PoisonError;
 use std::time::{Duration, Instant};
 
 use super::bell::Bell;
-use super::lock::{Held, Leader, Progress, Shared};
+use super::lock::{Held, Leader, Shared};
+use crate::endpoint::Progress;
 
 impl<E: Progress, B: Bell> Shared<E, B> {
     pub fn wait_for<R>(
@@ -15,10 +16,10 @@ impl<E: Progress, B: Bell> Shared<E, B> {
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         let (mut held, mut first) = (self.hold(), true);
         loop {
-            let before = held.endpoint.polled_at();
+            let before = held.endpoint.polls();
             let value = ready(&mut held.endpoint);
             // A look that did nothing must wake nobody, or two waiters would keep each other awake.
-            let stirred = held.flush() || held.endpoint.polled_at() != before;
+            let stirred = held.flush() || held.endpoint.polls() != before;
             held.changed |= stirred || value.is_some();
             if value.is_some() {
                 return value;

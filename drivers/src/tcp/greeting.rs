@@ -1,20 +1,18 @@
 //! A socket from its dial or accept until its handshake ends.
 
 use std::io::{self, Read};
-use std::time::Duration;
 
 use rerail_core::{Event, Fault};
 use rustix::event::epoll::EventFlags;
 use socket2::Socket;
 
 use super::LENGTH;
-use crate::handshake::{Handshake, MAX_MESSAGE, Role, Step};
-use crate::host::Host;
+use crate::driver::Host;
+use crate::driver::handshake::{Handshake, MAX_MESSAGE, Next, Role};
 
 #[derive(Debug)]
 pub(super) struct Greeting {
     pub handshake: Handshake,
-    pub began: Duration,
     connected: bool,
     /// The message that is coming in, with its length. No byte after it is read.
     message: Vec<u8>,
@@ -36,17 +34,12 @@ pub(super) fn fault_of(error: &io::Error) -> Fault {
 }
 
 impl Greeting {
-    pub fn new(role: Role, now: Duration) -> io::Result<Self> {
-        Ok(Self {
-            handshake: Handshake::new(role)?,
-            began: now,
-            connected: false,
-            message: Vec::new(),
-        })
+    pub fn new(role: Role) -> io::Result<Self> {
+        Ok(Self { handshake: Handshake::new(role)?, connected: false, message: Vec::new() })
     }
 
     /// Goes on as far as the socket allows.
-    pub fn advance(&mut self, host: &mut Host, socket: &Socket, token: u64) -> Step {
+    pub fn advance(&mut self, host: &mut Host, socket: &Socket, token: u64) -> Next {
         match self.try_advance(host, socket, token) {
             Err(error)
                 if matches!(
@@ -54,7 +47,7 @@ impl Greeting {
                     io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted
                 ) =>
             {
-                Step::Continue
+                Next::Continue
             }
             Err(error) => {
                 tracing::debug!(%error, role = ?self.handshake.role, "a connection failed before its link was up");
@@ -64,7 +57,7 @@ impl Greeting {
         }
     }
 
-    fn try_advance(&mut self, host: &mut Host, socket: &Socket, token: u64) -> io::Result<Step> {
+    fn try_advance(&mut self, host: &mut Host, socket: &Socket, token: u64) -> io::Result<Next> {
         if !self.connected {
             socket.take_error()?.map_or(Ok(()), Err)?;
             send(socket, self.handshake.challenge())?;
@@ -88,11 +81,11 @@ impl Greeting {
             let (reply, step) = self.handshake.hear(host, &self.message[LENGTH..]);
             self.message.clear();
             match (reply.map_or(Ok(()), |reply| send(socket, &reply)), step) {
-                (Ok(()), Step::Continue) => {}
+                (Ok(()), Next::Continue) => {}
                 (Ok(()), step) => return Ok(step),
-                (Err(_), Step::Up(connection)) => {
+                (Err(_), Next::Up(connection)) => {
                     host.engine.handle(Event::Failed(connection, Fault::Broken));
-                    return Ok(Step::Close);
+                    return Ok(Next::Close);
                 }
                 (Err(error), _) => return Err(io::Error::other(error)),
             }

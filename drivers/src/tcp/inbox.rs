@@ -3,13 +3,13 @@
 use std::io::{self, IoSliceMut};
 use std::ops::Range;
 
-use rerail_core::{Arrival, Connection, Event, MAX_HEADER, Span};
+use rerail_core::{Connection, MAX_HEADER, Span};
 use rustix::io::{Errno, readv};
 use rustix::net::{RecvFlags, recv};
 use socket2::Socket;
 
 use super::LENGTH;
-use crate::host::Host;
+use crate::driver::{Host, Offered};
 
 /// A read cannot know where the next chunk begins, and what it takes of one must be copied. So it
 /// looks ahead only a little after a chunk, enough for a usual message when the socket has been
@@ -85,7 +85,8 @@ impl Inbox {
                 let copied = if landing == 0 { len.min(span.len as usize) } else { 0 };
                 host.memory.fill(span, &self.buffer[..copied]);
                 self.held.start += copied;
-                self.land(host, connection, span, len.min(landing) + copied);
+                self.landing = host.landed(connection, span, len.min(landing) + copied);
+                self.ahead = AHEAD_AFTER_CHUNK;
             }
             self.pass_on(host, connection)?;
             if dry || total >= BYTES_IN_TURN {
@@ -93,17 +94,6 @@ impl Inbox {
             }
         }
         Ok(total > 0)
-    }
-
-    /// Notes that the first `len` bytes of `span` are in place.
-    fn land(&mut self, host: &mut Host, connection: Connection, span: Span, len: usize) {
-        self.landing = Some(super::after(span, len)).filter(|rest| rest.len > 0);
-        self.ahead = AHEAD_AFTER_CHUNK;
-        host.engine.handle(if self.landing.is_some() {
-            Event::Moved(connection)
-        } else {
-            Event::Landed(connection)
-        });
     }
 
     /// Offers the engine each frame that has begun.
@@ -116,19 +106,16 @@ impl Inbox {
             let len = u32::from_le_bytes(*length) as usize;
             let frame = &rest[..len.min(rest.len())];
             let here = frame.len();
-            match host.engine.arrive(connection, frame, len) {
-                Arrival::Taken => {}
-                Arrival::Deliver { header, to } => host.memory.fill(to, &frame[header..]),
-                Arrival::Stash { header, stash } => host.memory.stash(stash, &frame[header..]),
-                Arrival::Land { header, to } => {
-                    host.memory.fill(to, &frame[header..]);
-                    self.land(host, connection, to, here - header);
+            match host.offer(connection, frame, len) {
+                Offered::Taken => {}
+                Offered::Landing(rest) => {
+                    (self.landing, self.ahead) = (Some(rest), AHEAD_AFTER_CHUNK)
                 }
-                Arrival::Incomplete => {
+                Offered::Incomplete => {
                     self.lacking = if LENGTH + len <= self.longest_held { len - here } else { 0 };
                     break;
                 }
-                Arrival::Dead => return Err(io::ErrorKind::ConnectionAborted.into()),
+                Offered::Dead => return Err(io::ErrorKind::ConnectionAborted.into()),
             }
             self.held.start += LENGTH + here;
         }

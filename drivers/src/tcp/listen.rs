@@ -3,16 +3,13 @@
 use std::io;
 use std::time::Duration;
 
-use rerail_core::RailId;
 use rustix::event::epoll::EventFlags;
 
-use super::{LISTENER, Stage, Tcp};
-use crate::handshake::Role;
-use crate::host::Host;
-
-/// With this many unproven callers, the oldest makes way once it has had its `FAIR_CHANCE`.
-const MOST_CALLERS: usize = 128;
-const FAIR_CHANCE: Duration = Duration::from_millis(200);
+use super::{LISTENER, Tcp};
+use crate::driver::Host;
+use crate::driver::callers::{FAIR_CHANCE, MOST_CALLERS};
+use crate::driver::handshake::Role;
+use crate::shortage::warn_if_out_of_descriptors;
 
 /// How long the listeners rest when there is no room for another caller.
 const PAUSE: Duration = Duration::from_millis(10);
@@ -20,15 +17,15 @@ const PAUSE: Duration = Duration::from_millis(10);
 impl Tcp {
     pub(super) fn accept(&mut self, host: &mut Host, rail: usize) {
         for _ in 0..MOST_CALLERS {
-            if self.callers.len() >= MOST_CALLERS && !self.drop_oldest_caller(host, FAIR_CHANCE) {
+            if self.callers.is_full() && !self.drop_oldest_caller(host, FAIR_CHANCE) {
                 return self.pause(host);
             }
             let flags = libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK;
-            let role = Role::Acceptor(RailId(rail as u8));
+            let role = Role::Acceptor(self.rails[rail].id);
             let Some(listener) = &self.rails[rail].listener else { return };
             match listener.accept4(flags).and_then(|(socket, _)| self.greet(host, socket, role)) {
                 Ok(index) => {
-                    self.callers.push_back(index);
+                    self.callers.add(index, host.now);
                     // With our challenge out now, one more turn is all that a handshake needs of us.
                     self.serve(host, index, EventFlags::OUT);
                 }
@@ -36,6 +33,7 @@ impl Tcp {
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
                 Err(error) => {
                     tracing::debug!(%error, "cannot accept a connection");
+                    warn_if_out_of_descriptors(&error);
                     self.drop_oldest_caller(host, FAIR_CHANCE);
                     return self.pause(host);
                 }
@@ -43,15 +41,8 @@ impl Tcp {
         }
     }
 
-    fn oldest_caller(&self) -> Option<(usize, Duration)> {
-        let &index = self.callers.front()?;
-        let Stage::Greeting(greeting) = &self.sockets[index].stage else { return None };
-        Some((index, greeting.began))
-    }
-
     fn drop_oldest_caller(&mut self, host: &Host, age: Duration) -> bool {
-        let oldest = self.oldest_caller().filter(|&(_, began)| host.now - began >= age);
-        oldest.map(|(index, _)| self.remove(host, index)).is_some()
+        self.callers.overdue(host.now, age).map(|index| self.remove(host, index)).is_some()
     }
 
     fn pause(&mut self, host: &Host) {
@@ -69,17 +60,13 @@ impl Tcp {
         }
     }
 
-    /// When [`tick`](Self::tick) next has something to do.
-    pub fn deadline(&self) -> Option<Duration> {
-        self.oldest_caller()
-            .map(|(_, began)| began.saturating_add(self.patience))
-            .into_iter()
-            .chain(self.paused_until)
-            .min()
+    /// When [`tend_callers`](Self::tend_callers) next has something to do.
+    pub(super) fn callers_deadline(&self) -> Option<Duration> {
+        self.callers.deadline(self.patience).into_iter().chain(self.paused_until).min()
     }
 
     #[inline]
-    pub fn tick(&mut self, host: &Host) {
+    pub(super) fn tend_callers(&mut self, host: &Host) {
         while self.drop_oldest_caller(host, self.patience) {}
         if self.paused_until.take_if(|until| host.now >= *until).is_some() {
             self.watch_listeners(host, EventFlags::IN);

@@ -11,13 +11,16 @@ use rustix::net::{SendAncillaryBuffer, SendFlags, send, sendmsg};
 use socket2::Socket;
 
 use super::LENGTH;
-use crate::host::Host;
+use crate::driver::Host;
 use crate::memory::Memory;
 
 const PACKED_SIZE: usize = 64 << 10;
 
 /// Up to this length, copying a payload costs less than an entry in the gather list.
 const PACKED_PAYLOAD: usize = 1024;
+
+/// A whole message is copied up to this length. It may then leave with no gather list at all.
+const PACKED_MESSAGE: usize = 4096;
 
 const MOST_PIECES: usize = 128;
 
@@ -72,7 +75,7 @@ impl Outbox {
     }
 
     fn has_room(&self) -> bool {
-        self.open.end + LENGTH + MAX_HEADER + PACKED_PAYLOAD <= PACKED_SIZE
+        self.open.end + LENGTH + MAX_HEADER + PACKED_MESSAGE <= PACKED_SIZE
             && self.pieces.len() + 4 <= MOST_PIECES
     }
 
@@ -88,7 +91,7 @@ impl Outbox {
             let len = payload.len as usize;
             length.copy_from_slice(&((header + len) as u32).to_le_bytes());
             self.open.end += LENGTH + header;
-            if len <= PACKED_PAYLOAD {
+            if len <= PACKED_PAYLOAD || (len <= PACKED_MESSAGE && host.memory.is_whole(payload)) {
                 host.memory.gather(payload, &mut frame[header..][..len]);
                 self.open.end += len;
             } else {

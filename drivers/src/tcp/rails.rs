@@ -3,29 +3,28 @@
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
+use std::time::Duration;
 
-use rerail_core::{MAX_RAILS, Rail, RailId};
+use rerail_core::{Rail, RailId};
 use rustix::event::epoll::EventFlags;
 use rustix::net::netlink::SocketAddrNetlink;
 use rustix::net::{AddressFamily, RecvFlags, SocketFlags, SocketType};
 use socket2::Socket;
 
-use super::{ADDRESS_NEWS, DRIVER, Interface, LISTENER, Tcp, socket};
-use crate::card::Way;
-use crate::host::Host;
+use super::{ADDRESS_NEWS, DRIVER, Interface, LISTENER, Tcp, interface, socket};
+use crate::Error;
+use crate::driver::{Host, RailEntry};
 use crate::private::Private;
-use crate::{Error, RailTuning};
 
 /// How many uncounted frames a link may have. The sockets' own flow control keeps their bytes in check.
 const WINDOW: u16 = 4096;
 
 #[derive(Debug)]
 pub(super) struct TcpRail {
-    name: String,
+    pub id: RailId,
     pub interface: Interface,
     port: u16,
-    /// The address and port, as a way in carries them.
-    address: Vec<u8>,
+
     /// `None` while the rail is released.
     pub listener: Option<Private<Socket>>,
 }
@@ -41,7 +40,7 @@ fn subscribe() -> io::Result<OwnedFd> {
 
 impl Tcp {
     /// Makes sure that we hear of changes to the host's addresses, if the system lets us.
-    pub fn watch_addresses(&mut self, host: &Host) {
+    pub(super) fn watch_addresses(&mut self, host: &Host) {
         if self.address_news.is_none() {
             let watched = subscribe().and_then(|socket| {
                 host.poller.add(&socket, ADDRESS_NEWS, EventFlags::IN).map(|()| socket)
@@ -53,23 +52,26 @@ impl Tcp {
         }
     }
 
-    /// What has changed is not read from the news: the caller lists the addresses anew.
-    pub(super) fn hear_address_news(&mut self) {
-        self.addresses_changed = true;
+    /// What has changed is not read from the news: the addresses are listed anew.
+    #[cold]
+    pub(super) fn follow_addresses(&mut self, host: &mut Host) {
         while self.address_news.as_ref().is_some_and(|socket| {
             rustix::net::recv(socket, &mut [0; 16], RecvFlags::empty()).is_ok()
         }) {}
+        let present = interface::find(&self.specs, false);
+        if let Err(error) = present.and_then(|present| self.add_rails(host, &present)) {
+            tracing::warn!("cannot follow a change of addresses: {error}");
+        }
     }
 
     /// Listens on each usable interface of `present` that is no rail yet.
     ///
     /// A rail whose address has gone is kept, so that it works at once if the address returns.
     /// It gives up its number to a new address of its device, which so inherits its links.
-    pub fn add_rails(
+    pub(super) fn add_rails(
         &mut self,
         host: &mut Host,
         present: &[Interface],
-        tuning: &[RailTuning],
     ) -> Result<(), Error> {
         let is_at = |rail: &TcpRail, interface: &Interface| {
             (rail.interface.address, &rail.interface.device)
@@ -89,20 +91,12 @@ impl Tcp {
                 .or_else(|| self.rails.iter().position(|rail| gone(rail) && twin(rail)))
                 .or_else(|| {
                     self.rails.iter().position(|rail| {
-                        gone(rail) && (rail.listener.is_none() || self.rails.len() == MAX_RAILS)
+                        gone(rail) && (rail.listener.is_none() || host.rails.is_full())
                     })
                 })
                 .unwrap_or(self.rails.len());
-            if place == MAX_RAILS {
-                return Err(Error::RailCount(present.len().max(MAX_RAILS + 1)));
-            }
-            self.open_rail(
-                host,
-                place,
-                interface,
-                same.map_or(0, |place| self.rails[place].port),
-                tuning,
-            )?;
+
+            self.open_rail(host, place, interface, same.map_or(0, |place| self.rails[place].port))?;
         }
         Ok(())
     }
@@ -114,9 +108,9 @@ impl Tcp {
         place: usize,
         interface: &Interface,
         port: u16,
-        tuning: &[RailTuning],
     ) -> Result<(), Error> {
         let name = interface.name();
+        let id = self.rails.get(place).map_or_else(|| host.rails.allot(), |rail| Ok(rail.id))?;
         let listen = || -> io::Result<_> {
             let (listener, port) =
                 socket::listen(interface, port).or_else(|_| socket::listen(interface, 0))?;
@@ -127,16 +121,10 @@ impl Tcp {
         self.release_rail(host, place);
         let mut terms = Rail::default();
         terms.window = WINDOW;
-        if let Some(tuning) = tuning
-            .iter()
-            .rfind(|tuning| interface.is_in(&tuning.rails.device) != tuning.rails.excludes)
-        {
-            (terms.class, terms.weight) = (tuning.class, tuning.weight);
-        }
-        host.engine.set_rail(RailId(place as u8), terms)?;
         let address = socket::encode(SocketAddr::new(interface.address.addr(), port));
-        let rail =
-            TcpRail { name, interface: interface.clone(), port, address, listener: Some(listener) };
+        let entry = RailEntry { name, device: interface.device.clone(), driver: DRIVER, address };
+        host.set_rail(id, entry, terms, |spec| interface.is_in(&spec.device))?;
+        let rail = TcpRail { id, interface: interface.clone(), port, listener: Some(listener) };
         match self.rails.get_mut(place) {
             Some(former) => *former = rail,
             None => self.rails.push(rail),
@@ -147,38 +135,18 @@ impl Tcp {
     fn release_rail(&mut self, host: &mut Host, place: usize) {
         if let Some(listener) = self.rails.get_mut(place).and_then(|rail| rail.listener.take()) {
             host.poller.remove(&listener);
-            host.engine.remove_rail(RailId(place as u8));
+            host.remove_rail(self.rails[place].id);
         }
     }
 
     /// Closes every socket that the engine does not know of.
-    pub fn release_rails(&mut self, host: &mut Host) {
+    pub(super) fn release_rails(&mut self, host: &mut Host) {
         (0..self.rails.len()).for_each(|place| self.release_rail(host, place));
-        while let Some(&caller) = self.callers.front() {
+        while let Some(caller) = self.callers.overdue(host.now, Duration::ZERO) {
             self.remove(host, caller);
         }
         if let Some(socket) = self.address_news.take() {
             host.poller.remove(&socket);
         }
-        self.addresses_changed = false;
-    }
-
-    /// The rails that are not released.
-    pub(super) fn rails(&self) -> impl Iterator<Item = (RailId, &TcpRail)> {
-        (0..).map(RailId).zip(&self.rails).filter(|(_, rail)| rail.listener.is_some())
-    }
-
-    pub fn rail_name(&self, rail: RailId) -> Option<&str> {
-        self.rails.get(usize::from(rail.0)).map(|rail| &*rail.name)
-    }
-
-    /// One of each device comes first, as a card may have no room for the rest.
-    pub fn ways(&self) -> impl Iterator<Item = Way<'_>> {
-        let mut rails: Vec<_> = self.rails().collect();
-        rails.sort_by_key(|&(id, rail)| {
-            self.rails()
-                .any(|(other, twin)| other < id && twin.interface.device == rail.interface.device)
-        });
-        rails.into_iter().map(|(id, rail)| Way { driver: DRIVER, rail: id, address: &rail.address })
     }
 }

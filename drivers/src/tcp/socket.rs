@@ -33,6 +33,11 @@ fn open(rail: &Interface) -> io::Result<Socket> {
     socket.set_tcp_nodelay(true)?;
     // The address may be tentative, or gone while its interface is down. This option serves both families.
     socket.set_freebind_v4(true)?;
+    // Loopback cannot be congested, and an algorithm that paces, such as BBR, halves its speed.
+    // Every kernel has this one. If it is forbidden, the host's choice still works.
+    if rail.address.addr().is_loopback() {
+        let _ = socket.set_tcp_congestion(b"reno");
+    }
     Ok(socket)
 }
 
@@ -78,37 +83,18 @@ pub(super) fn reset_on_close(socket: &Socket) {
     let _ = socket.set_linger(Some(Duration::ZERO));
 }
 
-/// Whether the far host has acknowledged all that it has room for.
-pub(super) fn is_acknowledged(socket: &Socket) -> bool {
-    // Offsets in `struct tcp_info` of `linux/tcp.h`, which only ever grows at its end.
-    const STATE: usize = 0;
-    const PROBES: usize = 3;
-    const UNACKED: usize = 24;
-    const NOTSENT_BYTES: usize = 144;
-    const SND_WND: usize = 228;
-    const ESTABLISHED: u8 = 1;
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-    // A field that an older kernel lacks keeps these bits, and so vouches for nothing.
-    let mut info = [0xff_u8; SND_WND + 4];
-    let mut len = info.len() as libc::socklen_t;
-    // SAFETY: the kernel writes at most `len` bytes to `info`.
-    let result = unsafe {
-        libc::getsockopt(
-            socket.as_raw_fd(),
-            libc::IPPROTO_TCP,
-            libc::TCP_INFO,
-            info.as_mut_ptr().cast(),
-            &mut len,
-        )
-    };
-    let word = |field: usize| {
-        info[field..].first_chunk().map_or(u32::MAX, |word| u32::from_ne_bytes(*word))
-    };
-    // While the far window is too small our kernel probes it, and counts the probes that go
-    // unanswered. A live host leaves one so if it comes soon after the last.
-    let waits_for_reader = word(SND_WND) < word(NOTSENT_BYTES) && info[PROBES] <= 1;
-    result == 0
-        && info[STATE] == ESTABLISHED
-        && word(UNACKED) == 0
-        && (word(NOTSENT_BYTES) == 0 || waits_for_reader)
+    #[test]
+    fn version_1_keeps_its_bytes() {
+        for (address, bytes) in [
+            ("10.0.0.1:12345", &b"\x0a\0\0\x01\x39\x30"[..]),
+            ("[fd00::9]:12345", b"\xfd\0\0\0\0\0\0\0\0\0\0\0\0\0\0\x09\x39\x30"),
+        ] {
+            let address = address.parse().unwrap();
+            assert_eq!((&encode(address)[..], decode(bytes)), (bytes, Some(address)));
+        }
+    }
 }

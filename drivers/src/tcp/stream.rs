@@ -8,7 +8,7 @@ use socket2::Socket;
 
 use super::inbox::Inbox;
 use super::outbox::Outbox;
-use crate::host::Host;
+use crate::driver::Host;
 
 #[derive(Debug)]
 pub(super) struct Stream {
@@ -19,6 +19,10 @@ pub(super) struct Stream {
     more: bool,
     /// The socket is full, and the poller will say when it is not.
     blocked: bool,
+    /// It is [hot](super::hot).
+    polled: bool,
+    /// What the poller watches it for.
+    watched: EventFlags,
     /// It is on the driver's list of streams to flush.
     listed: bool,
 }
@@ -31,6 +35,8 @@ impl Stream {
             outbox: Outbox::new(),
             more: false,
             blocked: false,
+            polled: false,
+            watched: EventFlags::IN,
             listed: false,
         }
     }
@@ -58,12 +64,31 @@ impl Stream {
                 break !drained;
             }
         };
-        if std::mem::replace(&mut self.blocked, blocked) != blocked {
-            host.poller.modify(
-                socket,
-                token,
-                if blocked { EventFlags::IN | EventFlags::OUT } else { EventFlags::IN },
-            )?;
+        self.blocked = blocked;
+        self.watch(host, socket, token)
+    }
+
+    pub fn set_polled(
+        &mut self,
+        host: &Host,
+        socket: &Socket,
+        token: u64,
+        polled: bool,
+    ) -> io::Result<()> {
+        self.polled = polled;
+        self.watch(host, socket, token)
+    }
+
+    #[inline]
+    fn watch(&mut self, host: &Host, socket: &Socket, token: u64) -> io::Result<()> {
+        let mut wanted = EventFlags::empty();
+        wanted.set(EventFlags::IN, !self.polled || self.blocked);
+        wanted.set(EventFlags::OUT, self.blocked);
+        match std::mem::replace(&mut self.watched, wanted) {
+            same if same == wanted => {}
+            _ if wanted.is_empty() => host.poller.remove(socket),
+            before if before.is_empty() => host.poller.add(socket, token, wanted)?,
+            _ => host.poller.modify(socket, token, wanted)?,
         }
         Ok(())
     }

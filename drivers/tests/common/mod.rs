@@ -85,13 +85,13 @@ impl Pair {
     }
 
     #[track_caller]
-    pub fn finish_a<T, B: Layout>(&mut self, request: Request<T, B>) -> Completed<T, B> {
+    pub fn finish_a<T: 'static, B: Layout>(&mut self, request: Request<T, B>) -> Completed<T, B> {
         self.until(|pair| pair.a.is_complete(&request));
         self.a.wait(request)
     }
 
     #[track_caller]
-    pub fn finish_b<T, B: Layout>(&mut self, request: Request<T, B>) -> Completed<T, B> {
+    pub fn finish_b<T: 'static, B: Layout>(&mut self, request: Request<T, B>) -> Completed<T, B> {
         self.until(|pair| pair.b.is_complete(&request));
         self.b.wait(request)
     }

@@ -1,4 +1,4 @@
-//! `rerail demo`: moves a file between two processes while one of two rails is cut and mended.
+//! `rerail demo`: moves a file between two processes while a rail is cut and mended.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -8,11 +8,12 @@ use std::time::Duration;
 use std::{env, fmt};
 
 use anyhow::{Context, ensure};
-use rerail_drivers::Config;
+use rerail_drivers::{Config, RailSpec};
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
-use super::options::set_peer_timeout;
+use super::links::Links;
+use super::options::{PartnerOptions, RailOptions, set_peer_timeout};
 use super::outage::{Outage, OutageReport, Stage, use_two_loopback_rails};
 use super::partner::{self, Partner};
 use super::terminal::Format;
@@ -32,6 +33,10 @@ pub struct Args {
     /// The file to move [default: this executable, repeated].
     file: Option<PathBuf>,
     #[command(flatten)]
+    rails: RailOptions,
+    #[command(flatten)]
+    far: PartnerOptions,
+    #[command(flatten)]
     format: Format,
     /// Be the second process, and store the file here.
     #[arg(long, hide = true)]
@@ -43,6 +48,10 @@ struct Report {
     outage: OutageReport,
     #[serde(flatten)]
     transfer: transfer::Report,
+    /// The links as the second process saw them. Only it counts the bytes that it read by get.
+    receiver_links: Links,
+    #[serde(skip)]
+    some_read: bool,
     sha256_sent: String,
     sha256_received: String,
     intact: bool,
@@ -51,6 +60,10 @@ struct Report {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{}\n{}", self.outage, self.transfer)?;
+        if self.some_read {
+            writeln!(f, "The receiver read some of it by itself, and so counts more:")?;
+            writeln!(f, "{}", self.receiver_links)?;
+        }
         writeln!(f, "SHA-256 sent      {}", self.sha256_sent)?;
         writeln!(f, "SHA-256 received  {}", self.sha256_received)?;
         writeln!(f, "The file arrived {}.", if self.intact { "intact" } else { "damaged" })
@@ -61,22 +74,28 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     if let Some(copy) = args.partner {
         let (mut end, sender) = partner::join()?;
         transfer::receive(&mut end, sender, Sink::create(&copy)?)?;
+        partner::reply(&serde_json::to_vec(&Links::to(sender, &end.endpoint))?)?;
         return Ok(ExitCode::SUCCESS);
     }
-    let report = demonstrate(args.file)?;
+    let report = demonstrate(args.file, args.rails.config()?, &args.far.far_rails)?;
     args.format.print(&report)?;
     ensure!(report.intact, "the digests differ");
     Ok(ExitCode::SUCCESS)
 }
 
-fn demonstrate(file: Option<PathBuf>) -> anyhow::Result<Report> {
+fn demonstrate(
+    file: Option<PathBuf>,
+    mut config: Config,
+    far_rails: &[RailSpec],
+) -> anyhow::Result<Report> {
     let folder = tempfile::tempdir().context("cannot make a temporary folder")?;
     let copy = folder.path().join("copy");
-    let mut config = Config::default();
-    use_two_loopback_rails(&mut config)?;
+    if config.rails.is_empty() {
+        use_two_loopback_rails(&mut config)?;
+    }
     set_peer_timeout(&mut config, PEER_TIMEOUT);
     let (end, peer, mut partner) =
-        Partner::start(config, &["demo".as_ref(), "--partner".as_ref(), copy.as_ref()])?;
+        Partner::start(config, far_rails, &["demo".as_ref(), "--partner".as_ref(), copy.as_ref()])?;
     let mut end = end.catch_signals()?;
 
     let original = file.map_or_else(|| repeat_executable(folder.path()), Ok)?;
@@ -86,12 +105,15 @@ fn demonstrate(file: Option<PathBuf>) -> anyhow::Result<Report> {
     })?;
     let block_size = (len / FEWEST_BLOCKS).clamp(1, BLOCK_SIZE as u64) as usize;
 
-    // Loopback would finish before the rail is mended. So the second third of the file waits
+    // The transfer would finish before the rail is mended. So the second third of the file waits
     // for the cut, and the last for the rail's return.
     let mut outage = Outage::new(peer);
     let transfer =
         Sender::start(&mut end, peer, source, block_size)?.run(&mut end, |end, sender| {
-            outage.advance(&end.endpoint, &mut partner, sender.posted() >= len / 3)?;
+            // With a block in hand, the dead rail gets something to lose, however idle it was.
+            let may_cut = sender.posted() >= len / 3 && sender.has_next();
+            let may_cut = may_cut || outage.stage() != Stage::Cut;
+            outage.advance(&mut end.endpoint, &mut partner, may_cut)?;
             let limit = match outage.stage() {
                 Stage::Cut => len / 3,
                 Stage::Restart | Stage::Mend | Stage::Return => len / 3 * 2,
@@ -100,12 +122,21 @@ fn demonstrate(file: Option<PathBuf>) -> anyhow::Result<Report> {
             sender.post(&mut end.endpoint, limit)?;
             end.sleep(Some(TURN))
         })?;
-    outage.advance(&end.endpoint, &mut partner, true)?;
-    partner.finish()?;
+    outage.advance(&mut end.endpoint, &mut partner, true)?;
+    let receiver_links: Links = serde_json::from_slice(&partner.finish()?)?;
+    let some_read = receiver_links.bytes_received() > Links::to(peer, &end.endpoint).bytes_sent();
 
     let (sha256_sent, sha256_received) = (sha256(&original)?, sha256(&copy)?);
     let intact = sha256_sent == sha256_received;
-    Ok(Report { outage: outage.into_report(), transfer, sha256_sent, sha256_received, intact })
+    Ok(Report {
+        outage: outage.into_report(),
+        transfer,
+        receiver_links,
+        some_read,
+        sha256_sent,
+        sha256_received,
+        intact,
+    })
 }
 
 fn repeat_executable(folder: &Path) -> anyhow::Result<PathBuf> {

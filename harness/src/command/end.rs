@@ -22,7 +22,14 @@ pub struct End {
 }
 
 impl End {
-    pub fn open(config: Config) -> anyhow::Result<Self> {
+    pub fn open(mut config: Config) -> anyhow::Result<Self> {
+        if let Some(trace) = &mut config.trace {
+            // The subcommand, so that a folder shows which end is which.
+            let words =
+                || std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
+            let role = if words().any(|word| word == "--partner") { "-partner" } else { "" };
+            trace.name = words().next().map(|command| command + role);
+        }
         Ok(Self {
             key: config.key.clone().unwrap_or_default(),
             peer_timeout: config.settings.refusal_timeout,
@@ -48,6 +55,11 @@ impl End {
 
     /// Sleeps until there is work or the time is up, and takes one turn.
     pub fn sleep(&mut self, limit: Option<Duration>) -> anyhow::Result<()> {
+        if self.signal.get().is_some()
+            && let Err(error) = self.endpoint.save_trace()
+        {
+            tracing::error!("{error}");
+        }
         match self.signal.get() {
             Some(&SIGINT) => bail!("interrupted by SIGINT"),
             Some(_) => bail!("terminated by SIGTERM"),

@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 
 use indicatif::HumanBytes;
 use rerail_drivers::{Endpoint, PeerId};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 struct Link {
     rail: String,
     /// The number that the peer gives its rail.
@@ -21,10 +21,18 @@ struct Link {
 }
 
 /// The counters of every link to one peer.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Links(Vec<Link>);
 
 impl Links {
+    pub fn bytes_sent(&self) -> u64 {
+        self.0.iter().map(|link| link.bytes_sent).sum()
+    }
+
+    pub fn bytes_received(&self) -> u64 {
+        self.0.iter().map(|link| link.bytes_received).sum()
+    }
+
     pub fn to(peer: PeerId, endpoint: &Endpoint) -> Self {
         let links = endpoint.links(peer).map(|link| Link {
             rail: endpoint.rail_name(link.local).unwrap_or_default().into(),

@@ -2,6 +2,7 @@
 
 mod bench;
 mod black_hole;
+mod check;
 mod demo;
 mod end;
 mod links;
@@ -11,10 +12,12 @@ mod outage;
 mod partner;
 mod rails;
 mod recv;
+mod replay;
 mod send;
 mod sim;
 pub mod terminal;
 mod transfer;
+mod view;
 
 use std::fmt::Display;
 use std::process::ExitCode;
@@ -22,7 +25,7 @@ use std::process::ExitCode;
 /// What `rerail` is asked to do.
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
-    /// Move a file between two processes while one of two loopback rails is cut and mended.
+    /// Move a file between two processes while a rail is cut and mended.
     Demo(demo::Args),
     /// Send a file to `rerail recv`, over every rail that reaches it.
     Send(send::Args),
@@ -32,6 +35,12 @@ pub enum Command {
     Rails(rails::Args),
     /// Run the protocol through simulated faults, and check that it keeps its promise.
     Sim(sim::Args),
+    /// Feed a trace's calls to the core again, and stop at the first output that differs.
+    Replay(replay::Args),
+    /// Draw a timeline of traces, as one HTML page or for Perfetto.
+    View(view::Args),
+    /// Search every interleaving of two ends within bounds, for a broken promise or a run that sticks.
+    Check(check::Args),
     /// Measure latency, message rate, bandwidth, matching and recovery, on one host or two.
     Bench(bench::Args),
 }
@@ -44,6 +53,9 @@ impl Command {
             Self::Recv(args) => recv::run(args),
             Self::Rails(args) => rails::run(args),
             Self::Sim(args) => sim::run(args),
+            Self::Replay(args) => replay::run(args),
+            Self::View(args) => view::run(args),
+            Self::Check(args) => check::run(args),
             Self::Bench(args) => bench::run(args),
         }
     }

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::Read;
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -29,6 +30,14 @@ impl RailOptions {
         }
         Ok(config)
     }
+}
+
+/// Which rails the second process uses, where a command starts one.
+#[derive(Debug, clap::Args)]
+pub struct PartnerOptions {
+    /// A rail for the second process. May be repeated [default: those of the first].
+    #[arg(long = "far-rail", value_name = "RAIL")]
+    pub far_rails: Vec<RailSpec>,
 }
 
 /// How to reach and to trust the other end.
@@ -73,6 +82,12 @@ fn read_key(path: &Path) -> anyhow::Result<JobKey> {
         _ if bytes.len() as u64 > LONGEST_KEY => Err(bad("is longer than 64 KiB")),
         key => Ok(JobKey::new(key)),
     }
+}
+
+/// Parses a number of threads that a system can be expected to start.
+pub fn threads(text: &str) -> Result<NonZeroUsize, &'static str> {
+    let threads = text.parse().ok().filter(|threads: &NonZeroUsize| threads.get() <= 1024);
+    threads.ok_or("expected a number from 1 to 1024")
 }
 
 /// Parses a time that can be added to the clock without overflow.

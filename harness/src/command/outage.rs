@@ -1,10 +1,13 @@
 //! One staged outage: a rail is cut under a stream, given up by the protocol, mended, and used again.
+//!
+//! One of several TCP rails that both processes share is black-holed. Any other is mapped out, as a
+//! process with no privilege cannot break it.
 
 use std::fmt;
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use indicatif::HumanBytes;
 use rerail_drivers::{Config, Endpoint, LinkId, LinkReport, LinkState, PeerId};
 use serde::Serialize;
@@ -14,6 +17,8 @@ use super::partner::Partner;
 
 /// The rail stays cut this long after its restart, so that dials fail and back off.
 const HOLD: Duration = Duration::from_millis(700);
+/// A rail is mapped out after this long even if no other has come up, as none may reach the peer.
+const SPARE_LIMIT: Duration = Duration::from_secs(3);
 /// No stage takes this long unless something is broken.
 const STAGE_LIMIT: Duration = Duration::from_secs(30);
 
@@ -26,7 +31,7 @@ pub fn use_two_loopback_rails(config: &mut Config) -> anyhow::Result<()> {
 /// What the outage waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stage {
-    /// Links that carry data on two rails, and the caller's word.
+    /// A link that carries data, one to take over, and the caller's word.
     Cut,
     Restart,
     Mend,
@@ -40,7 +45,7 @@ pub enum Stage {
 impl Stage {
     fn failure(self) -> &'static str {
         match self {
-            Self::Cut => "two rails did not come up",
+            Self::Cut => "the rails did not come up",
             Self::Restart => "the cut rail was not restarted",
             _ => "the mended rail did not carry data again",
         }
@@ -51,6 +56,10 @@ impl Stage {
 #[derive(Debug, Default, Serialize)]
 pub struct OutageReport {
     rail: String,
+    /// The sender took it out of use, so nothing had to be detected. Otherwise its packets were dropped.
+    mapped_out: bool,
+    /// Whether a link on another rail was up at the cut.
+    had_spare: bool,
     /// From the cut to the restart of its link.
     restarted_after_ms: f64,
     /// From the cut to the mend.
@@ -67,11 +76,23 @@ impl fmt::Display for OutageReport {
         let Self { rail, restarted_after_ms, mended_after_ms, back_after_ms, .. } = self;
         let [stranded, resent, since] =
             [self.bytes_stranded, self.bytes_resent, self.bytes_after_mend].map(HumanBytes);
-        writeln!(f, "{rail} was cut: every packet on it was dropped")?;
-        writeln!(f, "  restarted {restarted_after_ms:.1} ms later, with {stranded} in flight")?;
+        if self.mapped_out {
+            writeln!(f, "{rail} was mapped out, not broken, so there was no fault to detect")?;
+            writeln!(f, "  fenced {restarted_after_ms:.1} ms later, with {stranded} in flight")?;
+        } else {
+            writeln!(f, "{rail} was cut: every packet on it was dropped")?;
+            writeln!(f, "  restarted {restarted_after_ms:.1} ms later, with {stranded} in flight")?;
+        }
         writeln!(f, "  {resent} of that had not arrived, and was sent twice")?;
+        if !self.had_spare {
+            writeln!(f, "  no other rail could take over, so the stream waited")?;
+        }
         writeln!(f, "  mended {mended_after_ms:.0} ms after the cut")?;
         match back_after_ms {
+            // The sender does not see what is read by get.
+            Some(back) if self.mapped_out => {
+                writeln!(f, "  carried data again {back:.0} ms after that")
+            }
             Some(back) => {
                 writeln!(f, "  carried data again {back:.0} ms after that, {since} in all")
             }
@@ -82,7 +103,8 @@ impl fmt::Display for OutageReport {
 
 struct Victim {
     link: LinkId,
-    address: IpAddr,
+    /// Where it is black-holed, unless it is mapped out.
+    address: Option<IpAddr>,
     /// The link just before the cut, and from the mend on just before that.
     mark: LinkReport,
 }
@@ -110,7 +132,7 @@ impl Outage {
     /// Call this at least every millisecond. The rail is not cut before `may_cut`.
     pub fn advance(
         &mut self,
-        endpoint: &Endpoint,
+        endpoint: &mut Endpoint,
         partner: &mut Partner,
         may_cut: bool,
     ) -> anyhow::Result<()> {
@@ -129,19 +151,30 @@ impl Outage {
         };
         let (now, mark) = (link.counters, victim.mark.counters);
         match self.stage {
-            Stage::Restart if now.restarts > mark.restarts => {
+            Stage::Restart
+                if now.restarts > mark.restarts || link.state == LinkState::MappedOut =>
+            {
                 self.report.restarted_after_ms = milliseconds(waited);
                 (self.stage, self.since) = (Stage::Mend, Instant::now());
             }
             Stage::Mend if waited >= HOLD => {
-                partner.mend(victim.address)?;
+                match victim.address {
+                    Some(address) => partner.mend(address)?,
+                    None => endpoint.map_in(link.local, None)?,
+                }
                 self.report.mended_after_ms = self.report.restarted_after_ms + milliseconds(waited);
-                self.report.bytes_stranded = now.bytes_stranded - mark.bytes_stranded;
+                self.report.bytes_stranded += now.bytes_stranded - mark.bytes_stranded;
                 self.report.bytes_resent = now.bytes_resent - mark.bytes_resent;
                 victim.mark = link;
                 (self.stage, self.since) = (Stage::Return, Instant::now());
             }
-            Stage::Return if link.state == LinkState::Carrying => self.stage = Stage::Data,
+            Stage::Return if link.state == LinkState::Carrying => {
+                // With no other link, only the next hello tells what had arrived.
+                if !self.report.had_spare {
+                    self.report.bytes_resent += now.bytes_resent - mark.bytes_resent;
+                }
+                self.stage = Stage::Data;
+            }
             Stage::Data | Stage::Over => {
                 let lost = now.bytes_resent - mark.bytes_resent + link.bytes_in_flight;
                 self.report.bytes_after_mend =
@@ -156,25 +189,43 @@ impl Outage {
         Ok(())
     }
 
-    /// Cuts the first link, which envelopes prefer (rule S1), once another rail can take over.
-    fn cut(&mut self, endpoint: &Endpoint, partner: &mut Partner) -> anyhow::Result<()> {
+    /// Cuts the first carrier, which envelopes prefer (rule S1), once another rail can take over.
+    fn cut(&mut self, endpoint: &mut Endpoint, partner: &mut Partner) -> anyhow::Result<()> {
+        use LinkState::{Carrying, Standby};
+        let links: Vec<_> = endpoint.links(self.peer).collect();
         // Before its first round trip and its first data, a stream has nothing in flight to cut.
-        let carries =
-            |link: &LinkReport| link.state == LinkState::Carrying && link.round_trip.is_some();
-        if endpoint.links(self.peer).all(|link| link.counters.bytes_sent == 0) {
+        let is_up = |link: &&LinkReport| {
+            matches!(link.state, Carrying | Standby) && link.round_trip.is_some()
+        };
+        let first = links.iter().filter(is_up).find(|link| link.state == Carrying);
+        let Some(&first) = first.filter(|_| links.iter().any(|link| link.counters.bytes_sent > 0))
+        else {
+            return Ok(());
+        };
+        let name = |link: &LinkReport| endpoint.rail_name(link.local).unwrap_or_default();
+        let address_of = |link: &LinkReport| name(link).strip_prefix("tcp:")?.parse().ok();
+        let others = || links.iter().filter(|link| link.local != first.local);
+        let all_tcp = others().next().is_some() && others().all(|link| address_of(link).is_some());
+        let address = address_of(&first).filter(|_| all_tcp && partner.shares_rails);
+        let had_spare = others().any(|link| is_up(&link));
+        let may_wait = address.is_some() || self.since.elapsed() < SPARE_LIMIT;
+        if may_wait && (first.link != links[0].link || (others().next().is_some() && !had_spare)) {
             return Ok(());
         }
-        let mut links = endpoint.links(self.peer);
-        let Some(first) = links.next().filter(carries) else { return Ok(()) };
-        if !links.any(|link| carries(&link) && link.local != first.local) {
-            return Ok(());
+        let (rail, mapped_out) = (name(&first).into(), address.is_none());
+        self.report = OutageReport { rail, mapped_out, had_spare, ..OutageReport::default() };
+        match address {
+            Some(address) => {
+                partner.cut(address)?;
+                // The link's last counts are taken in, so what it has in flight from now on stays so.
+                endpoint.poll();
+            }
+            None => {
+                // The link's own counter leaves out the restarts that were asked for.
+                self.report.bytes_stranded = first.bytes_in_flight;
+                endpoint.map_out(first.local, None)?;
+            }
         }
-        let rail = endpoint.rail_name(first.local).unwrap_or_default();
-        let address = rail.strip_prefix("tcp:").and_then(|address| address.parse().ok());
-        let address =
-            address.with_context(|| format!("cannot cut {rail}: it is not a TCP rail"))?;
-        partner.cut(address)?;
-        self.report.rail = rail.into();
         self.victim = Some(Victim { link: first.link, address, mark: first });
         (self.stage, self.since) = (Stage::Restart, Instant::now());
         Ok(())

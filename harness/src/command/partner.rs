@@ -10,7 +10,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{self, Child, ChildStdin, ChildStdout, Command, Stdio};
 
 use anyhow::{Context, bail, ensure};
-use rerail_drivers::{Config, JobKey, PeerId};
+use rerail_drivers::{Config, JobKey, PeerId, RailSpec};
 
 use super::end::{End, spawn};
 use super::meeting::add_peer;
@@ -21,14 +21,26 @@ pub struct Partner {
     child: Child,
     orders: ChildStdin,
     replies: ChildStdout,
+    /// Whether it has the same list of rails.
+    pub shares_rails: bool,
 }
 
 impl Partner {
-    /// Opens an end with `config`, and starts `rerail` with `arguments` on the same rails.
-    /// The two share a fresh key.
-    pub fn start(mut config: Config, arguments: &[&OsStr]) -> anyhow::Result<(End, PeerId, Self)> {
+    /// Opens an end with `config`, and starts `rerail` with `arguments` on `far_rails`, or without
+    /// any on the same rails. The two share a fresh key.
+    pub fn start(
+        mut config: Config,
+        far_rails: &[RailSpec],
+        arguments: &[&OsStr],
+    ) -> anyhow::Result<(End, PeerId, Self)> {
         let key = format!("{:016x}{:016x}", getrandom::u64()?, getrandom::u64()?);
-        let rails: Vec<_> = config.rails.iter().map(ToString::to_string).collect();
+        let far_rails = if far_rails.is_empty() { &config.rails } else { far_rails };
+        let mut far = config.clone();
+        far.rails = far_rails.to_vec();
+        // The second process could only say that it has ended.
+        rerail_drivers::find_rails(&far)?;
+        let shares_rails = far_rails == config.rails;
+        let rails: Vec<_> = far_rails.iter().map(ToString::to_string).collect();
         config.key = Some(JobKey::new(key.as_bytes()));
         let mut end = End::open(config)?;
 
@@ -46,7 +58,7 @@ impl Partner {
             .context("cannot start the second process")?;
         let (orders, replies) =
             child.stdin.take().zip(child.stdout.take()).expect("both are piped");
-        let mut partner = Self { child, orders, replies };
+        let mut partner = Self { child, orders, replies, shares_rails };
         let mut card = [0; 64];
         partner.ask(&end.endpoint.card().to_bytes(), &mut card)?;
         let peer = add_peer(&mut end.endpoint, &card)?;
@@ -70,11 +82,13 @@ impl Partner {
         self.ask(format!("mend {address}\n").as_bytes(), &mut [0])
     }
 
-    /// Waits for it to end by itself.
-    pub fn finish(mut self) -> anyhow::Result<()> {
+    /// Waits for it to end by itself, and returns what it printed last.
+    pub fn finish(mut self) -> anyhow::Result<Vec<u8>> {
+        let mut printed = Vec::new();
+        self.replies.read_to_end(&mut printed)?;
         let status = self.child.wait()?;
         ensure!(status.success(), "the second process ended with {status}");
-        Ok(())
+        Ok(printed)
     }
 }
 
@@ -115,6 +129,6 @@ fn obey() -> anyhow::Result<()> {
     Ok(())
 }
 
-fn reply(bytes: &[u8]) -> io::Result<()> {
+pub fn reply(bytes: &[u8]) -> io::Result<()> {
     io::stdout().write_all(bytes).and_then(|()| io::stdout().flush())
 }

@@ -41,8 +41,11 @@ impl fmt::Display for Report {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let rails = rerail_drivers::find_rails(&args.rails.config()?.rails)?.into_iter().map(|rail| {
-        Rail { name: rail.name, device: rail.device, address: rail.address, problem: rail.problem }
+    let rails = rerail_drivers::find_rails(&args.rails.config()?)?.into_iter().map(|rail| Rail {
+        name: rail.name,
+        device: rail.device,
+        address: rail.address,
+        problem: rail.problem,
     });
     args.format.print(&Report { rails: rails.collect() })?;
     Ok(ExitCode::SUCCESS)

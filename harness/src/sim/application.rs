@@ -10,13 +10,15 @@ use super::check::{Checked, Far, Rule, Violation, ensure};
 use super::outcome::Mark;
 use super::scenario::{Call, Receive, Request, Scenario, Send};
 use super::world::World;
-use super::{Nanos, nanos};
+use super::{NEVER, Nanos, nanos};
 
 /// What a peer has yet to call. A call that must wait holds up only those of its own kind.
 #[derive(Debug, Default)]
 pub(super) struct Script {
     /// Sends, receives, and the rest.
     queues: [VecDeque<Call>; 3],
+    /// When the first of each is due.
+    due: [Nanos; 3],
     /// It also receives each message that arrives and finds no receive.
     pub sweeps: bool,
 }
@@ -25,7 +27,7 @@ impl Script {
     pub fn new(scenario: &Scenario, peer: usize) -> Self {
         let mut calls: Vec<_> = scenario.calls.iter().filter(|call| call.peer == peer).collect();
         calls.sort_by_key(|call| call.at);
-        let mut script = Self::default();
+        let mut script = Self { due: [NEVER; 3], ..Self::default() };
         calls.into_iter().filter(|call| call.times > 0).for_each(|&call| script.push(call));
         script
     }
@@ -36,12 +38,25 @@ impl Script {
             Request::Receive(_) => 1,
             _ => 2,
         };
+        if self.queues[queue].is_empty() {
+            self.due[queue] = nanos(call.at);
+        }
         self.queues[queue].push_back(call);
     }
 
-    pub fn next_after(&self, now: Nanos) -> Option<Nanos> {
-        let times = self.queues.iter().filter_map(|queue| Some(nanos(queue.front()?.at)));
-        times.filter(|&at| at > now).min()
+    /// Takes note that the first call of a queue has been made once.
+    fn advance(&mut self, queue: usize) {
+        let calls = &mut self.queues[queue];
+        calls[0].times -= 1;
+        if calls[0].times == 0 {
+            calls.pop_front();
+        }
+        self.due[queue] = calls.front().map_or(NEVER, |call| nanos(call.at));
+    }
+
+    #[inline]
+    pub fn next_after(&self, now: Nanos) -> Nanos {
+        self.due.iter().fold(NEVER, |next, &at| if at > now { next.min(at) } else { next })
     }
 
     pub fn has_sends(&self) -> bool {
@@ -69,17 +84,12 @@ impl<S: Storage> World<'_, S> {
             }
         }
         for queue in 0..3 {
-            while let Some(&call) = self.scripts[peer].queues[queue].front()
-                && nanos(call.at) <= self.now
-                && self.call(process, call.request)?
+            while self.scripts[peer].due[queue] <= self.now
+                && self.call(process, self.scripts[peer].queues[queue][0].request)?
             {
                 called = true;
                 self.inspect(process)?;
-                let queue = &mut self.scripts[peer].queues[queue];
-                queue[0].times -= 1;
-                if call.times == 1 {
-                    queue.pop_front();
-                }
+                self.scripts[peer].advance(queue);
             }
         }
         while self.scripts[peer].sweeps

@@ -3,11 +3,12 @@
 use rerail_core::{Action, Cause, Connection, Event, Instant, RailId, Stash, Storage};
 
 use super::check::{Checked, Far, Rule, Violation, ensure};
-use super::nanos;
+use super::clock::Timer;
 use super::network::{End, Packet, State};
 use super::outcome::Mark;
 use super::scenario::{FaultKind, Lie, Step};
-use super::world::{Timer, World};
+use super::world::World;
+use super::{NEVER, nanos};
 
 /// The process of an end that no dial has reached yet.
 const NOBODY: usize = usize::MAX;
@@ -16,6 +17,7 @@ const NOBODY: usize = usize::MAX;
 const MOST_ROUNDS: u32 = 1_000_000;
 
 impl<S: Storage> World<'_, S> {
+    #[inline]
     pub fn lies(&self, lie: Lie) -> bool {
         self.scenario.lie == Some(lie)
     }
@@ -53,8 +55,9 @@ impl<S: Storage> World<'_, S> {
         self.outcome.most_messages = self.outcome.most_messages.max(messages);
         let next_call = self.scripts[process.peer].next_after(self.now);
         let next_claim = process.claims.front().map(|held| held.due).filter(|&due| due > self.now);
-        let deadlines = [deadline.map(Instant::as_nanos), next_call, next_claim];
-        if let Some(at) = deadlines.into_iter().flatten().min() {
+        let deadline = deadline.map_or(NEVER, Instant::as_nanos);
+        let at = deadline.min(next_call).min(next_claim.unwrap_or(NEVER));
+        if at != NEVER {
             self.wake(index, at);
         }
         self.exit_if_closed(index)
@@ -72,11 +75,13 @@ impl<S: Storage> World<'_, S> {
         }
         let process = &mut self.processes[index];
         while let Some(name) = process.engine.poll_ready() {
-            let end = process.ends.get(&name).copied();
+            let end = process.ends.get(name);
             ensure!(end.is_some(), Terms, "{name:?} is ready, but not connected");
             process.ready.extend(end);
         }
-        for end in std::mem::take(&mut process.ready) {
+        // Pulling names no further end.
+        for place in 0..process.ready.len() {
+            let end = self.processes[index].ready[place];
             let Some(name) = self.ends[end].name else { continue };
             worked = true;
             self.ends[end].ready = !(self.lies(Lie::MissedPull) && self.serial.is_multiple_of(7));
@@ -85,12 +90,14 @@ impl<S: Storage> World<'_, S> {
             }
             self.mark_if(self.ends[end].ready, Mark::NoRoom);
         }
+        self.processes[index].ready.clear();
         Ok(worked)
     }
 
     /// Checks that no link has work that the engine has not announced.
     fn audit(&mut self, index: usize) -> Checked {
-        for (name, end) in self.processes[index].ends.clone() {
+        for place in 0..self.processes[index].ends.entries().len() {
+            let (name, end) = self.processes[index].ends.entries()[place];
             let lost = !self.ends[end].ready && self.has_room(end) && self.pull(end, name)?;
             ensure!(!lost, WakeUp, "{name:?} of process {index} had work, and was not named ready");
         }
@@ -131,13 +138,13 @@ impl<S: Storage> World<'_, S> {
             }
             Action::Restart(name, cause) => self.restart(index, name, cause)?,
             Action::Check(name) => {
-                let end = self.processes[index].ends.get(&name);
-                if end.is_some_and(|&end| self.network(end).vouches && self.is_sound(end)) {
+                let end = self.processes[index].ends.get(name);
+                if end.is_some_and(|end| self.network(end).vouches && self.is_sound(end)) {
                     self.handle(index, Event::Reached(name));
                 }
             }
             Action::Restored(name) => {
-                let rail = self.processes[index].ends.get(&name).map(|&end| self.ends[end].rail);
+                let rail = self.processes[index].ends.get(name).map(|end| self.ends[end].rail);
                 let time = self.time();
                 self.outcome.restored.extend(rail.map(|rail| (time, rail)));
             }
@@ -179,13 +186,10 @@ impl<S: Storage> World<'_, S> {
     fn dial(&mut self, process: usize, name: Connection, far: Far, local: RailId) -> Checked {
         let (index, peer) = (self.ends.len(), self.processes[process].peer);
         let rail = self.scenario.peers[peer].ports[usize::from(local.0)].rail;
-        self.ends.push(End { peer, rail, process, meeting: far.meeting, ..End::default() });
-        self.ends.push(End {
-            peer: self.processes[far.process].peer,
-            rail,
-            process: NOBODY,
-            ..End::default()
-        });
+        let end =
+            |peer| End { peer, rail, terms: self.scenario.terms(peer, rail), ..End::default() };
+        self.ends.push(End { process, meeting: far.meeting, ..end(peer) });
+        self.ends.push(End { process: NOBODY, ..end(self.processes[far.process].peer) });
         self.name_end(index, name)?;
         self.step(index, Step::Dial);
         if self.suffers(index, FaultKind::Down) {
@@ -195,7 +199,7 @@ impl<S: Storage> World<'_, S> {
             self.send_packet(index, Packet::Dial);
         }
         if self.lies(Lie::FalseAlarm) && index == 0 {
-            self.schedule(self.now + 1_000_000, Timer::Fail(index));
+            self.schedule(self.now + 1_000_000, Timer::Fail, index);
         }
         Ok(())
     }
@@ -208,14 +212,14 @@ impl<S: Storage> World<'_, S> {
     }
 
     fn restart(&mut self, process: usize, name: Connection, cause: Cause) -> Checked {
-        let Some(index) = self.processes[process].ends.remove(&name) else {
+        let Some(index) = self.processes[process].ends.remove(name) else {
             self.handle(process, Event::Fenced(name));
             return Ok(());
         };
         self.check_restart(index, cause)?;
         self.ends[index].state = State::Fencing;
         self.step(index, Step::Fence);
-        self.schedule(self.now + nanos(self.network(index).fence_time), Timer::Fence(index));
+        self.schedule(self.now + nanos(self.network(index).fence_time), Timer::Fence, index);
         if self.lies(Lie::EarlyFence) {
             self.handle(process, Event::Fenced(name));
         }

@@ -1,12 +1,14 @@
-//! Triggering faults, their effects while they last, and their healing.
+//! The effects of faults while they last, and their healing.
 
 use rerail_core::Storage;
 
 use super::check::Checked;
+use super::clock::Timer;
 use super::network::State;
 use super::outcome::Mark;
-use super::scenario::{Direction, Fault, FaultKind, Rails, Step, Trigger};
-use super::world::{Timer, World};
+use super::scenario::{Direction, Fault, FaultKind, Rails};
+use super::triggers::Armed;
+use super::world::World;
 use super::{Nanos, nanos};
 
 /// A fault whose time and place are settled.
@@ -22,10 +24,12 @@ struct Strike {
 }
 
 impl Strike {
+    #[inline]
     fn is_order(&self) -> bool {
         matches!(self.kind, FaultKind::MapOut(_) | FaultKind::RemoveRail | FaultKind::Suspend(_))
     }
 
+    #[inline]
     fn covers(&self, peer: usize, rail: usize) -> bool {
         self.peer == peer && self.rail.is_none_or(|struck| struck == rail)
     }
@@ -33,8 +37,9 @@ impl Strike {
 
 #[derive(Debug, Default)]
 pub(super) struct Faults {
-    /// Those that wait for a step.
-    armed: Vec<Fault>,
+    pub armed: Vec<Armed>,
+    /// Whether any of those waits for bytes.
+    pub counts_bytes: bool,
     strikes: Vec<Strike>,
     /// The places in `strikes` of those in force.
     active: Vec<usize>,
@@ -45,13 +50,20 @@ pub(super) struct Faults {
 }
 
 impl Faults {
+    #[inline]
     fn active(&self) -> impl Iterator<Item = &Strike> {
         self.active.iter().map(|&strike| &self.strikes[strike])
     }
 
+    #[inline]
     pub fn asleep_until(&self, peer: usize) -> Option<Nanos> {
         let sleeps = self.active().filter(|s| s.kind == FaultKind::Sleep && s.peer == peer);
         sleeps.map(|strike| strike.until).max()
+    }
+
+    #[inline]
+    pub fn has_orders(&self, peer: usize) -> bool {
+        self.active().any(|strike| strike.peer == peer && strike.is_order())
     }
 
     /// The operator's faults that are in force at a peer, with their rails.
@@ -61,6 +73,7 @@ impl Faults {
     }
 
     /// Whether no fault has been triggered so far.
+    #[inline]
     pub fn is_spotless(&self) -> bool {
         self.strikes.is_empty()
     }
@@ -75,42 +88,7 @@ pub(super) enum Passage {
 }
 
 impl<S: Storage> World<'_, S> {
-    pub fn arm_faults(&mut self) {
-        for &fault in &self.scenario.faults {
-            match fault.trigger {
-                Trigger::At(at) => self.trigger(fault, nanos(at), 0, 0),
-                Trigger::Step { .. } => self.faults.armed.push(fault),
-            }
-        }
-    }
-
-    /// A driver takes a step at an end, which may trigger faults.
-    pub fn step(&mut self, end: usize, taken: Step) {
-        if self.faults.disarmed {
-            return;
-        }
-        self.outcome.steps += 1;
-        if self.scenario.observe {
-            self.outcome.trace.push((self.time(), self.ends[end].peer, taken));
-        }
-        let mut due = Vec::new();
-        self.faults.armed.retain_mut(|fault| match &mut fault.trigger {
-            Trigger::Step { step, .. } if *step != taken && *step != Step::Any => true,
-            Trigger::Step { skip: skip @ 1.., .. } => {
-                *skip -= 1;
-                true
-            }
-            &mut (Trigger::Step { delay, .. } | Trigger::At(delay)) => {
-                due.push((*fault, nanos(delay)));
-                false
-            }
-        });
-        for (fault, delay) in due {
-            self.trigger(fault, self.now + delay, self.ends[end].peer, self.ends[end].rail);
-        }
-    }
-
-    fn trigger(&mut self, fault: Fault, at: Nanos, peer: usize, rail: usize) {
+    pub fn trigger(&mut self, fault: Fault, at: Nanos, peer: usize, rail: usize) {
         let rail = match fault.rails {
             Rails::All => None,
             Rails::One(rail) => Some(rail),
@@ -123,15 +101,19 @@ impl<S: Storage> World<'_, S> {
             let until = at + lasts;
             self.faults.strikes.push(Strike { kind, peer, rail, lasts, until, again: flap > 0 });
             self.faults.healed_at = self.faults.healed_at.max(until);
-            self.schedule(at, Timer::Strike(index));
-            self.schedule(until, Timer::Mend(index));
+            self.schedule(at, Timer::Strike, index);
+            self.schedule(until, Timer::Mend, index);
         }
     }
 
     pub fn strike(&mut self, index: usize) {
         let strike = self.faults.strikes[index];
         tracing::debug!("{:?} {strike:?}", self.time());
+        self.record_fault(strike.kind, strike.peer, strike.rail, strike.until);
         self.faults.active.push(index);
+        if self.outcome.backlog.is_none() && !self.scenario.optional_faults {
+            self.outcome.backlog = Some(self.backlog());
+        }
         self.ledger.disturbed += strike.lasts;
         self.mark_if(strike.again, Mark::Flap);
         let recovering = self.ends.iter().any(|end| end.state == State::Fencing);
@@ -181,6 +163,7 @@ impl<S: Storage> World<'_, S> {
     }
 
     /// Until when a fault of this kind is in force at an end, if one is.
+    #[inline]
     pub fn suffers_until(&self, end: usize, kind: FaultKind) -> Option<Nanos> {
         let end = &self.ends[end];
         let strikes =
@@ -193,7 +176,11 @@ impl<S: Storage> World<'_, S> {
     }
 
     /// What becomes of a packet on an end's wire just now.
+    #[inline]
     pub fn passage(&self, from: usize, hello: bool) -> Passage {
+        if self.faults.active.is_empty() {
+            return Passage::Clear;
+        }
         let (rail, source, target) = (self.ends[from].rail, &self.ends[from], &self.ends[from ^ 1]);
         let effect = |strike: &Strike| {
             let (leaves, enters) =

@@ -3,11 +3,12 @@
 use rerail_core::{Arrival, Connection, Event, Fault, MAX_HELLO, ReadId, Span, Storage};
 
 use super::check::{Checked, Far, ensure};
+use super::clock::Timer;
 use super::nanos;
 use super::network::{End, Packet, Piece, State};
 use super::outcome::Mark;
 use super::scenario::{FaultKind, Frame, Lie, Step};
-use super::world::{Timer, World};
+use super::world::World;
 
 /// What waits for a process's next turn. Most name an end.
 #[derive(Debug)]
@@ -22,12 +23,14 @@ pub(super) enum Input {
 }
 
 impl<S: Storage> World<'_, S> {
+    #[inline]
     pub fn input(&mut self, process: usize, input: Input) {
         self.processes[process].inputs.push_back(input);
         self.wake(process, self.now);
     }
 
     /// Reports a local completion in due course, whatever has become of its end by then.
+    #[inline]
     pub fn complete(&mut self, end: usize, input: Input) {
         let process = self.ends[end].process;
         let due = self.now + nanos(self.network(end).completion_time);
@@ -37,12 +40,17 @@ impl<S: Storage> World<'_, S> {
         if due == self.now {
             return self.input(process, input);
         }
-        self.schedule(due, Timer::Complete(process));
-        self.processes[process].completions.insert((due, self.serial), input);
+        self.schedule(due, Timer::Complete, process);
+        let completions = &mut self.processes[process].completions;
+        match completions.back() {
+            Some(last) if last.0 > due => completions
+                .insert(completions.partition_point(|other| other.0 <= due), (due, input)),
+            _ => completions.push_back((due, input)),
+        }
     }
 
     pub fn release_completions(&mut self, process: usize) {
-        if let Some((_, input)) = self.processes[process].completions.pop_first() {
+        if let Some((_, input)) = self.processes[process].completions.pop_front() {
             self.input(process, input);
         }
     }
@@ -65,8 +73,12 @@ impl<S: Storage> World<'_, S> {
             Input::Piece(end, piece) => self.take_piece(end, piece)?,
             Input::Finished(end, number) => {
                 let unfinished = &mut self.ends[end].unfinished;
-                let finished = unfinished.partition_point(|post| post.0 <= number);
-                unfinished.drain(..finished).for_each(|post| self.ledger.unpin(post.1));
+                while let Some(&(first, span, _)) = unfinished.front()
+                    && first <= number
+                {
+                    unfinished.pop_front();
+                    self.ledger.unpin(span);
+                }
                 self.finish(end, |name| Event::Sent(name, number));
             }
             Input::Read(end, read) => {
@@ -145,35 +157,38 @@ impl<S: Storage> World<'_, S> {
             return Ok(());
         };
         if end.landing.is_some() {
-            return self.land(index, name, &piece.bytes, piece.number);
-        }
-        let mut bytes = std::mem::take(&mut end.partial);
-        if bytes.is_empty() {
-            bytes = piece.bytes;
-        } else {
-            bytes.extend(piece.bytes);
-        }
-        if !(stream || piece.last) {
-            end.partial = bytes;
+            self.land(index, name, &piece.bytes, piece.number)?;
+            self.recycle(piece.bytes);
             return Ok(());
         }
-        self.offer(index, name, bytes, piece.len, piece.number)
+        let mut bytes = piece.bytes;
+        if !end.partial.is_empty() {
+            let rest = std::mem::replace(&mut bytes, std::mem::take(&mut end.partial));
+            bytes.extend_from_slice(&rest);
+            self.recycle(rest);
+        }
+        if (stream || piece.last) && self.offer(index, name, &bytes, piece.len, piece.number)? {
+            self.recycle(bytes);
+        } else {
+            self.ends[index].partial = bytes;
+        }
+        Ok(())
     }
 
-    /// Offers an engine as much of a frame as has come.
+    /// Offers an engine as much of a frame as has come. Says whether that was enough.
     fn offer(
         &mut self,
         index: usize,
         name: Connection,
-        bytes: Vec<u8>,
+        bytes: &[u8],
         len: usize,
         number: u64,
-    ) -> Checked {
-        let (process, frame) = (self.ends[index].process, Frame::of(&bytes));
-        let arrival = self.processes[process].engine.arrive(name, &bytes, len);
-        let time = self.time();
+    ) -> Checked<bool> {
+        let (process, frame) = (self.ends[index].process, Frame::of(bytes));
+        let arrival = self.processes[process].engine.arrive(name, bytes, len);
         tracing::debug!(
-            "{time:?} process {process} end {index} gets {frame:?} {number}: {arrival:?}"
+            "{:?} process {process} end {index} gets {frame:?} {number}: {arrival:?}",
+            self.time()
         );
         match arrival {
             Arrival::Incomplete => {
@@ -182,23 +197,26 @@ impl<S: Storage> World<'_, S> {
                     Progress,
                     "a whole {frame:?} frame is called incomplete"
                 );
-                self.ends[index].partial = bytes;
                 self.mark(Mark::PartialFrame);
-                return Ok(());
+                return Ok(false);
             }
             Arrival::Dead => {
                 self.ends[index].up = false;
-                return Ok(());
+                return Ok(true);
             }
             Arrival::Land { header, to } => {
                 ensure!(to.len == (len - header) as u64, Memory, "{to:?} does not fit its chunk");
                 self.ledger.pin(process, to)?;
                 self.ends[index].landing = Some(to);
-                return self.land(index, name, &bytes[header..], number);
+                return self.land(index, name, &bytes[header..], number).map(|()| true);
             }
             _ => ensure!(bytes.len() == len, Intact, "part of a {frame:?} frame is taken in"),
         }
         self.ends[index].taken = Some(number);
+        self.outcome.frames_of(frame).taken += 1;
+        if frame == Some(Frame::Written) {
+            self.ends[index].unnoticed = self.ends[index].unnoticed.saturating_sub(1);
+        }
         let (from, meeting) = (self.ends[index ^ 1].process, self.ends[index].meeting);
         ensure!(meeting == self.ends[index ^ 1].meeting, Once, "a frame reaches another meeting");
         if frame == Some(Frame::Suspend) {
@@ -209,10 +227,11 @@ impl<S: Storage> World<'_, S> {
             self.ledger.arrive(from, Far { process, meeting }, sequence)?;
         }
         match arrival {
-            Arrival::Deliver { header, to } => self.ledger.write(process, to, &bytes[header..]),
-            Arrival::Stash { header, stash } => self.stash(process, stash, &bytes[header..]),
-            _ => Ok(()),
+            Arrival::Deliver { header, to } => self.ledger.write(process, to, &bytes[header..])?,
+            Arrival::Stash { header, stash } => self.stash(process, stash, &bytes[header..])?,
+            _ => {}
         }
+        Ok(true)
     }
 
     /// Puts the next bytes of a chunk in place.
@@ -230,6 +249,7 @@ impl<S: Storage> World<'_, S> {
         } else {
             (self.ends[index].landing, self.ends[index].taken) = (None, Some(number));
             self.ledger.unpin(to);
+            self.outcome.frames_of(Some(Frame::Chunk)).taken += 1;
             self.handle(process, Event::Landed(name));
         }
         Ok(())

@@ -12,22 +12,25 @@ impl<S: Storage> World<'_, S> {
     /// What a name that an engine has given stands for.
     pub fn far(&mut self, index: usize, id: PeerId) -> Far {
         let process = &mut self.processes[index];
-        *process.names.entry(id).or_insert_with(|| {
+        process.names.get(id).unwrap_or_else(|| {
             let report = process.engine.peer(id).expect("an engine knows the peers that it names");
             let far = Far::of(&report);
             self.ledger.meet(index, far);
+            process.names.insert(id, far);
             far
         })
     }
 
+    #[inline]
     fn has_ended(&self, process: usize, id: PeerId) -> bool {
         self.processes[process].engine.peer(id).is_none_or(|report| report.end.is_some())
     }
 
     /// An application keeps to the name that it knows until that has ended.
     pub fn address(&mut self, process: usize, peer: usize) -> Checked<Option<PeerId>> {
-        if self.processes[process].known[peer].is_none_or(|id| self.has_ended(process, id)) {
-            self.add(process, peer);
+        match self.processes[process].known[peer] {
+            Some(id) if !self.has_ended(process, id) => return Ok(Some(id)),
+            _ => self.add(process, peer),
         }
         // It is told by outside means that the other end has started afresh, and does the same.
         if let Some(id) = self.processes[process].known[peer] {
@@ -45,11 +48,20 @@ impl<S: Storage> World<'_, S> {
     pub fn add(&mut self, process: usize, peer: usize) {
         let identity = Identity { id: peer as u64, incarnation: self.latest[peer] as u64 };
         let listens = self.scenario.peers[peer].settings.listens;
+        let ended = self.processes[process].known[peer].filter(|&id| self.has_ended(process, id));
+        let before = ended.and_then(|old| self.processes[process].names.get(old));
         let id = self.processes[process].engine.add_peer(identity, listens).ok();
+        if id.is_some() && before.is_some_and(|before| before.process != self.latest[peer]) {
+            self.moved_on_at = self.now;
+        }
+        // One that was never used comes back under its old name, for which orders were refused meanwhile.
+        if let Some(id) = ended.filter(|&old| id == Some(old) && !self.has_ended(process, old)) {
+            self.processes[process].orders.forget(id);
+        }
         self.processes[process].known[peer] = id;
         if let Some(id) = id {
             let (new, far) =
-                (!self.processes[process].names.contains_key(&id), self.far(process, id));
+                (self.processes[process].names.get(id).is_none(), self.far(process, id));
             self.ledger.add(process, far);
             // One that does not listen must make itself known in each meeting.
             if new && !listens {
@@ -103,7 +115,11 @@ impl<S: Storage> World<'_, S> {
     }
 
     /// A tick drops the unmatched messages of the removed peers that have ended.
+    #[inline]
     pub fn note_drops(&mut self, process: usize) {
+        if self.processes[process].removing.is_empty() {
+            return;
+        }
         for id in self.processes[process].removing.clone() {
             if self.has_ended(process, id) {
                 self.processes[process].removing.remove(&id);
@@ -135,6 +151,7 @@ impl<S: Storage> World<'_, S> {
         Ok(())
     }
 
+    #[inline]
     pub fn exit_if_closed(&mut self, process: usize) -> Checked {
         let engine = &self.processes[process].engine;
         if self.ledger.has_closed_all(process)

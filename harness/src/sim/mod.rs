@@ -9,9 +9,13 @@
 
 mod application;
 mod check;
+mod clock;
 mod driver;
+mod expect;
 mod faults;
+mod file;
 mod input;
+mod map;
 mod meetings;
 mod network;
 mod operator;
@@ -20,19 +24,29 @@ mod phases;
 mod posts;
 mod probes;
 mod random;
+mod recording;
 mod scenario;
+mod shrink;
+mod triggers;
 mod world;
 
+pub(crate) use check::{Checked, ensure};
 pub use check::{Rule, Violation};
+pub use expect::Verdict;
+pub use file::FileError;
 pub use outcome::{Coverage, Outcome};
 pub use scenario::{
-    Call, Direction, Fault, FaultKind, Frame, Lie, Network, Peer, Port, Rails, Receive, Request,
-    Scenario, Send, Step, Tables, Trigger,
+    Among, Call, Direction, Fault, FaultKind, Frame, Lie, Network, Peer, Port, Rails, Receive,
+    Request, Scenario, Send, Step, Tables, Trigger,
 };
+pub use shrink::Shrunk;
 
 /// Virtual time, and lengths of it.
 type Nanos = u64;
 
+const NEVER: Nanos = Nanos::MAX;
+
+#[inline]
 fn nanos(duration: std::time::Duration) -> Nanos {
-    duration.as_nanos().try_into().unwrap_or(Nanos::MAX)
+    duration.as_secs().saturating_mul(1_000_000_000).saturating_add(duration.subsec_nanos().into())
 }

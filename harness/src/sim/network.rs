@@ -2,15 +2,16 @@
 
 use std::collections::VecDeque;
 
-use rerail_core::{Connection, Event, Fault, ReadId, RemoteKey, Span, Storage, Suspension};
+use rerail_core::{Connection, Event, Fault, Rail, ReadId, RemoteKey, Span, Storage, Suspension};
 
 use super::check::Checked;
+use super::clock::Timer;
 use super::faults::Passage;
 use super::input::Input;
 use super::outcome::Mark;
 use super::posts::{Read, Work};
-use super::scenario::{FaultKind, Step};
-use super::world::{Timer, World};
+use super::scenario::{FaultKind, Frame, Step};
+use super::world::World;
 use super::{Nanos, nanos};
 
 /// Part of a frame.
@@ -51,6 +52,8 @@ pub(super) enum State {
 pub(super) struct End {
     pub peer: usize,
     pub rail: usize,
+    /// What its port says of itself.
+    pub terms: Rail,
     /// At the end that accepts, `process` is known when the dial arrives, and `name` after the hello.
     pub process: usize,
     pub name: Option<Connection>,
@@ -65,7 +68,7 @@ pub(super) struct End {
     pub offset: u64,
     pub transmitting: bool,
     /// Posts that the engine has not been told are finished.
-    pub unfinished: VecDeque<(u64, Span)>,
+    pub unfinished: VecDeque<(u64, Span, Option<Frame>)>,
     pub reads: Vec<(ReadId, Span)>,
     /// The engine may have more for it, as no pull has said otherwise.
     pub ready: bool,
@@ -86,21 +89,25 @@ pub(super) struct End {
     pub taken: Option<u64>,
     /// An RDMA transfer has landed here in part.
     pub half_done: Option<Mark>,
+    /// Writes that have landed whole, and whose Written frames have not been taken.
+    pub unnoticed: u32,
     pub got_corrupt: bool,
 }
 
 impl<S: Storage> World<'_, S> {
+    #[inline]
     pub fn send_packet(&mut self, end: usize, packet: Packet) {
         self.send_packet_at(end, self.now, packet);
     }
 
     /// Puts a packet on an end's wire, which it has wholly entered at `left`.
+    #[inline]
     pub fn send_packet_at(&mut self, end: usize, left: Nanos, packet: Packet) {
         let latency = nanos(self.network(end).latency);
         let wire = &mut self.ends[end].wire;
         let at = wire.back().map_or(0, |last| last.0).max(left + latency);
         wire.push_back((at, packet));
-        self.schedule(at, Timer::Deliver(end));
+        self.schedule(at, Timer::Deliver, end);
     }
 
     pub fn deliver(&mut self, from: usize) -> Checked {
@@ -128,7 +135,7 @@ impl<S: Storage> World<'_, S> {
     fn lose(&mut self, from: usize) {
         self.ends[from].gap = true;
         if let Some(retries) = self.network(from).retry_time {
-            self.schedule(self.now + nanos(retries), Timer::Fail(from));
+            self.schedule(self.now + nanos(retries), Timer::Fail, from);
         }
     }
 
@@ -162,11 +169,14 @@ impl<S: Storage> World<'_, S> {
             Packet::Acknowledge(number) => self.complete(index, Input::Finished(index, number)),
             Packet::Write { remote, offset, bytes, last } => {
                 self.land_write(index, remote, offset, &bytes)?;
+                self.recycle(bytes);
                 self.note_rdma(index, last, Mark::HalfDoneWrite);
+                self.ends[index].unnoticed += u32::from(last);
             }
             Packet::Read(read) => self.post_work(index, Work::Response(read)),
             Packet::Response { read, offset, bytes, last } => {
                 self.land_read(index, read, offset, &bytes)?;
+                self.recycle(bytes);
                 self.note_rdma(index, last, Mark::HalfDoneRead);
                 if last {
                     self.complete(index, Input::Read(index, read.id));
@@ -227,7 +237,7 @@ impl<S: Storage> World<'_, S> {
         }
         if let Some(until) = self.suffers_until(index, FaultKind::SlowFence) {
             self.mark(Mark::SlowFence);
-            return self.schedule(until, Timer::Fence(index));
+            return self.schedule(until, Timer::Fence, index);
         }
         self.close(index);
         if let End { process, name: Some(name), .. } = self.ends[index] {
@@ -244,8 +254,12 @@ impl<S: Storage> World<'_, S> {
         let (end, far) = (&self.ends[index], &self.ends[index ^ 1]);
         let arrived = end.unfinished.front().is_some_and(|post| Some(post.0) <= far.taken);
         let lost = end.unread > 0 && end.unfinished.is_empty() && (end.gap || far.failed);
+        for post in end.unfinished.iter().take_while(|post| Some(post.0) <= far.taken) {
+            self.outcome.frames_of(post.2).unconfirmed += 1;
+        }
         self.mark_if(arrived, Mark::FailedSendArrived);
         self.mark_if(lost, Mark::FinishedSendLost);
+        self.mark_if(self.ends[index].unnoticed > 0, Mark::WriteWithoutNotice);
         if let Some(mark) = self.ends[index].half_done {
             self.mark(mark);
         }

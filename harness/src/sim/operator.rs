@@ -20,6 +20,13 @@ pub(super) struct Orders {
     pub suspend: Option<Duration>,
 }
 
+impl Orders {
+    /// Has those for a peer be given again.
+    pub fn forget(&mut self, peer: PeerId) {
+        self.mapped_out.retain(|order| order.1 != Some(peer));
+    }
+}
+
 impl<S: Storage> World<'_, S> {
     fn orders(&mut self, process: usize) -> Checked<Orders> {
         let (peer, mut orders) = (self.processes[process].peer, Orders::default());
@@ -43,13 +50,24 @@ impl<S: Storage> World<'_, S> {
     }
 
     /// Tells an engine of any change in its orders, and says whether there was one.
+    #[inline]
     pub fn operate(&mut self, index: usize) -> Checked<bool> {
+        let process = &self.processes[index];
+        if process.ordered || self.faults.has_orders(process.peer) {
+            self.change_orders(index)
+        } else {
+            Ok(false)
+        }
+    }
+
+    fn change_orders(&mut self, index: usize) -> Checked<bool> {
         let new = self.orders(index)?;
         if new == self.processes[index].orders {
             return Ok(false);
         }
         tracing::debug!("{:?} process {index} is given {new:?}", self.time());
         let old = std::mem::replace(&mut self.processes[index].orders, new.clone());
+        self.processes[index].ordered = new != Orders::default();
         if self.lies(Lie::IgnoredOrder) {
             return Ok(true);
         }
@@ -108,10 +126,12 @@ impl<S: Storage> World<'_, S> {
         let (orders, suspension) = (&process.orders, process.engine.suspension());
         let told = orders.suspend.is_some() == (suspension != Suspension::Running);
         ensure!(told, Orders, "process {index} is {suspension:?} under {orders:?}");
-        if *orders == Orders::default() {
+        if !process.ordered {
             return Ok(());
         }
-        for link in process.ends.keys().filter_map(|name| process.engine.link(name.link)) {
+        for link in
+            process.ends.entries().iter().filter_map(|(name, _)| process.engine.link(name.link))
+        {
             let out = |peer| orders.mapped_out.contains(&(link.local, peer));
             let barred = out(None) || out(Some(link.peer)) || orders.removed.contains(&link.local);
             ensure!(!barred, Orders, "process {index} has {link:?} under {orders:?}");
@@ -119,7 +139,7 @@ impl<S: Storage> World<'_, S> {
         if suspension == Suspension::Suspended {
             let mut ends = self.ends.iter().filter(|end| end.process == index);
             let fencing = ends.any(|end| end.up && end.state != State::Closed);
-            let quiet = process.ends.is_empty() && process.regions.is_empty() && !fencing;
+            let quiet = process.ends.entries().is_empty() && process.regions.is_empty() && !fencing;
             ensure!(
                 quiet,
                 Orders,

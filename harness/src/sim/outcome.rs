@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use rerail_core::{LinkReport, PeerEnd};
 
-use super::scenario::Step;
+use super::Nanos;
+use super::scenario::{Frame, Step};
 
 macro_rules! marks {
     ($($mark:ident = $name:literal,)*) => {
@@ -45,6 +46,7 @@ marks! {
     QueueFlushed = "queue_flushed",
     HalfDoneWrite = "half_done_write",
     HalfDoneRead = "half_done_read",
+    WriteWithoutNotice = "write_without_notice",
     RdmaDuringFence = "rdma_during_fence",
     OldCompletion = "completion_for_old_epoch",
     PartialFrame = "partial_frame",
@@ -133,4 +135,53 @@ pub struct Outcome {
     pub most_messages: u32,
     /// The most bytes that one driver held in stashes at a time.
     pub most_stashed: u64,
+    /// The places of the faults that were never triggered.
+    pub(super) unfired: Vec<usize>,
+    pub(super) own: OwnWork,
+    pub(super) backlog: Option<Backlog>,
+    /// By the number of their kind.
+    pub(super) frames: [FrameCounts; Frame::ALL.len() + 1],
+}
+
+impl Outcome {
+    #[inline]
+    pub(super) fn frames_of(&mut self, frame: Option<Frame>) -> &mut FrameCounts {
+        &mut self.frames[frame.map_or(0, |frame| frame as usize)]
+    }
+
+    pub(super) fn own_receives(&self) -> &[(Duration, u64)] {
+        &self.received[..self.own.received]
+    }
+}
+
+/// What became of the scenario's own requests, before the simulator added any.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct OwnWork {
+    pub received: usize,
+    pub sent: u64,
+    /// Those that ended with their peer.
+    pub failed: u64,
+    /// When the last one completed.
+    pub finished: Option<Nanos>,
+}
+
+/// What waited when the first fault struck.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Backlog {
+    /// Sends with something that had not left yet.
+    pub sends: u64,
+    /// Receives that were matched, and lacked bytes.
+    pub receives: u64,
+    /// Connections whose drivers had no room for more.
+    pub links: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct FrameCounts {
+    pub posted: u64,
+    /// Those of them from before the simulator added its own calls.
+    pub own: u64,
+    pub taken: u64,
+    /// Taken in, though their connection was fenced before they finished.
+    pub unconfirmed: u64,
 }

@@ -16,7 +16,8 @@ impl<S: Storage> World<'_, S> {
         let last_call = self.scenario.calls.iter().map(|call| nanos(call.at)).max();
         self.advance(last_call.unwrap_or(0) + MILLISECOND)?;
         self.demand(Rule::Progress, |world| world.ledger.owed())?;
-        self.faults.disarmed = true;
+        self.disarm();
+        self.outcome.own = self.ledger.own_work(self.outcome.received.len());
 
         for peer in 0..self.scripts.len() {
             self.scripts[peer].sweeps = true;
@@ -39,7 +40,9 @@ impl<S: Storage> World<'_, S> {
             }
             self.close_to_the_departed()?;
             let Some(complaint) = complaint(self) else { return Ok(()) };
-            let since = began.max(self.faults.healed_at).max(self.ledger.completed_at);
+            // Each incarnation of a peer has the whole time to refuse dials (rule E4).
+            let since = began.max(self.faults.healed_at).max(self.moved_on_at);
+            let since = since.max(self.ledger.completed_at);
             if self.now > since + self.longest_wait() {
                 return Err(Violation::new(rule, complaint));
             }

@@ -2,15 +2,16 @@
 
 use rand::RngExt;
 use rerail_core::{
-    Access, Connection, Event, MAX_HEADER, Post, Rail, ReadId, RegionId, RemoteKey, Span, Storage,
+    Access, Connection, Event, Post, Rail, ReadId, RegionId, RemoteKey, Span, Storage,
 };
 
 use super::check::{Checked, Rule, Violation, ensure};
+use super::clock::Timer;
 use super::input::Input;
 use super::network::{Packet, Piece, State};
 use super::outcome::Mark;
 use super::scenario::{FaultKind, Frame, Lie, Step};
-use super::world::{Timer, World};
+use super::world::World;
 
 /// A piece holds at most what its rail carries in this part of a second.
 const PIECES_A_SECOND: u64 = 4000;
@@ -41,27 +42,39 @@ pub(super) enum Work {
 }
 
 impl<S: Storage> World<'_, S> {
-    /// What a port of one end says of itself.
-    pub fn terms(&self, end: usize) -> Rail {
-        let end = &self.ends[end];
-        let mut ports = self.scenario.peers[end.peer].ports.iter();
-        ports.find(|port| port.rail == end.rail).map(|port| port.terms).unwrap_or_default()
-    }
-
+    #[inline]
     pub fn has_room(&self, index: usize) -> bool {
         let end = &self.ends[index];
         end.unfinished.len() + end.reads.len() < self.network(index).room
     }
 
     /// Takes one post for an end, and says whether there was one.
+    #[inline]
     pub fn pull(&mut self, index: usize, name: Connection) -> Checked<bool> {
-        let (process, mut bytes) = (self.ends[index].process, [0; MAX_HEADER]);
-        let Some(post) = self.processes[process].engine.pull(name, &mut bytes) else {
-            return Ok(false);
-        };
-        let frame = Frame::of(&bytes);
+        let engine = &mut self.processes[self.ends[index].process].engine;
+        self.header[0] = 0;
+        match engine.pull(name, &mut self.header) {
+            Some(post) => self.take_post(index, post).map(|()| true),
+            None => Ok(false),
+        }
+    }
+
+    /// A copy of the header that was last pulled.
+    fn keep_header(&mut self, len: usize) -> Vec<u8> {
+        let mut header = self.spare.pop().unwrap_or_default();
+        header.extend_from_slice(&self.header[..len]);
+        header
+    }
+
+    pub fn recycle(&mut self, mut bytes: Vec<u8>) {
+        bytes.clear();
+        self.spare.push(bytes);
+    }
+
+    fn take_post(&mut self, index: usize, post: Post) -> Checked {
+        let (process, frame) = (self.ends[index].process, Frame::of(&self.header));
         tracing::debug!("{:?} process {process} end {index} posts {frame:?} {post:?}", self.time());
-        let terms = [self.terms(index), self.terms(index ^ 1)];
+        let terms = [self.ends[index].terms, self.ends[index ^ 1].terms];
         let fits = |len: u64, limit: fn(&Rail) -> u32| {
             let fits = terms.iter().all(|terms| len <= limit(terms).into());
             ensure!(fits, Terms, "{post:?} is too large for its link");
@@ -79,19 +92,20 @@ impl<S: Storage> World<'_, S> {
         let suspends = self.processes[process].orders.suspend.is_some();
         ensure!(!(data && suspends), Orders, "process {process} suspends, and posts {post:?}");
         self.step(index, step);
+        self.outcome.frames_of(frame).posted += 1;
         match post {
             Post::Send { number, header, payload } => {
                 fits(header as u64 + payload.len, |terms| terms.max_frame)?;
                 self.ledger.pin(process, payload)?;
-                self.ends[index].unfinished.push_back((number, payload));
-                let header = bytes[..header].to_vec();
+                self.ends[index].unfinished.push_back((number, payload, frame));
+                let header = self.keep_header(header);
                 self.post_work(index, Work::Frame { number, header, payload });
             }
             Post::Write { number, header, from, region, remote } => {
                 fits(from.len, |terms| terms.max_rdma)?;
                 self.ledger.pin(process, from)?;
-                self.ends[index].unfinished.push_back((number, from));
-                let (local, header) = (self.key(process, region)?, bytes[..header].to_vec());
+                self.ends[index].unfinished.push_back((number, from, frame));
+                let (local, header) = (self.key(process, region)?, self.keep_header(header));
                 self.post_work(index, Work::Write { from, local, remote });
                 self.post_work(index, Work::Frame { number, header, payload: Span::default() });
             }
@@ -107,7 +121,7 @@ impl<S: Storage> World<'_, S> {
             }
             _ => return Err(Violation::new(Rule::Scenario, format!("cannot simulate {post:?}"))),
         }
-        Ok(true)
+        Ok(())
     }
 
     fn expose(&mut self, id: RegionId, region: Region) -> Checked {
@@ -161,6 +175,7 @@ impl<S: Storage> World<'_, S> {
         self.ledger.write(self.ends[end].process, to, bytes)
     }
 
+    #[inline]
     pub fn post_work(&mut self, index: usize, work: Work) {
         if !self.ends[index].failed {
             self.ends[index].queue.push_back(work);
@@ -169,22 +184,29 @@ impl<S: Storage> World<'_, S> {
     }
 
     /// Makes sure that an end transmits what it can.
+    #[inline]
     pub fn resume(&mut self, index: usize) {
         let end = &mut self.ends[index];
         if !end.queue.is_empty() && !std::mem::replace(&mut end.transmitting, true) {
-            self.schedule(self.now, Timer::Transmit(index));
+            self.schedule(self.now, Timer::Transmit, index);
         }
     }
 
     /// Puts the next piece of an end's queue on its wire.
+    #[inline]
     pub fn transmit(&mut self, index: usize) -> Checked {
         let (network, end) = (self.network(index), &mut self.ends[index]);
         let blocked = network.stream && end.unread >= network.socket_buffer;
-        let work = if blocked || end.state == State::Closed { None } else { end.queue.pop_front() };
-        let Some(mut work) = work else {
+        if blocked || end.state == State::Closed || end.queue.is_empty() {
             end.transmitting = false;
             return Ok(());
-        };
+        }
+        self.transmit_piece(index)
+    }
+
+    fn transmit_piece(&mut self, index: usize) -> Checked {
+        let (network, end) = (self.network(index), &mut self.ends[index]);
+        let Some(mut work) = end.queue.pop_front() else { return Ok(()) };
         let whole = match &work {
             Work::Frame { header, payload, .. } => header.len() as u64 + payload.len,
             Work::Write { from, .. } => from.len,
@@ -192,7 +214,8 @@ impl<S: Storage> World<'_, S> {
             Work::Response(read) => read.to.len,
         };
         let offset = end.offset;
-        let mut len = (whole - offset).min(network.bandwidth.div_ceil(PIECES_A_SECOND));
+        let most = self.bytes_to_fault(index);
+        let mut len = (whole - offset).min(network.bandwidth.div_ceil(PIECES_A_SECOND)).min(most);
         if len > 1 && self.rng.random_ratio(1, 5) {
             // Half of the cuts fall in or near the header.
             let most = if self.rng.random() { len } else { len.min(48) };
@@ -210,8 +233,9 @@ impl<S: Storage> World<'_, S> {
             _ => {}
         }
         let left = self.now + (len * 1_000_000_000).div_ceil(network.bandwidth);
+        self.count_bytes(index, len, left);
         self.send_packet_at(index, left, packet);
-        self.schedule(left, Timer::Transmit(index));
+        self.schedule(left, Timer::Transmit, index);
         Ok(())
     }
 
@@ -223,30 +247,43 @@ impl<S: Storage> World<'_, S> {
         len: u64,
         last: bool,
     ) -> Checked<Packet> {
-        let (process, mut bytes) = (self.ends[index].process, Vec::with_capacity(len as usize));
+        let process = self.ends[index].process;
         let part = |span: Span| Span { offset: span.offset + offset, len, ..span };
         Ok(match *work {
             Work::Frame { number, ref mut header, payload } => {
                 if offset == 0 {
                     self.tamper(index, header);
                 }
-                bytes.extend(header.iter().skip(offset as usize).take(len as usize));
-                let skipped = offset.saturating_sub(header.len() as u64);
+                let (whole, skipped) = (
+                    header.len() + payload.len as usize,
+                    offset.saturating_sub(header.len() as u64),
+                );
+                let mut bytes;
+                if last {
+                    bytes = std::mem::take(header);
+                    if offset > 0 {
+                        bytes.drain(..(offset - skipped) as usize);
+                    }
+                } else {
+                    bytes = self.spare.pop().unwrap_or_default();
+                    bytes.extend(header.iter().skip(offset as usize).take(len as usize));
+                }
                 let (offset, rest) = (payload.offset + skipped, len - bytes.len() as u64);
                 self.ledger.read(process, Span { offset, len: rest, ..payload }, &mut bytes)?;
                 self.ends[index].unread += len;
-                let len = header.len() + payload.len as usize;
-                Packet::Piece(Piece { number, len, bytes, last })
+                Packet::Piece(Piece { number, len: whole, bytes, last })
             }
             Work::Write { from, local, remote } => {
                 let covered = self.reach(index, local, Access::empty(), from)? == from;
                 ensure!(covered, Memory, "a write of {from:?} names another buffer's region");
+                let mut bytes = self.spare.pop().unwrap_or_default();
                 self.ledger.read(process, part(from), &mut bytes)?;
                 Packet::Write { remote, offset: part(from).offset, bytes, last }
             }
             Work::Read(read) => Packet::Read(read),
             Work::Response(read) => {
                 let from = self.reach(index, read.remote, Access::REMOTE_READ, part(read.to))?;
+                let mut bytes = self.spare.pop().unwrap_or_default();
                 self.ledger.read(process, from, &mut bytes)?;
                 Packet::Response { read, offset: from.offset, bytes, last }
             }

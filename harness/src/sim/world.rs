@@ -1,20 +1,22 @@
 //! The state of a run, and its virtual clock.
 
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, BinaryHeap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use rand::SeedableRng;
 use rand_pcg::Pcg64Mcg;
 use rerail_core::{
-    Connection, Engine, Fixed, Growable, Identity, PeerId, RailId, RegionId, Stash, Storage,
+    Connection, Engine, Fixed, Growable, Identity, MAX_HEADER, PeerId, Rail, RailId, RegionId,
+    Stash, Storage,
 };
 
 use super::application::Script;
 use super::check::{Checked, Far, Ledger, Rule, Steps, Violation, ensure};
+use super::clock::{Timer, Timers};
 use super::faults::Faults;
 use super::input::Input;
+use super::map::Map;
 use super::network::End;
 use super::operator::Orders;
 use super::outcome::{MARK_NAMES, Mark, Outcome, tally};
@@ -22,39 +24,24 @@ use super::posts::Region;
 use super::probes::Held;
 use super::scenario::{Network, Scenario, Tables};
 use super::{Nanos, nanos};
+use crate::trace::{Traced, Writer};
 
 /// More events than this in a row, with no request completing, are a livelock.
 const MOST_IDLE_EVENTS: u64 = 20_000_000;
 
-/// What the clock can bring.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Timer {
-    /// A process runs its loop.
-    Turn(usize),
-    /// A process's next local completion is due.
-    Complete(usize),
-    /// An end can put its next piece on the wire.
-    Transmit(usize),
-    /// Something on an end's wire reaches the far end.
-    Deliver(usize),
-    /// An end's transport gives up.
-    Fail(usize),
-    /// An end's fence is over.
-    Fence(usize),
-    Strike(usize),
-    Mend(usize),
-}
-
 /// One incarnation of a peer. Its place in the world's list is its incarnation number.
 pub(super) struct Process<S: Storage> {
     pub peer: usize,
-    pub engine: Box<Engine<S>>,
+    pub engine: Box<Traced<S>>,
     pub turn_at: Option<Nanos>,
+    /// The last deadline for which a timer was set. Turn after turn, it asks for the same one.
+    alarm: Nanos,
+    reaction: Nanos,
     pub inputs: VecDeque<Input>,
-    /// Local completions on their way, by when they are due and their order.
-    pub completions: BTreeMap<(Nanos, u64), Input>,
+    /// Local completions on their way, in the order in which they are due.
+    pub completions: VecDeque<(Nanos, Input)>,
     /// The ends that have not been restarted.
-    pub ends: BTreeMap<Connection, usize>,
+    pub ends: Map<Connection, usize>,
     /// Ends that may have something to pull.
     pub ready: Vec<usize>,
     /// The keys of its regions.
@@ -64,27 +51,32 @@ pub(super) struct Process<S: Storage> {
     /// The incarnation of each peer that its application talks to.
     pub known: Vec<Option<PeerId>>,
     /// What each name that its engine has given stands for, void ones included.
-    pub names: BTreeMap<PeerId, Far>,
+    pub names: Map<PeerId, Far>,
     /// The peers that it has removed, until their messages are dropped.
     pub removing: BTreeSet<PeerId>,
     pub contexts: BTreeSet<u32>,
     pub claims: VecDeque<Held>,
     /// What its operator has told its engine.
     pub orders: Orders,
+    /// Whether that is anything at all.
+    pub ordered: bool,
     pub steps: Steps,
 }
 
 pub(super) struct World<'a, S: Storage> {
     pub scenario: &'a Scenario,
+    pub writer: Option<&'a Writer>,
     pub now: Nanos,
-    timers: BinaryHeap<Reverse<(Nanos, u64, Timer)>>,
-    /// Orders what is due at the same time.
+    timers: Timers,
+    /// How many timers have been set.
     pub serial: u64,
     pub idle_events: u64,
     pub rng: Pcg64Mcg,
     /// Apart from `rng`, so that looking inside an engine changes nothing else.
     pub inspections: Pcg64Mcg,
     pub processes: Vec<Process<S>>,
+    /// When a process last turned from one incarnation of a peer to a later one.
+    pub moved_on_at: Nanos,
     /// The latest process of each peer, and what the peer has yet to call.
     pub latest: Vec<usize>,
     pub scripts: Vec<Script>,
@@ -92,6 +84,12 @@ pub(super) struct World<'a, S: Storage> {
     pub ends: Vec<End>,
     /// By key. `None` once withdrawn.
     pub regions: Vec<Option<Region>>,
+    /// Emptied buffers of pieces, to be used again.
+    pub spare: Vec<Vec<u8>>,
+    /// Where engines write their headers.
+    pub header: [u8; MAX_HEADER],
+    /// The longest pause that needs no reason.
+    pub usual_pause: Nanos,
     pub faults: Faults,
     pub ledger: Ledger<'a>,
     marks: [u64; MARK_NAMES.len()],
@@ -104,9 +102,21 @@ impl Scenario {
     /// # Errors
     /// If the promise is broken, an engine panics, or the scenario cannot be run.
     pub fn run(&self) -> Result<Outcome, Violation> {
+        self.run_with(None)
+    }
+
+    /// The same as [`run`](Self::run), and records each process as one end of a trace.
+    ///
+    /// # Errors
+    /// As for `run`. The trace then ends with the violation.
+    pub fn record(&self, writer: &Writer) -> Result<Outcome, Violation> {
+        self.run_with(Some(writer))
+    }
+
+    fn run_with(&self, writer: Option<&Writer>) -> Result<Outcome, Violation> {
         match self.tables {
-            Tables::Growable => World::<Growable>::new(self).run(),
-            Tables::Fixed => World::<Fixed<24, 72, 8, 16>>::new(self).run(),
+            Tables::Growable => World::<Growable>::new(self, writer).run(),
+            Tables::Fixed => World::<Fixed<24, 72, 8, 16>>::new(self, writer).run(),
         }
     }
 
@@ -119,6 +129,12 @@ impl Scenario {
         }
     }
 
+    /// What a peer's port on a rail says of itself.
+    pub(super) fn terms(&self, peer: usize, rail: usize) -> Rail {
+        let mut ports = self.peers[peer].ports.iter();
+        ports.find(|port| port.rail == rail).map(|port| port.terms).unwrap_or_default()
+    }
+
     /// A peer's own number for a rail, if it is on it.
     pub(super) fn port(&self, peer: usize, rail: usize) -> Option<RailId> {
         let place = self.peers[peer].ports.iter().position(|port| port.rail == rail)?;
@@ -127,20 +143,25 @@ impl Scenario {
 }
 
 impl<'a, S: Storage> World<'a, S> {
-    fn new(scenario: &'a Scenario) -> Self {
+    fn new(scenario: &'a Scenario, writer: Option<&'a Writer>) -> Self {
         Self {
             scenario,
+            writer,
             now: 0,
-            timers: BinaryHeap::new(),
+            timers: Timers::default(),
             serial: 0,
             idle_events: 0,
             rng: Pcg64Mcg::seed_from_u64(scenario.seed),
             inspections: Pcg64Mcg::seed_from_u64(!scenario.seed),
             processes: Vec::new(),
+            moved_on_at: 0,
             latest: vec![0; scenario.peers.len()],
             scripts: (0..scenario.peers.len()).map(|peer| Script::new(scenario, peer)).collect(),
             ends: Vec::new(),
             regions: Vec::new(),
+            spare: Vec::new(),
+            header: [0; MAX_HEADER],
+            usual_pause: scenario.usual_pause(),
             faults: Faults::default(),
             ledger: Ledger::new(scenario),
             marks: [0; MARK_NAMES.len()],
@@ -156,13 +177,14 @@ impl<'a, S: Storage> World<'a, S> {
         });
         if let Err(mut violation) = result {
             violation.at = self.time();
+            self.record_violation(&violation);
             if matches!(violation.rule, Rule::Progress | Rule::Mended | Rule::Quiet | Rule::NoLeak)
             {
                 let dump = |process: usize| self.processes[process].engine.dump().to_string();
                 violation.dump = self.ledger.living().map(dump).collect();
             }
             self.processes.iter().for_each(|process| tracing::trace!("{:?}", process.engine));
-            return Err(violation);
+            return Err(*violation);
         }
         let mut outcome = self.outcome;
         outcome.triggered = self.faults.triggered;
@@ -180,7 +202,8 @@ impl<'a, S: Storage> World<'a, S> {
         let (index, spec) = (self.processes.len(), &self.scenario.peers[peer]);
         let unusable = |error| Violation::new(Rule::Scenario, format!("peer {peer}: {error}"));
         let identity = Identity { id: peer as u64, incarnation: index as u64 };
-        let mut engine = Box::new(Engine::new(identity, spec.settings.clone()).map_err(unusable)?);
+        let engine = Engine::new(identity, spec.settings.clone()).map_err(unusable)?;
+        let mut engine = Box::new(Traced::new(engine));
         for (id, port) in spec.ports.iter().enumerate() {
             engine.set_rail(RailId(id as u8), port.terms).map_err(unusable)?;
         }
@@ -189,21 +212,25 @@ impl<'a, S: Storage> World<'a, S> {
             peer,
             engine,
             turn_at: None,
+            alarm: 0,
+            reaction: nanos(spec.reaction).max(1),
             inputs: VecDeque::new(),
-            completions: BTreeMap::new(),
-            ends: BTreeMap::new(),
+            completions: VecDeque::new(),
+            ends: Map::default(),
             ready: Vec::new(),
             regions: BTreeMap::new(),
             stashes: BTreeMap::new(),
             stashed: 0,
             known: vec![None; self.scenario.peers.len()],
-            names: BTreeMap::new(),
+            names: Map::default(),
             removing: BTreeSet::new(),
             contexts: BTreeSet::from([0]),
             claims: VecDeque::new(),
             orders: Orders::default(),
+            ordered: false,
             steps: Steps::default(),
         });
+        self.record_process();
         self.latest[peer] = index;
         self.ledger.spawn(peer);
         // The others may want to make themselves known to it.
@@ -211,6 +238,7 @@ impl<'a, S: Storage> World<'a, S> {
         Ok(())
     }
 
+    #[inline]
     pub fn network(&self, end: usize) -> &'a Network {
         &self.scenario.rails[self.ends[end].rail]
     }
@@ -219,48 +247,57 @@ impl<'a, S: Storage> World<'a, S> {
         Duration::from_nanos(self.now)
     }
 
+    #[inline]
     pub fn mark(&mut self, mark: Mark) {
         self.marks[mark as usize] += 1;
     }
 
+    #[inline]
     pub fn mark_if(&mut self, happened: bool, mark: Mark) {
         self.marks[mark as usize] += u64::from(happened);
     }
 
-    pub fn schedule(&mut self, at: Nanos, timer: Timer) {
+    #[inline]
+    pub fn schedule(&mut self, at: Nanos, timer: Timer, place: usize) {
         self.serial += 1;
-        self.timers.push(Reverse((at, self.serial, timer)));
+        self.timers.push(at, timer, place);
     }
 
     /// Makes sure that a process runs its loop once it has noticed what happens at `at`.
+    #[inline]
     pub fn wake(&mut self, index: usize, at: Nanos) {
         let process = &mut self.processes[index];
-        let at = at.max(self.now) + nanos(self.scenario.peers[process.peer].reaction).max(1);
+        let at = at.max(self.now) + process.reaction;
         if process.turn_at.is_none_or(|planned| at < planned) {
             process.turn_at = Some(at);
-            self.schedule(at, Timer::Turn(index));
+            if at != process.alarm {
+                if at > self.now + process.reaction {
+                    process.alarm = at;
+                }
+                self.schedule(at, Timer::Turn, index);
+            }
         }
     }
 
     /// Moves the clock on to `until`.
     pub fn advance(&mut self, until: Nanos) -> Checked {
-        while let Some(&Reverse((at, _, timer))) = self.timers.peek()
-            && at <= until
-        {
-            self.timers.pop();
+        while let Some((at, timer, place)) = self.timers.pop_due(until) {
             self.check_pause(at - self.now)?;
             (self.now, self.ledger.now) = (at, at);
             self.idle_events += 1;
             ensure!(self.idle_events < MOST_IDLE_EVENTS, Progress, "busy, but nothing completes");
             match timer {
-                Timer::Turn(process) => self.turn(process)?,
-                Timer::Complete(process) => self.release_completions(process),
-                Timer::Transmit(end) => self.transmit(end)?,
-                Timer::Deliver(end) => self.deliver(end)?,
-                Timer::Fail(end) => self.fail(end, Mark::RetriesRanOut),
-                Timer::Fence(end) => self.end_fence(end),
-                Timer::Strike(strike) => self.strike(strike),
-                Timer::Mend(strike) => self.mend(strike)?,
+                Timer::Turn => {
+                    self.turn(place)?;
+                    self.processes[place].engine.flush();
+                }
+                Timer::Complete => self.release_completions(place),
+                Timer::Transmit => self.transmit(place)?,
+                Timer::Deliver => self.deliver(place)?,
+                Timer::Fail => self.fail(place, Mark::RetriesRanOut),
+                Timer::Fence => self.end_fence(place),
+                Timer::Strike => self.strike(place),
+                Timer::Mend => self.mend(place)?,
             }
         }
         self.check_pause(until - self.now)?;

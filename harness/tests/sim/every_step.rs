@@ -166,7 +166,7 @@ impl Protocol {
 
 fn at_step(kind: usize, skip: u64, peer: usize, rails: Rails) -> Fault {
     let trigger = Trigger::Step { step: Step::Any, skip, delay: ms(0) };
-    Fault { kind: KINDS[kind].0, trigger, peer: Some(peer), rails, lasts: ms(25), flaps: 0 }
+    Fault { peer: Some(peer), rails, ..Fault::new(KINDS[kind].0, trigger, ms(25)) }
 }
 
 fn took_effect(outcome: &Outcome, kind: usize) -> bool {

@@ -5,11 +5,14 @@ mod command;
 mod credit;
 mod ending;
 mod every_step;
+mod files;
 mod matching;
 mod meeting;
 mod operations;
 mod random;
 mod recovery;
+mod shipped;
+mod shrinking;
 mod striping;
 
 use std::time::Duration;
@@ -67,7 +70,7 @@ fn transfer(mut scenario: Scenario, times: u32, len: u64) -> Scenario {
 
 /// A fault at peer 0.
 fn fault(kind: FaultKind, rails: Rails, at: Duration, lasts: Duration) -> Fault {
-    Fault { kind, trigger: Trigger::At(at), peer: Some(0), rails, lasts, flaps: 0 }
+    Fault { peer: Some(0), rails, ..Fault::new(kind, Trigger::At(at), lasts) }
 }
 
 #[track_caller]

@@ -61,3 +61,13 @@ fn o4_a_hello_from_before_a_suspend_does_not_undo_it() {
     assert!(count(&outcome, "hello_late") > 0 && count(&outcome, "suspended_past_refusal") > 0);
     assert_eq!(outcome.ended, []);
 }
+
+#[test]
+fn o1_a_rail_is_mapped_out_for_a_peer_that_comes_back_under_its_old_name() {
+    let mut scenario = pair(&[GIGABYTE], Methods::empty());
+    scenario.call(ms(0), 0, 1, Request::Close(Some(1), ms(1000)));
+    scenario.call(ms(5000), 0, 1, Request::Remove(1, ms(1000)));
+    scenario.call(ms(5003), 0, 1, send(0, 0));
+    scenario.faults.push(fault(FaultKind::MapOut(Some(1)), Rails::One(0), ms(5000), ms(1000)));
+    assert!(times(&run(&scenario), 1)[0] > ms(6000));
+}

@@ -1,10 +1,13 @@
-//! `rerail bench`: latency, message rate, bandwidth, matching and recovery, on one host or two.
+//! `rerail bench`: speed, matching, recovery and the cost of peers and of sleep, on one host or two.
 //!
 //! The *leader* decides what to measure, times it and reports. The *follower* obeys its orders.
 
 mod cores;
+mod idle;
 mod matching;
 mod orders;
+mod peers;
+mod recording;
 mod recovery;
 mod report;
 mod speed;
@@ -14,22 +17,22 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Context;
-use rerail_drivers::{Config, PeerId};
+use rerail_drivers::{Config, PeerId, RailSpec};
 
 use super::end::End;
 use super::meeting::{self, Purpose};
-use super::options::{PeerOptions, seconds};
+use super::options::{PartnerOptions, PeerOptions, seconds};
 use super::outage::use_two_loopback_rails;
 use super::partner::{self, Partner};
 use super::terminal::{Format, progress_bar};
 use super::usage;
 use cores::Role;
 use report::Report;
-use speed::{LARGEST_MESSAGE, Speed};
+use speed::Speed;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// What to measure [default: all; between two hosts, all but recovery].
+    /// What to measure [default: all but recording, peers and idle; between two hosts, not recovery either].
     #[arg(value_name = "MEASURE", conflicts_with = "listen")]
     measures: Vec<Measure>,
     /// Follow a benchmark that is run with --to on another host.
@@ -38,15 +41,16 @@ pub struct Args {
     /// Measure against a benchmark that is run with --listen on another host.
     #[arg(long, value_name = "HOST:PORT")]
     to: Option<String>,
-    /// A message size to measure in place of the usual ones. May be repeated.
-    #[arg(long = "size", value_name = "BYTES", conflicts_with = "listen")]
-    #[arg(value_parser = clap::value_parser!(u32).range(..=i64::from(LARGEST_MESSAGE)))]
+    /// A message size to measure in place of the usual ones, such as 8, 64k or 1MiB. May be repeated.
+    #[arg(long = "size", value_name = "BYTES", value_parser = speed::size, conflicts_with = "listen")]
     sizes: Vec<u32>,
     /// How long to spend on each figure.
     #[arg(long, default_value = "1", value_parser = seconds, conflicts_with = "listen")]
     seconds: Duration,
     #[command(flatten)]
     peer: PeerOptions,
+    #[command(flatten)]
+    far: PartnerOptions,
     #[command(flatten)]
     format: Format,
     #[arg(long, hide = true)]
@@ -65,6 +69,12 @@ enum Measure {
     Matching,
     /// The stall of a steady stream when a rail is cut, and the time until that rail is back.
     Recovery,
+    /// The rate of small messages while both ends record a trace, beside the rate while neither does.
+    Recording,
+    /// The memory and time that 100,000 simulated peers cost, 1,000 of them active.
+    Peers,
+    /// The processor time of a connected endpoint that sleeps.
+    Idle,
 }
 
 impl Measure {
@@ -73,7 +83,7 @@ impl Measure {
             Self::Latency => Some(Speed::Latency),
             Self::Rate => Some(Speed::Rate),
             Self::Bandwidth => Some(Speed::Bandwidth),
-            Self::Matching | Self::Recovery => None,
+            Self::Matching | Self::Recovery | Self::Recording | Self::Peers | Self::Idle => None,
         }
     }
 }
@@ -83,6 +93,9 @@ struct Plan {
     speeds: Vec<(Speed, u32)>,
     matching: bool,
     recovery: bool,
+    recording: bool,
+    peers: bool,
+    idle: bool,
     time: Duration,
 }
 
@@ -99,6 +112,9 @@ impl Plan {
         Self {
             speeds: speeds.collect(),
             matching: measures.contains(&Measure::Matching),
+            recording: args.measures.contains(&Measure::Recording),
+            peers: args.measures.contains(&Measure::Peers),
+            idle: args.measures.contains(&Measure::Idle),
             recovery,
             time: args.seconds,
         }
@@ -107,6 +123,36 @@ impl Plan {
     fn measure_matching(&self) -> anyhow::Result<Vec<matching::Matching>> {
         let _pinned = cores::pin(Role::Leader);
         if self.matching { matching::measure(self.time) } else { Ok(Vec::new()) }
+    }
+
+    fn measure_peers(&self, config: &Config) -> anyhow::Result<Option<peers::Peers>> {
+        let _pinned = cores::pin(Role::Leader);
+        self.peers.then(|| peers::measure(config.clone(), self.time)).transpose()
+    }
+
+    /// The measures that need a follower, but for recovery.
+    fn lead(&self, end: &mut End, peer: PeerId, config: &Config) -> anyhow::Result<Report> {
+        let figures = self.measure_speeds(end, peer)?;
+        let recording = self.measure_recording(end, peer)?;
+        let idle = if self.idle {
+            idle::measure(&mut end.endpoint, peer, config.settings.idle_timeout, self.time)?
+        } else {
+            Vec::new()
+        };
+        Ok(Report { figures, recording, idle, ..Report::default() })
+    }
+
+    fn measure_recording(
+        &self,
+        end: &mut End,
+        peer: PeerId,
+    ) -> anyhow::Result<Vec<recording::Recording>> {
+        let _pinned = cores::pin(Role::Leader);
+        if self.recording {
+            recording::measure(&mut end.endpoint, peer, self.time)
+        } else {
+            Ok(Vec::new())
+        }
     }
 
     fn measure_speeds(&self, end: &mut End, peer: PeerId) -> anyhow::Result<Vec<report::Figure>> {
@@ -122,6 +168,11 @@ impl Plan {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let plan = Plan::new(&args);
+    if !args.far.far_rails.is_empty() && (args.listen.is_some() || args.to.is_some()) {
+        return Err(usage(
+            "--far-rail is for one host: give the other host's command its own --rail",
+        ));
+    }
     if args.partner {
         let (end, peer) = partner::join()?;
         orders::follow(end, peer)?;
@@ -133,30 +184,36 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         args.format.print(&on_two_hosts(&plan, args.peer.config()?, follower)?)?;
     } else {
         let insist = args.measures.contains(&Measure::Recovery);
-        args.format.print(&on_one_host(plan, args.peer.config()?, insist)?)?;
+        args.format.print(&on_one_host(plan, args.peer.config()?, &args.far.far_rails, insist)?)?;
     }
     Ok(ExitCode::SUCCESS)
 }
 
 fn on_two_hosts(plan: &Plan, config: Config, follower: &str) -> anyhow::Result<Report> {
-    let mut end = End::open(config)?;
+    let mut end = End::open(config.clone())?;
     let peer = meeting::call(&mut end, follower, Purpose::Bench)?;
-    let figures = plan.measure_speeds(&mut end, peer)?;
+    let led = plan.lead(&mut end, peer, &config)?;
     let recovery = plan.recovery.then(|| recovery::measure(&mut end, peer, None, plan.time));
     let recovery = recovery.transpose()?;
     orders::dismiss(&mut end, peer)?;
-    Ok(Report { figures, matching: plan.measure_matching()?, recovery })
+    let (matching, peers) = (plan.measure_matching()?, plan.measure_peers(&config)?);
+    Ok(Report { matching, peers, recovery, ..led })
 }
 
 /// Unless rails are named, speed is measured on one loopback rail and recovery on two.
 /// With one named rail recovery is left out, or is an error if the user `insist`s on it.
-fn on_one_host(mut plan: Plan, config: Config, insist: bool) -> anyhow::Result<Report> {
+fn on_one_host(
+    mut plan: Plan,
+    config: Config,
+    far_rails: &[RailSpec],
+    insist: bool,
+) -> anyhow::Result<Report> {
     let (mut for_speed, mut for_recovery) = (config.clone(), config);
     if for_speed.rails.is_empty() {
         for_speed.rails = vec!["tcp:127.0.0.1".parse()?];
         use_two_loopback_rails(&mut for_recovery)?;
     }
-    let rails = rerail_drivers::find_rails(&for_recovery.rails)?;
+    let rails = rerail_drivers::find_rails(&for_recovery)?;
     if rails.iter().filter(|rail| rail.problem.is_none()).count() < 2 {
         if insist {
             return Err(usage("recovery needs two usable rails: one to cut, and one to take over"));
@@ -165,11 +222,14 @@ fn on_one_host(mut plan: Plan, config: Config, insist: bool) -> anyhow::Result<R
     }
 
     let mut report = Report { matching: plan.measure_matching()?, ..Report::default() };
-    if !plan.speeds.is_empty() {
-        report.figures = with_partner(for_speed, |end, peer, _| plan.measure_speeds(end, peer))?;
+    report.peers = plan.measure_peers(&for_speed)?;
+    if !plan.speeds.is_empty() || plan.recording || plan.idle {
+        let lead = |end: &mut End, peer, _: &mut Partner| plan.lead(end, peer, &for_speed);
+        let led = with_partner(for_speed.clone(), far_rails, lead)?;
+        report = Report { matching: report.matching, peers: report.peers, ..led };
     }
     if plan.recovery {
-        report.recovery = Some(with_partner(for_recovery, |end, peer, partner| {
+        report.recovery = Some(with_partner(for_recovery, far_rails, |end, peer, partner| {
             recovery::measure(end, peer, Some(partner), plan.time)
         })?);
     }
@@ -178,10 +238,11 @@ fn on_one_host(mut plan: Plan, config: Config, insist: bool) -> anyhow::Result<R
 
 fn with_partner<T>(
     config: Config,
+    far_rails: &[RailSpec],
     measure: impl FnOnce(&mut End, PeerId, &mut Partner) -> anyhow::Result<T>,
 ) -> anyhow::Result<T> {
     let (mut end, peer, mut partner) =
-        Partner::start(config, &["bench".as_ref(), "--partner".as_ref()])?;
+        Partner::start(config, far_rails, &["bench".as_ref(), "--partner".as_ref()])?;
     let measured = measure(&mut end, peer, &mut partner)?;
     orders::dismiss(&mut end, peer)?;
     partner.finish()?;

@@ -6,8 +6,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::cores::{self, Role};
-use super::recovery;
 use super::speed::{self, Batch, Buffers};
+use super::{recording, recovery};
 use crate::command::end::End;
 
 /// The tag of orders and of the answers to them. The measured traffic has others.
@@ -20,6 +20,8 @@ pub enum Order {
     Batch(Batch),
     /// Answered at the stream's end with its longest stall.
     Stream,
+    /// Not answered.
+    Record(recording::Mode),
     Finish,
 }
 
@@ -52,6 +54,7 @@ pub fn follow(mut end: End, leader: PeerId) -> anyhow::Result<()> {
     let _pinned = cores::pin(Role::Follower);
     let mut buffers = Buffers::default();
     let endpoint = &mut end.endpoint;
+    let mut _traces;
     loop {
         match hear(endpoint, leader).context("no order came from the leading end")? {
             Order::Batch(batch) => speed::follow(endpoint, leader, batch, &mut buffers)?,
@@ -59,9 +62,34 @@ pub fn follow(mut end: End, leader: PeerId) -> anyhow::Result<()> {
                 let stall = recovery::follow(endpoint, leader)?;
                 tell(endpoint, leader, &stall)?;
             }
+            Order::Record(mode) => _traces = Some(mode.begin(endpoint)?),
             Order::Finish => break,
         }
     }
     end.close();
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn version_1_keeps_its_orders() {
+        use {recording::Mode, speed::Speed};
+        let batch = |speed| Order::Batch(Batch { speed, size: 8, rounds: 2 });
+        for (order, text) in [
+            (batch(Speed::Latency), r#"{"Batch":{"speed":"latency","size":8,"rounds":2}}"#),
+            (batch(Speed::Rate), r#"{"Batch":{"speed":"rate","size":8,"rounds":2}}"#),
+            (batch(Speed::Bandwidth), r#"{"Batch":{"speed":"bandwidth","size":8,"rounds":2}}"#),
+            (Order::Stream, r#""Stream""#),
+            (Order::Record(Mode::Off), r#"{"Record":"off"}"#),
+            (Order::Record(Mode::Whole), r#"{"Record":"whole"}"#),
+            (Order::Record(Mode::Flight), r#"{"Record":"flight"}"#),
+            (Order::Finish, r#""Finish""#),
+        ] {
+            assert_eq!(serde_json::to_string(&order).unwrap(), text);
+        }
+        assert_eq!(ORDERS, 0);
+    }
 }

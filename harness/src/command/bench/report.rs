@@ -4,7 +4,10 @@ use std::fmt;
 
 use serde::Serialize;
 
+use super::idle::Idle;
 use super::matching::Matching;
+use super::peers::Peers;
+use super::recording::Recording;
 use super::speed::Speed;
 use crate::command::links::Links;
 use crate::command::outage::OutageReport;
@@ -14,6 +17,13 @@ pub struct Report {
     pub figures: Vec<Figure>,
     pub matching: Vec<Matching>,
     pub recovery: Option<Recovery>,
+    pub recording: Vec<Recording>,
+    pub peers: Option<Peers>,
+    pub idle: Vec<Idle>,
+}
+
+pub fn verdict(met: bool) -> &'static str {
+    if met { "met" } else { "MISSED" }
 }
 
 /// One measure at one size, over its batches.
@@ -71,6 +81,17 @@ impl fmt::Display for Report {
         if !self.matching.is_empty() {
             writeln!(f, "{}", Matching::HEADING)?;
             self.matching.iter().try_for_each(|matching| writeln!(f, "{matching}"))?;
+            writeln!(f)?;
+        }
+        if !self.recording.is_empty() {
+            writeln!(f, "{}", Recording::HEADING)?;
+            self.recording.iter().try_for_each(|recording| writeln!(f, "{recording}"))?;
+            writeln!(f)?;
+        }
+        self.peers.iter().try_for_each(|peers| writeln!(f, "{peers}"))?;
+        if !self.idle.is_empty() {
+            writeln!(f, "{}", Idle::HEADING)?;
+            self.idle.iter().try_for_each(|idle| writeln!(f, "{idle}"))?;
             writeln!(f)?;
         }
         self.recovery.iter().try_for_each(|recovery| recovery.fmt(f))

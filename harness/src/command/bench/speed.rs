@@ -11,7 +11,14 @@ use serde::{Deserialize, Serialize};
 use super::orders::{Order, hear, tell};
 use super::report::Figure;
 
-pub const LARGEST_MESSAGE: u32 = 1 << 30;
+const LARGEST_MESSAGE: u32 = 1 << 30;
+
+/// Parses the size of a message. All units are powers of 1024, as in the `RERAIL_` variables.
+pub fn size(text: &str) -> Result<u32, &'static str> {
+    let size = parse_size::Config::new().with_binary().parse_size(text).ok();
+    let size = size.and_then(|size| size.try_into().ok()).filter(|&size| size <= LARGEST_MESSAGE);
+    size.ok_or("expected a size of at most 1 GiB, such as 8, 64k or 1MiB")
+}
 
 const DATA: u64 = 1;
 const ACKNOWLEDGEMENT: u64 = 2;
@@ -52,9 +59,9 @@ impl Speed {
 /// one acknowledgement.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Batch {
-    speed: Speed,
-    size: u32,
-    rounds: u32,
+    pub speed: Speed,
+    pub size: u32,
+    pub rounds: u32,
 }
 
 impl Batch {
@@ -63,7 +70,7 @@ impl Batch {
     }
 
     /// The figure, in [`Speed::unit`], of a batch that took `time`.
-    fn figure(self, time: Duration) -> f64 {
+    pub fn figure(self, time: Duration) -> f64 {
         let round = time.as_secs_f64() / f64::from(self.rounds);
         let rate = f64::from(self.window()) / round;
         match self.speed {
@@ -90,24 +97,44 @@ pub fn measure(
     time: Duration,
 ) -> anyhow::Result<Figure> {
     let mut buffers = Buffers::default();
-    let mut lead = |batch: Batch| -> anyhow::Result<Duration> {
-        tell(endpoint, peer, &Order::Batch(batch))?;
-        hear::<()>(endpoint, peer)?;
-        let mut traffic = Traffic::new(endpoint, peer, batch, &mut buffers);
-        let start = Instant::now();
-        (0..batch.rounds).try_for_each(|_| traffic.lead_round(batch))?;
-        Ok(start.elapsed())
-    };
-    let mut batch = Batch { speed, size, rounds: 1 };
-    // One slow batch may be a cold start or a hiccup, so it takes two to stop the doubling.
-    while lead(batch)? < BATCH_TIME || lead(batch)? < BATCH_TIME {
-        batch.rounds *= 2;
-    }
+    let batch = warm_up(endpoint, peer, speed, size, &mut buffers)?;
     let (start, mut samples) = (Instant::now(), Vec::new());
     while samples.len() < FEWEST_BATCHES || start.elapsed() < time {
-        samples.push(batch.figure(lead(batch)?));
+        samples.push(batch.figure(lead(endpoint, peer, batch, &mut buffers)?));
     }
     Ok(Figure::new(speed, size, samples))
+}
+
+/// Finds a batch that takes long enough.
+pub fn warm_up(
+    endpoint: &mut Endpoint,
+    peer: PeerId,
+    speed: Speed,
+    size: u32,
+    buffers: &mut Buffers,
+) -> anyhow::Result<Batch> {
+    let mut batch = Batch { speed, size, rounds: 1 };
+    let mut is_brief = |batch| lead(endpoint, peer, batch, buffers).map(|time| time < BATCH_TIME);
+    // One slow batch may be a cold start or a hiccup, so it takes two to stop the doubling.
+    while is_brief(batch)? || is_brief(batch)? {
+        batch.rounds *= 2;
+    }
+    Ok(batch)
+}
+
+/// The leader's side of one batch. Returns how long it took.
+pub fn lead(
+    endpoint: &mut Endpoint,
+    peer: PeerId,
+    batch: Batch,
+    buffers: &mut Buffers,
+) -> anyhow::Result<Duration> {
+    tell(endpoint, peer, &Order::Batch(batch))?;
+    hear::<()>(endpoint, peer)?;
+    let mut traffic = Traffic::new(endpoint, peer, batch, buffers);
+    let start = Instant::now();
+    (0..batch.rounds).try_for_each(|_| traffic.lead_round(batch))?;
+    Ok(start.elapsed())
 }
 
 /// The follower's side of one batch.
@@ -210,7 +237,7 @@ impl Drop for Traffic<'_> {
     }
 }
 
-fn spin<T>(endpoint: &mut Endpoint, requests: &mut Vec<Request<T>>) -> anyhow::Result<()> {
+fn spin<T: 'static>(endpoint: &mut Endpoint, requests: &mut Vec<Request<T>>) -> anyhow::Result<()> {
     let mut outcome = Ok(());
     for request in requests.drain(..) {
         while !endpoint.is_complete(&request) {

@@ -139,4 +139,25 @@ mod tests {
         assert!(!greetings.verify(&key, &SignedCard { verdict: verdict::WELCOME, ..signed }));
         assert!(!greetings.verify(&key, &SignedCard { card: [8; 64], ..signed }));
     }
+
+    #[test]
+    fn version_1_keeps_its_bytes() {
+        let greeting = |purpose, letter| Greeting {
+            challenge: [letter; _],
+            ..Greeting::new(purpose).unwrap()
+        };
+        assert_eq!(greeting(Purpose::Bench, b'L').as_bytes(), b"rerail\x01\x02LLLLLLLLLLLLLLLL");
+        let [listener, caller] = [b'L', b'C'].map(|letter| greeting(Purpose::Transfer, letter));
+        let greetings = Greetings { listener: &listener, caller: &caller };
+        let signed = greetings.sign(&JobKey::new(b"key"), verdict::CALL, [7; 64]);
+        let sample: [&[u8]; 5] = [
+            b"rerail\x01\x01CCCCCCCCCCCCCCCC",
+            b"\0",
+            &[7; 64],
+            b"\x4b\xe0\x37\x71\x77\x5a\x22\x4d\x20\xd3\x3e\x0e\x32\x40\xc9\x0d",
+            b"\x48\x7f\x58\xec\xe6\x9e\xd2\x85\x7c\x78\x13\xb8\xff\xcf\xdc\xd1",
+        ];
+        assert_eq!(Call { greeting: caller, signed }.as_bytes(), sample.concat());
+        assert_eq!([verdict::WELCOME, verdict::WRONG_KEY, verdict::TAKEN], [1, 2, 3]);
+    }
 }

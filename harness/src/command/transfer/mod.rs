@@ -113,3 +113,17 @@ impl fmt::Display for Report {
         links.fmt(f)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn version_1_keeps_its_tags_its_largest_block_and_its_summary() {
+        assert_eq!((BLOCK, SUMMARY, BLOCK_SIZE), (0, 1, 1 << 20));
+        let mut tally = Tally::default();
+        tally.add(b"1234");
+        tally.add(b"56789");
+        assert_eq!(tally.summary(), b"\x09\0\0\0\0\0\0\0\x26\x39\xf4\xcb");
+    }
+}

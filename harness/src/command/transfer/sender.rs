@@ -25,6 +25,7 @@ pub struct Sender {
     /// From the reading thread, and back to it.
     pieces: mpsc::Receiver<anyhow::Result<Piece>>,
     empties: mpsc::Sender<Vec<u8>>,
+    next: Option<anyhow::Result<Piece>>,
     blocks: VecDeque<Request<()>>,
     summary: Option<Request<()>>,
     posted: u64,
@@ -48,6 +49,7 @@ impl Sender {
             total: source.expected_len(),
             pieces: end.beside("reader", |outbox| source.read_all(to_fill, outbox))?,
             empties,
+            next: None,
             blocks: VecDeque::new(),
             summary: None,
             posted: 0,
@@ -76,10 +78,17 @@ impl Sender {
         self.posted
     }
 
+    /// Whether something has been read that is not posted yet.
+    pub fn has_next(&mut self) -> bool {
+        self.next = self.next.take().or_else(|| self.pieces.try_recv().ok());
+        self.next.is_some()
+    }
+
     /// Sends what has been read, until `limit` bytes of the stream are posted.
     pub fn post(&mut self, endpoint: &mut Endpoint, limit: u64) -> anyhow::Result<()> {
         while self.posted < limit
-            && let Ok(piece) = self.pieces.try_recv()
+            && self.has_next()
+            && let Some(piece) = self.next.take()
         {
             match piece? {
                 Piece::Block(block) => {

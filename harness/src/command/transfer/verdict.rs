@@ -72,3 +72,13 @@ impl Verdict {
         outcome
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn version_1_keeps_its_envelopes() {
+        assert_eq!((CONTEXT, STORED, FAILED, LONGEST_CAUSE), (1, 0, 1, 2048));
+    }
+}

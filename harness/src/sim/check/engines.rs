@@ -7,11 +7,27 @@ use crate::sim::scenario::{Network, Peer, Scenario};
 use crate::sim::world::World;
 use crate::sim::{Nanos, nanos};
 
+impl Scenario {
+    /// The longest that a timer or a rail can keep everything waiting.
+    pub(in crate::sim) fn usual_pause(&self) -> Nanos {
+        let slow = |peer: &Peer| nanos(peer.settings.stall_timeout + 2 * peer.reaction);
+        let far = |rail: &Network| {
+            nanos(rail.latency + rail.completion_time + rail.fence_time) + 1_000_000
+        };
+        self.peers.iter().map(slow).chain(self.rails.iter().map(far)).max().unwrap_or(0)
+    }
+}
+
 impl<S: Storage> World<'_, S> {
     /// A driver has a receive buffer for each frame of its window, and no more.
+    #[inline]
     pub fn check_window(&self, end: usize) -> Checked {
         let waiting = self.ends[end].waiting;
-        ensure!(waiting <= self.terms(end).window, Terms, "{waiting} frames wait at end {end}");
+        ensure!(
+            waiting <= self.ends[end].terms.window,
+            Terms,
+            "{waiting} frames wait at end {end}"
+        );
         Ok(())
     }
 
@@ -31,13 +47,9 @@ impl<S: Storage> World<'_, S> {
     }
 
     /// Nothing at all happens for `pause`. Without faults, a matched message never waits for a probe.
+    #[inline]
     pub fn check_pause(&self, pause: Nanos) -> Checked {
-        let slow = |peer: &Peer| pause <= nanos(peer.settings.stall_timeout + 2 * peer.reaction);
-        let far = |rail: &Network| {
-            pause <= nanos(rail.latency + rail.completion_time + rail.fence_time) + 1_000_000
-        };
-        let Scenario { peers, rails, .. } = self.scenario;
-        if !self.faults.is_spotless() || peers.iter().any(slow) || rails.iter().any(far) {
+        if pause <= self.usual_pause || !self.faults.is_spotless() {
             return Ok(());
         }
         // A peer that has closed may hold the last slot of a tiny table until it is given up.
@@ -59,7 +71,7 @@ impl<S: Storage> World<'_, S> {
         let process = &self.processes[index];
         let mut links = process.engine.links(self.view(index, far)?.0);
         let link = links.find(|link| {
-            let connected = process.ends.iter().any(|(name, &end)| {
+            let connected = process.ends.entries().iter().any(|&(name, end)| {
                 (name.link, name.epoch) == (link.link, link.epoch) && self.is_sound(end)
             });
             !(connected && matches!(link.state, LinkState::Carrying | LinkState::Standby))
@@ -79,7 +91,7 @@ impl<S: Storage> World<'_, S> {
         };
         self.ledger.living().filter(may_rest).find_map(|index| {
             let process = &self.processes[index];
-            let dial = process.ends.iter().find(|&(_, &end)| !self.ends[end].up);
+            let dial = process.ends.entries().iter().find(|&&(_, end)| !self.ends[end].up);
             let deadline = process.engine.deadline();
             (deadline.is_some() || dial.is_some()).then(|| {
                 format!("process {index} has the deadline {deadline:?} and the dial {dial:?}")
@@ -93,9 +105,10 @@ impl<S: Storage> World<'_, S> {
             let process = &self.processes[index];
             let (engine, usage) = (&process.engine, process.engine.usage());
             let reports = || engine.peers().filter_map(|id| engine.peer(id));
-            let reserved = reports().fold(Credit::default(), |sum, peer| Credit {
-                envelopes: sum.envelopes + peer.reserved.envelopes,
-                bytes: sum.bytes + peer.reserved.bytes,
+            let reserved = reports().fold(Credit::default(), |mut sum, peer| {
+                sum.envelopes += peer.reserved.envelopes;
+                sum.bytes += peer.reserved.bytes;
+                sum
             });
             let empty = [usage.sends, usage.messages, usage.chunks, usage.regions] == [0; 4]
                 && usage.receives as usize == self.ledger.posted_count(index)

@@ -16,6 +16,7 @@ impl Ledger<'_> {
         self.lives[process].dead = true;
     }
 
+    #[inline]
     pub fn is_alive(&self, process: usize) -> bool {
         !self.lives[process].dead
     }
@@ -73,8 +74,9 @@ impl Ledger<'_> {
         self.lives.iter().any(|life| !life.closes.is_empty())
     }
 
+    #[inline]
     pub fn has_closed_all(&self, process: usize) -> bool {
-        self.lives[process].closes.contains_key(&None)
+        self.lives[process].closes.first_key_value().is_some_and(|(far, _)| far.is_none())
     }
 
     /// If `process` has closed to `far`, the latest deadline that it gave.
@@ -171,7 +173,11 @@ impl Ledger<'_> {
     /// `reserved` is how much of its pool of envelopes the engine has promised.
     pub fn exhausted(&mut self, process: usize, far: Far, reserved: u64) -> Checked {
         let pool = self.scenario.capacities(self.lives[process].peer).1;
-        ensure!(reserved == pool.into(), Cause, "exhaustion with {reserved} of {pool} reserved");
+        ensure!(
+            reserved == u64::from(pool),
+            Cause,
+            "exhaustion with {reserved} of {pool} reserved"
+        );
         self.lives[process].exhausted.push(far);
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! The requests' buffers, and every access to them. Sends have even names, and receives odd ones.
 
+use std::ops::Range;
 use std::sync::LazyLock;
 
 use rand::{RngExt, SeedableRng};
@@ -11,19 +12,46 @@ use super::{Checked, Ledger, Request, Rule, Violation, ensure};
 /// A prime, so that no chunk size lines up with it.
 const PERIOD: usize = 100_003;
 
-/// Each message is this, repeated from a place of its own. It has no zeros, as fresh buffers do.
+/// Each message is this, repeated from a place of its own.
 static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
     let mut rng = Pcg64Mcg::seed_from_u64(0);
     (0..PERIOD).map(|_| rng.random_range(1..=u8::MAX)).collect()
 });
 
-/// Appends part of a message to `out`.
-pub(super) fn contents(message: usize, offset: u64, len: u64, out: &mut Vec<u8>) {
+/// Part of a message, in as few runs as can be.
+fn contents(message: usize, offset: u64, len: u64) -> impl Iterator<Item = &'static [u8]> {
     let (mut start, mut left) = ((message * 7919 + offset as usize) % PERIOD, len as usize);
-    while left > 0 {
-        let run = left.min(PERIOD - start);
-        out.extend_from_slice(&NOISE[start..start + run]);
-        (start, left) = (0, left - run);
+    std::iter::from_fn(move || {
+        let run = &NOISE[start..PERIOD.min(start + left)];
+        (start, left) = (0, left - run.len());
+        (!run.is_empty()).then_some(run)
+    })
+}
+
+/// What has been written to a receive's buffer. Bytes are compared as they come, and not kept.
+#[derive(Debug, Default)]
+pub(super) struct Filled {
+    /// In order, and with gaps between them.
+    ranges: Vec<Range<u64>>,
+    /// Some byte was not that of its message at that place.
+    spoilt: bool,
+}
+
+impl Filled {
+    fn add(&mut self, new: Range<u64>) {
+        let first = self.ranges.partition_point(|old| old.end < new.start);
+        let after = self.ranges.partition_point(|old| old.start <= new.end);
+        if first == after {
+            return self.ranges.insert(first, new);
+        }
+        self.ranges[first] =
+            new.start.min(self.ranges[first].start)..new.end.max(self.ranges[after - 1].end);
+        self.ranges.drain(first + 1..after);
+    }
+
+    /// Whether it holds the first `len` bytes of its message, and nothing else.
+    pub fn is_exactly(&self, len: u64) -> bool {
+        !self.spoilt && self.ranges.iter().cloned().eq((len > 0).then_some(0..len))
     }
 }
 
@@ -45,6 +73,7 @@ impl Ledger<'_> {
         Buffer(2 * self.receives.len() as u64 + 1)
     }
 
+    #[inline]
     fn request(&mut self, buffer: Buffer) -> Option<&mut Request> {
         if is_send(buffer) {
             self.sends.get_mut(place(buffer)).map(|send| &mut send.request)
@@ -54,6 +83,7 @@ impl Ledger<'_> {
     }
 
     /// The request of this process that has the buffer.
+    #[inline]
     pub(super) fn owner(&mut self, process: usize, buffer: Buffer) -> Checked<&mut Request> {
         self.request(buffer).filter(|request| request.process == process).ok_or_else(|| {
             Violation::new(Rule::Memory, format!("process {process} has no {buffer:?}"))
@@ -69,6 +99,7 @@ impl Ledger<'_> {
     }
 
     /// A driver may touch `span` from now until it is unpinned.
+    #[inline]
     pub fn pin(&mut self, process: usize, span: Span) -> Checked {
         if span.len > 0 {
             self.touch(process, span)?.pins += 1;
@@ -76,17 +107,20 @@ impl Ledger<'_> {
         Ok(())
     }
 
+    #[inline]
     pub fn unpin(&mut self, span: Span) {
         if let Some(request) = self.request(span.buffer).filter(|_| span.len > 0) {
             request.pins -= 1;
         }
     }
 
+    #[inline]
     pub fn read(&mut self, process: usize, span: Span, out: &mut Vec<u8>) -> Checked {
         if span.len > 0 {
             self.touch(process, span)?;
             ensure!(is_send(span.buffer), Memory, "{span:?} of a receive is read");
-            contents(place(span.buffer), span.offset, span.len, out);
+            contents(place(span.buffer), span.offset, span.len)
+                .for_each(|run| out.extend_from_slice(run));
         }
         Ok(())
     }
@@ -97,10 +131,13 @@ impl Ledger<'_> {
             self.touch(process, span)?;
             ensure!(!is_send(span.buffer), Memory, "{span:?} of a send is written");
             ensure!(span.len <= bytes.len() as u64, Memory, "{span:?} is longer than its source");
-            let buffer = &mut self.receives[place(span.buffer)].bytes;
-            let (start, len) = (span.offset as usize, span.len as usize);
-            buffer.resize(buffer.len().max(start + len), 0);
-            buffer[start..start + len].copy_from_slice(&bytes[..len]);
+            let (receive, mut rest) = (&mut self.receives[place(span.buffer)], bytes);
+            let right = receive.message.is_some_and(|message| {
+                contents(message, span.offset, span.len)
+                    .all(|run| rest.split_off(..run.len()) == Some(run))
+            });
+            receive.filled.spoilt |= !right;
+            receive.filled.add(span.offset..span.offset + span.len);
         }
         Ok(())
     }

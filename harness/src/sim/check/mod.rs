@@ -9,12 +9,14 @@ mod requests;
 mod steps;
 
 use std::collections::{BTreeMap, VecDeque};
+use std::panic::Location;
 use std::time::Duration;
 
 use rerail_core::{PeerReport, ReceiveId, SendId};
 
 pub(super) use steps::Steps;
 
+use self::memory::Filled;
 use super::Nanos;
 use super::scenario::{Receive, Scenario, Send};
 
@@ -74,15 +76,33 @@ pub struct Violation {
     pub at: Duration,
     /// If something failed to happen: the dumps of the living engines.
     pub dump: String,
+    /// The check that failed.
+    site: &'static Location<'static>,
 }
 
 impl Violation {
-    pub(super) fn new(rule: Rule, detail: String) -> Self {
-        Self { rule, detail, at: Duration::ZERO, dump: String::new() }
+    #[cold]
+    #[track_caller]
+    pub(crate) fn new(rule: Rule, detail: String) -> Box<Self> {
+        Box::new(Self {
+            rule,
+            detail,
+            at: Duration::ZERO,
+            dump: String::new(),
+            site: Location::caller(),
+        })
+    }
+
+    /// Whether the same check failed. Panics have only their words to tell them apart.
+    pub fn is_like(&self, other: &Self) -> bool {
+        let words = |violation: &Self| violation.detail.replace(|c: char| c.is_ascii_digit(), "");
+        (self.rule, self.site) == (other.rule, other.site)
+            && (self.rule != Rule::NoPanic || words(self) == words(other))
     }
 }
 
-pub(super) type Checked<T = ()> = Result<T, Violation>;
+/// Boxed, so that the answer of a check that holds is small.
+pub(crate) type Checked<T = ()> = Result<T, Box<Violation>>;
 
 macro_rules! ensure {
     ($holds:expr, $rule:ident, $($detail:tt)*) => {
@@ -91,7 +111,7 @@ macro_rules! ensure {
         }
     };
 }
-pub(super) use ensure;
+pub(crate) use ensure;
 
 /// Another process, in one of our meetings with it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -148,8 +168,7 @@ struct Receiving {
     from: Option<Far>,
     receive: Receive,
     message: Option<usize>,
-    /// Its buffer, as far as it has been written.
-    bytes: Vec<u8>,
+    filled: Filled,
 }
 
 /// The messages from one process to another in send order, and how many have reached matching.

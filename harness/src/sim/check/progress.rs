@@ -2,6 +2,7 @@
 
 use super::requests::fits;
 use super::{Far, Ledger, Receiving, Sending};
+use crate::sim::outcome::OwnWork;
 use crate::sim::scenario::{Receive, Send};
 
 impl Ledger<'_> {
@@ -82,6 +83,19 @@ impl Ledger<'_> {
             Some((index, sender, Send { to, context, tag, len, ..Send::default() }))
         };
         posted.filter_map(answer).collect()
+    }
+
+    pub fn own_work(&self, received: usize) -> OwnWork {
+        let sends = || self.sends.iter().map(|send| &send.request);
+        let all = || sends().chain(self.receives.iter().map(|receive| &receive.request));
+        OwnWork {
+            received,
+            sent: sends().filter(|send| send.result == Some(true)).count() as u64,
+            failed: all()
+                .filter(|request| request.result == Some(false) && !request.cancelled)
+                .count() as u64,
+            finished: all().any(|request| request.result.is_some()).then_some(self.completed_at),
+        }
     }
 
     /// How many receives of a process have no message.

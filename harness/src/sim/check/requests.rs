@@ -2,7 +2,7 @@
 
 use rerail_core::{Buffer, Completion, Envelope, ReceiveId, RequestError, SendFlags, SendId};
 
-use super::memory::{contents, is_send, place};
+use super::memory::{Filled, is_send, place};
 use super::{Checked, Far, Ledger, Receiving, Request, Rule, Sending, Violation, ensure};
 use crate::sim::scenario::{Receive, Send};
 
@@ -69,7 +69,14 @@ impl Ledger<'_> {
         }
         let request =
             Request { process, len: receive.capacity, pins: 0, result: None, cancelled: false };
-        self.receives.push(Receiving { request, id, from, receive, message, bytes: Vec::new() });
+        self.receives.push(Receiving {
+            request,
+            id,
+            from,
+            receive,
+            message,
+            filled: Filled::default(),
+        });
     }
 
     /// Whether a receive is for any source, and has no message.
@@ -144,14 +151,18 @@ impl Ledger<'_> {
         let index = place(done.buffer);
         let named = !is_send(done.buffer) && self.receives[index].id == done.request;
         ensure!(named, Once, "{done:?} names another request's buffer");
-        let bytes = std::mem::take(&mut self.receives[index].bytes);
+        let filled = std::mem::take(&mut self.receives[index].filled);
         let Receiving { from, receive, message, .. } = self.receives[index];
         let sending = message.map(|message| &self.sends[message]);
         let sender = sending.map(Sending::source);
         let cancelled = done.result == Err(RequestError::Cancelled);
         let agreed = cancelled == self.receives[index].request.cancelled;
-        ensure!(agreed && (!cancelled || bytes.is_empty()), Cancel, "{receive:?} ends as {done:?}");
-        match (done.result, message.zip(sending)) {
+        ensure!(
+            agreed && (!cancelled || filled.is_exactly(0)),
+            Cancel,
+            "{receive:?} ends as {done:?}"
+        );
+        match (done.result, sending) {
             (Err(RequestError::Cancelled), _) => Ok(()),
             (Err(RequestError::PeerEnded(end)), _) => {
                 let lost = sending.is_some_and(|message| message.request.result == Some(true));
@@ -159,12 +170,14 @@ impl Ledger<'_> {
                 self.lives[process].posted.retain(|&other| other != index);
                 self.check_end(process, sender.or(from), end)
             }
-            (Ok(got) | Err(RequestError::Truncated(got)), Some((index, sending))) => {
+            (Ok(got) | Err(RequestError::Truncated(got)), Some(sending)) => {
                 let (same, send) = (describes(source, &got, sending), sending.send);
                 ensure!(same, Order, "{receive:?} gets {got:?} in place of {send:?}");
-                let mut expected = Vec::with_capacity(bytes.len());
-                contents(index, 0, send.len.min(receive.capacity), &mut expected);
-                ensure!(bytes == expected, Intact, "{done:?} has the wrong bytes");
+                ensure!(
+                    filled.is_exactly(send.len.min(receive.capacity)),
+                    Intact,
+                    "{done:?} has the wrong bytes"
+                );
                 let whole = send.len <= receive.capacity;
                 ensure!(done.result.is_ok() == whole, Intact, "{receive:?} ends as {done:?}");
                 Ok(())

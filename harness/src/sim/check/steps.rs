@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use rand::RngExt;
-use rerail_core::{Action, ReceiveId, SendId, Step, Storage};
+use rerail_core::{Action, ReceiveId, SendId, Step, Storage, Waiting};
 
-use super::{Checked, ensure};
-use crate::sim::outcome::Mark;
+use super::{Checked, Request, ensure};
+use crate::sim::outcome::{Backlog, Mark};
 use crate::sim::scenario::Lie;
 use crate::sim::world::World;
 
@@ -71,11 +71,35 @@ impl<S: Storage> World<'_, S> {
         Ok(())
     }
 
+    pub fn backlog(&self) -> Backlog {
+        let engine = |request: &Request| &self.processes[request.process].engine;
+        let sends =
+            self.ledger.sends.iter().map(|send| engine(&send.request).explain_send(send.id));
+        let receives =
+            self.ledger.receives.iter().map(|r| engine(&r.request).explain_receive(r.id));
+        let ends = self.processes.iter().flat_map(|process| process.ends.entries());
+        Backlog {
+            sends: sends
+                .filter(|why| {
+                    matches!(why, Some(Waiting::Turn | Waiting::PeerCredit | Waiting::Link))
+                })
+                .count() as u64,
+            receives: receives.filter(|why| matches!(why, Some(Waiting::Bytes(_)))).count() as u64,
+            links: ends.filter(|&&(_, end)| !self.has_room(end)).count() as u64,
+        }
+    }
+
     /// Now and then asks for a dump, and for a reason why each incomplete request waits.
+    #[inline]
     pub fn inspect(&mut self, process: usize) -> Checked {
         if !self.scenario.observe || !self.inspections.random_ratio(1, INSPECTIONS) {
             return Ok(());
         }
+        self.check_account(process)
+    }
+
+    #[cold]
+    fn check_account(&mut self, process: usize) -> Checked {
         self.mark(Mark::Dumped);
         let (engine, ledger) = (&self.processes[process].engine, &self.ledger);
         let sends = ledger.sends.iter().filter(|send| send.request.process == process);

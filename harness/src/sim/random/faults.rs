@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Generator;
-use crate::sim::scenario::{Direction, Fault, FaultKind, Frame, Rails, Step, Trigger};
+use crate::sim::scenario::{Among, Direction, Fault, FaultKind, Frame, Rails, Step, Trigger};
 
 impl Generator {
     /// A cut while a chunk has landed in part.
@@ -15,8 +15,7 @@ impl Generator {
             delay: Duration::ZERO,
         };
         let lasts = self.up_to(&[5000, 30_000]);
-        let cut = Fault { kind, trigger, peer: None, rails: Rails::Triggering, lasts, flaps: 0 };
-        self.scenario.faults.push(cut);
+        self.scenario.faults.push(Fault::new(kind, trigger, lasts));
     }
 
     pub(super) fn add_order(&mut self) {
@@ -68,6 +67,7 @@ impl Generator {
         Fault {
             kind,
             trigger: if timed { Trigger::At(self.moment()) } else { at_step },
+            among: Among::default(),
             peer: (timed || self.one_in(3)).then(|| self.peer()),
             rails: self.pick(&[near, near, near, rail, Rails::All]),
             lasts: self.up_to(&[200, 5000, 30_000, 30_000, 300_000, longest]),

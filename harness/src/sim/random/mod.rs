@@ -1,14 +1,15 @@
 //! Making a scenario from a seed. Each seed draws its own mix, so that rare settings meet often.
 
 mod calls;
+mod dice;
 mod faults;
 
 use std::time::Duration;
 
-use rand::{RngExt, SeedableRng};
-use rand_pcg::Pcg64Mcg;
+use rand::RngExt;
 use rerail_core::{MAX_HEADER, Methods, Rail, Settings};
 
+use self::dice::Dice;
 use super::scenario::{Fault, FaultKind, Network, Peer, Port, Request, Scenario, Tables};
 
 const MEGABYTE: u64 = 1_000_000;
@@ -16,19 +17,28 @@ const MEGABYTE: u64 = 1_000_000;
 impl Scenario {
     /// The peers, rails, calls and faults that belong to a seed.
     pub fn random(seed: u64) -> Self {
-        let scenario = Self { seed, ..Self::default() };
-        Generator { rng: Pcg64Mcg::seed_from_u64(seed), scenario, bursts: Vec::new() }.generate()
+        Generator::new(seed, &[]).generate(&[2, 2, 2, 3, 3, 4, 5], &[1, 4, 12, 30, 60])
+    }
+
+    /// For fuzzers: a short run of two peers, in which each byte makes one of the choices that a seed would.
+    pub fn from_choices(choices: &[u8]) -> Self {
+        Generator::new(0, choices).generate(&[2], &[1, 2, 4, 8])
     }
 }
 
 struct Generator {
-    rng: Pcg64Mcg,
+    rng: Dice,
     scenario: Scenario,
     /// The times around which calls and faults gather.
     bursts: Vec<Duration>,
 }
 
 impl Generator {
+    fn new(seed: u64, choices: &[u8]) -> Self {
+        let scenario = Scenario { seed, optional_faults: true, ..Scenario::default() };
+        Self { rng: Dice::new(seed, choices), scenario, bursts: Vec::new() }
+    }
+
     fn one_in(&mut self, chances: u32) -> bool {
         self.rng.random_ratio(1, chances)
     }
@@ -65,7 +75,8 @@ impl Generator {
         (peer + 1 + self.below(peers - 1)) % peers
     }
 
-    fn generate(mut self) -> Scenario {
+    /// It picks how many peers and how many messages there are from these.
+    fn generate(mut self, peers: &[usize], messages: &[usize]) -> Scenario {
         self.scenario.tables = if self.one_in(5) { Tables::Fixed } else { Tables::Growable };
         self.scenario.audit = self.one_in(3);
         self.scenario.observe = self.one_in(3);
@@ -77,7 +88,7 @@ impl Generator {
             methods.push((if network.stream { Methods::empty() } else { self.pick(&rdma) }, class));
             self.scenario.rails.push(network);
         }
-        for _ in 0..self.pick(&[2, 2, 2, 3, 3, 4, 5]) {
+        for _ in 0..self.pick(peers) {
             self.add_peer(&methods);
         }
         if self.one_in(8) {
@@ -93,7 +104,7 @@ impl Generator {
             self.bursts.push(at);
             at += self.up_to(&[20_000, 20_000, 500_000, 6_000_000]);
         }
-        for _ in 0..self.pick(&[1, 4, 12, 30, 60]) {
+        for _ in 0..self.pick(messages) {
             self.add_messages();
         }
         for _ in 0..self.pick(&[0, 0, 0, 0, 0, 0, 0, 1, 1, 2]) {

@@ -3,12 +3,14 @@
 use std::time::Duration;
 
 /// Something that goes wrong at one peer.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Fault {
     /// What.
     pub kind: FaultKind,
     /// When.
     pub trigger: Trigger,
+    /// Which steps or bytes its trigger counts.
+    pub among: Among,
     /// At which peer. `None` is the one that took the trigger's step.
     pub peer: Option<usize>,
     /// On which of its rails.
@@ -17,6 +19,32 @@ pub struct Fault {
     pub lasts: Duration,
     /// How often it comes back, each time after a pause as long as it lasts.
     pub flaps: u32,
+}
+
+impl Fault {
+    /// It strikes once, where it is triggered. For a time, that is rail 0 of peer 0.
+    pub fn new(kind: FaultKind, trigger: Trigger, lasts: Duration) -> Self {
+        Self {
+            kind,
+            trigger,
+            among: Among::default(),
+            peer: None,
+            rails: Rails::Triggering,
+            lasts,
+            flaps: 0,
+        }
+    }
+}
+
+/// The steps or bytes that a trigger counts. By default they all are.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Among {
+    /// Only this peer's.
+    pub peer: Option<usize>,
+    /// Only those on this rail.
+    pub rail: Option<usize>,
+    /// Only those from this time on.
+    pub since: Duration,
 }
 
 /// The rails that a fault strikes.
@@ -87,11 +115,18 @@ pub enum Direction {
 pub enum Trigger {
     /// At a time.
     At(Duration),
+    /// Some time after so many bytes have gone onto wires, headers included.
+    Bytes {
+        /// How many.
+        bytes: u64,
+        /// The time from the last of them to the fault.
+        delay: Duration,
+    },
     /// Some time after a step, if the calls lead to it.
     Step {
         /// Its kind.
         step: Step,
-        /// How many such steps, by all peers together, come before it.
+        /// How many such steps come before it.
         skip: u64,
         /// The time from the step to the fault.
         delay: Duration,
@@ -152,7 +187,8 @@ impl Frame {
         ]
     };
 
-    pub(in crate::sim) fn of(header: &[u8]) -> Option<Self> {
+    #[inline]
+    pub(crate) fn of(header: &[u8]) -> Option<Self> {
         Self::ALL.get(usize::from(*header.first()?).checked_sub(1)?).copied()
     }
 }

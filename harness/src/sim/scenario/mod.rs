@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use rerail_core::{Rail, SendFlags, Settings};
 
-pub use fault::{Direction, Fault, FaultKind, Frame, Lie, Rails, Step, Trigger};
+use super::expect::Expectation;
+
+pub use fault::{Among, Direction, Fault, FaultKind, Frame, Lie, Rails, Step, Trigger};
 
 /// Everything that decides a run.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Scenario {
     /// Decides where frames are cut into pieces.
@@ -30,6 +32,9 @@ pub struct Scenario {
     pub observe: bool,
     /// A way in which the drivers break their contract, to put the checker to the test.
     pub lie: Option<Lie>,
+    /// Whether a fault that is never triggered passes [`Self::judge`].
+    pub optional_faults: bool,
+    pub(super) expectations: Vec<Expectation>,
 }
 
 impl Scenario {
@@ -60,7 +65,7 @@ pub enum Tables {
 }
 
 /// What one rail is like, for all peers on it.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Network {
     /// Like TCP, frames come in pieces, finish when they leave, and a close resets the far end.
@@ -114,7 +119,7 @@ impl Network {
 }
 
 /// A process, through all its incarnations.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Peer {
     /// Its engine's settings.
@@ -126,7 +131,7 @@ pub struct Peer {
 }
 
 /// A peer's way onto a rail.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Port {
     /// The rail.
     pub rail: usize,
@@ -137,7 +142,7 @@ pub struct Port {
 /// Something that an application does. If a table is full it tries again, keeping the order of
 /// its sends and that of its receives. A call for a peer that is gone is dropped.
 /// A context is added when a call is refused for lack of it.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Call {
     /// When.
@@ -151,7 +156,7 @@ pub struct Call {
 }
 
 /// A call of an engine.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Request {
     /// Send a message.
@@ -177,7 +182,7 @@ pub enum Request {
 }
 
 /// A message. The simulator makes up its bytes.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[expect(missing_docs, reason = "the fields are those of `rerail_core::Message`")]
 pub struct Send {
     pub to: usize,
@@ -189,7 +194,7 @@ pub struct Send {
 }
 
 /// A receive.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[expect(missing_docs, reason = "the fields are those of `rerail_core::Selector`")]
 pub struct Receive {
     pub from: Option<usize>,

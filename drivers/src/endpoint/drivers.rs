@@ -1,0 +1,204 @@
+//! The drivers of one endpoint.
+
+use std::time::Duration;
+
+use rerail_core::{Connection, RailId};
+
+use crate::card::Routes;
+use crate::driver::{Driver, Host};
+use crate::rail::{DRIVERS, is_callers};
+use crate::shm::Shm;
+use crate::tcp::Tcp;
+use crate::{Config, Error, FoundRail, RailSpec};
+
+/// Lower numbers are kept for drivers of this crate.
+const FIRST_FREE_NUMBER: u8 = 128;
+
+/// The drivers of this build, best first.
+fn built_in(config: &Config) -> Vec<Box<dyn Driver>> {
+    vec![
+        Box::new(Shm::new(&config.settings)),
+        #[cfg(feature = "verbs")]
+        Box::new(crate::rdma::Rdma::<crate::verbs::Verbs>::new(config)),
+        #[cfg(feature = "udapl")]
+        Box::new(crate::rdma::Rdma::<crate::udapl::Udapl>::new(config)),
+        Box::new(Tcp::new(&config.settings)),
+    ]
+}
+
+/// The rails of rerail's own drivers that a configuration selects, usable or not. It listens on
+/// none.
+///
+/// ```
+/// let mut config = rerail_drivers::Config::default();
+/// config.rails = vec!["tcp:127.0.0.1".parse()?];
+/// let found = rerail_drivers::find_rails(&config)?;
+/// assert_eq!((&*found[0].name, &found[0].problem), ("tcp:127.0.0.1", &None));
+/// # Ok::<(), rerail_drivers::Error>(())
+/// ```
+///
+/// # Errors
+/// If one that is named does not exist, or the system cannot list them.
+pub fn find_rails(config: &Config) -> Result<Vec<FoundRail>, Error> {
+    Drivers::new(config).find(&config.rails)
+}
+
+/// The specs that are a driver's, or `None` if the list selects nothing of it.
+fn specs_for(driver: &dyn Driver, specs: &[RailSpec]) -> Option<Vec<RailSpec>> {
+    let own: Vec<_> = specs.iter().filter(|spec| spec.driver == driver.name()).cloned().collect();
+    let included = |specs: &[RailSpec]| specs.iter().any(|spec| !spec.excludes);
+    let banned = own.iter().any(|spec| spec.excludes && spec.is_bare());
+    (!banned && included(&own) == included(specs)).then_some(own)
+}
+
+pub(super) struct Drivers {
+    all: Vec<Box<dyn Driver>>,
+    /// The places in `all` of those that are open.
+    open: Vec<u8>,
+}
+
+impl Drivers {
+    pub fn new(config: &Config) -> Self {
+        Self { all: built_in(config), open: Vec::new() }
+    }
+
+    /// Adds a driver of the caller's.
+    pub fn add(&mut self, driver: Box<dyn Driver>) -> Result<(), Error> {
+        let (name, number) = (driver.name(), driver.number());
+        let problem = if !is_callers(name) {
+            "needs a name of `x-` and then small letters, digits, `-` or `_`"
+        } else if number < FIRST_FREE_NUMBER {
+            "needs a number from 128 up"
+        } else if self.labels().iter().any(|other| other.0 == name || other.1 == number) {
+            "has the name or the number of another"
+        } else {
+            self.all.push(driver);
+            return Ok(());
+        };
+        Err(Error::Driver { name, problem })
+    }
+
+    /// By place: each one's name and number.
+    pub fn labels(&self) -> Vec<(&'static str, u8)> {
+        self.all.iter().map(|driver| (driver.name(), driver.number())).collect()
+    }
+
+    /// Has the host note what a driver adds to it as that driver's.
+    #[inline]
+    pub fn get(&mut self, host: &mut Host, place: u8) -> &mut dyn Driver {
+        host.poller.owner = place;
+        &mut *self.all[usize::from(place)]
+    }
+
+    /// Any driver can answer for a connection that none has heard of.
+    #[inline]
+    pub fn of_connection(&mut self, host: &mut Host, connection: Connection) -> &mut dyn Driver {
+        self.get(host, host.owner_of(connection))
+    }
+
+    pub fn of_rail(&mut self, host: &mut Host, rail: RailId) -> Option<&mut dyn Driver> {
+        let number = host.rails.iter().find(|&(id, _)| id == rail)?.1.driver;
+        let place = self.all.iter().position(|driver| driver.number() == number)?;
+        Some(self.get(host, place as u8))
+    }
+
+    /// Visits those that are open.
+    #[inline]
+    pub fn each(&mut self, host: &mut Host, mut visit: impl FnMut(&mut dyn Driver, &mut Host)) {
+        for &place in &self.open {
+            host.poller.owner = place;
+            visit(&mut *self.all[usize::from(place)], host);
+        }
+    }
+
+    #[inline]
+    pub fn iter(&self) -> impl Iterator<Item = &dyn Driver> {
+        self.open.iter().map(|&place| &*self.all[usize::from(place)])
+    }
+
+    pub fn deadline(&self) -> Option<Duration> {
+        self.iter().filter_map(Driver::deadline).min()
+    }
+
+    /// The rails that `specs` select; with none, all.
+    pub fn find(&self, specs: &[RailSpec]) -> Result<Vec<FoundRail>, Error> {
+        self.check_built(specs)?;
+        let mut found = Vec::new();
+        for driver in &self.all {
+            if let Some(specs) = specs_for(&**driver, specs) {
+                found.extend(driver.find(&specs).map_err(|error| self.list_rails_in(error))?);
+            }
+        }
+        Ok(found)
+    }
+
+    /// Takes up the rails that `specs` select. After an error, [`release`](Self::release) them.
+    pub fn open(&mut self, host: &mut Host, specs: &[RailSpec]) -> Result<(), Error> {
+        self.check_built(specs)?;
+        for place in 0..self.all.len() as u8 {
+            if let Some(specs) = specs_for(self.get(host, place), specs) {
+                self.open.push(place);
+                let opened = self.get(host, place).open(host, &specs);
+                opened.map_err(|error| self.list_rails_in(error))?;
+            }
+        }
+        self.check_offered(host, specs)?;
+        if host.rails.iter().next().is_some() { Ok(()) } else { Err(Error::RailCount(0)) }
+    }
+
+    pub fn release(&mut self, host: &mut Host) {
+        self.each(host, |driver, host| driver.release(host));
+        host.rails.absent = 0;
+        self.open.clear();
+    }
+
+    /// Leaks them all. In the child of a fork, they share memory with the parent's.
+    pub fn forget(&mut self) {
+        self.open.clear();
+        std::mem::forget(std::mem::take(&mut self.all));
+    }
+
+    /// The names of the rails in `routes`, as far as this build knows their drivers.
+    pub fn names(&self, routes: &Routes) -> Vec<String> {
+        let driver = |number| self.all.iter().find(|driver| driver.number() == number);
+        routes.ways().filter_map(|way| driver(way.driver)?.describe(way.address)).collect()
+    }
+
+    /// The pairs of our rails and a peer's that should have a link.
+    pub fn pair(&mut self, host: &mut Host, routes: &Routes) -> Vec<(RailId, RailId)> {
+        let mut pairs = Vec::new();
+        self.each(host, |driver, host| pairs.extend(driver.pair(host, routes)));
+        pairs
+    }
+
+    fn check_built(&self, specs: &[RailSpec]) -> Result<(), Error> {
+        let is_built = |spec: &RailSpec| self.all.iter().any(|driver| driver.name() == spec.driver);
+        let Some(spec) = specs.iter().find(|spec| !spec.excludes && !is_built(spec)) else {
+            return Ok(());
+        };
+        let ours = DRIVERS.into_iter().find(|&name| name == spec.driver);
+        Err(ours.map_or_else(|| self.no_such_rail(spec.to_string()), Error::NotBuilt))
+    }
+
+    /// The drivers of this crate see for themselves that each device that is named exists.
+    fn check_offered(&self, host: &Host, specs: &[RailSpec]) -> Result<(), Error> {
+        let named = specs.iter().filter(|spec| !spec.excludes && !spec.is_bare());
+        let mut names = named.filter(|spec| is_callers(&spec.driver)).map(RailSpec::to_string);
+        let missing = names.find(|name| host.rails.iter().all(|(_, rail)| rail.name != *name));
+        missing.map_or(Ok(()), |name| Err(self.no_such_rail(name)))
+    }
+
+    /// A driver knows only its own rails, and the error for a missing one lists all.
+    fn list_rails_in(&self, error: Error) -> Error {
+        let Error::NoSuchRail { name, .. } = error else { return error };
+        self.no_such_rail(name)
+    }
+
+    fn no_such_rail(&self, name: String) -> Error {
+        let found = self.all.iter().flat_map(|driver| driver.find(&[]).unwrap_or_default());
+        let found = found.map(|rail| format!("{} ({})", rail.name, rail.device));
+        let callers = self.all.iter().map(|driver| driver.name()).filter(|name| is_callers(name));
+        let existing = found.chain(callers.map(String::from)).collect();
+        Error::NoSuchRail { name, existing }
+    }
+}

@@ -1,0 +1,293 @@
+//! What differs between verbs and DAT: finding adapters, connecting, posting and polling.
+
+use std::io;
+use std::ptr::NonNull;
+use std::time::Duration;
+
+use rerail_core::Access;
+
+use crate::poller::Poller;
+use crate::{Error, FoundRail, RdmaSettings};
+
+/// The most private data that a dial or its acceptance carries.
+pub(crate) const MAX_PRIVATE: usize = 16;
+
+/// The longest that a stopped queue is waited for. After that, the keys that it could use are revoked.
+pub(crate) const STOP_LIMIT: Duration = Duration::from_secs(3);
+
+/// The driver's name for a queue pair or a DAT endpoint. It is used again after [`Adapter::destroy`].
+pub(crate) type Key = usize;
+
+/// How much a list of rails wants one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Interest {
+    /// The list leaves it out, so it need not be examined.
+    None,
+    /// The list asks for nothing in particular.
+    Default,
+    /// The list asks for its driver.
+    Driver,
+    /// The list names it. It is then usable even if it does not work yet.
+    Named,
+}
+
+/// What an adapter says of itself.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Limits {
+    /// The most work in one send queue, and in one receive queue.
+    pub depth: u32,
+    /// The most work in a shared receive queue. 0 if it has none.
+    pub shared_depth: u32,
+    /// The longest send, RDMA write or read.
+    pub max_transfer: u32,
+    /// Whether it has [`Operation::Write`] with `immediate`.
+    pub immediate: bool,
+    /// Whether a send or a write completes only when the far adapter has it. On iWARP it need not.
+    pub acknowledges: bool,
+}
+
+/// Registered bytes of our own.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Piece {
+    pub address: u64,
+    /// If this is 0, so are the others, and no scatter entry may be posted.
+    pub len: u32,
+    pub key: u32,
+}
+
+/// Registered bytes of the peer's.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Target {
+    pub address: u64,
+    pub key: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Operation {
+    Send,
+    /// With `immediate`, it also uses up a receive of the peer's. The immediate data means nothing.
+    Write {
+        to: Target,
+        immediate: bool,
+    },
+    Read {
+        from: Target,
+    },
+}
+
+/// An entry of a send queue.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Work {
+    pub id: u64,
+    pub operation: Operation,
+    pub piece: Piece,
+    /// Whether its success is reported. A failure always may be.
+    pub signalled: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Outcome {
+    /// Work of a send queue succeeded, and so did all before it.
+    Done,
+    /// A receive holds so many bytes.
+    Received(u32),
+    /// A receive was used up by a write with immediate data.
+    Written,
+    /// Work of any kind failed or was flushed.
+    Failed,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Completion {
+    pub id: u64,
+    /// `None` if its queue has been destroyed.
+    pub key: Option<Key>,
+    pub outcome: Outcome,
+}
+
+/// Anything but a completion. None names a queue that has been destroyed.
+#[derive(Debug)]
+pub(crate) enum News<Caller> {
+    /// Somebody dials us, with this private data. It is accepted or rejected at once.
+    Caller(Caller, Vec<u8>),
+    /// Our dial was accepted, with this private data. The end that accepts hears nothing: it
+    /// posts no send until one has come.
+    Connected(Key, Vec<u8>),
+    /// The far host answered our dial, but nobody listens there.
+    #[cfg_attr(
+        not(feature = "udapl"),
+        expect(dead_code, reason = "a datagram to nobody is just lost")
+    )]
+    Refused(Key),
+    /// A dial or a connection has failed in any other way, or the far end has left.
+    Broken(Key),
+    /// A queue that was stopped will take no more from its shared receive queue.
+    #[cfg_attr(not(feature = "verbs"), expect(dead_code, reason = "DAT shares no receives"))]
+    Quiet(Key),
+    /// Every connection has failed. Whether new ones can be made is for [`Adapter::is_up`] to say.
+    Down,
+    /// The port works again, or its address has changed.
+    Changed,
+    /// The adapter is of no more use. It is dropped, and opened anew when it is found again.
+    Gone,
+}
+
+/// Whether one of our rails and one of a peer's should have a link. Less is better.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Nearness {
+    /// They share a subnet. The number is the same at both ends: the exclusive or of the addresses, say.
+    Subnet(u128),
+    /// Only dialling can tell.
+    Unknown,
+}
+
+/// Memory that an adapter can reach, until this is dropped. It may outlive its adapter.
+pub(crate) trait Registration: Send + Sync {
+    fn local_key(&self) -> u32;
+    fn remote_key(&self) -> u32;
+}
+
+/// Where a queue's receives are posted.
+pub(crate) enum Receives<'a, A: Adapter> {
+    Own(&'a A::Queue),
+    Shared(&'a A::Shared),
+}
+
+/// One open port of an RDMA adapter, listening for dials.
+pub(crate) trait Adapter: Sized + Send + 'static {
+    /// The driver's name and its number in a way in.
+    const NAME: &'static str;
+    const NUMBER: u8;
+
+    /// Whether a dial to a process that has died gives [`News::Refused`].
+    const REFUSES: bool = true;
+
+    /// One end of a reliable connection. Dropping it ends all its access to memory.
+    type Queue: Send;
+    /// A shared receive queue. It outlives the queues that use it.
+    type Shared: Send;
+    type Registration: Registration;
+    type Caller: Send;
+
+    /// All rails of this kind, each named `NAME:DEVICE` or `NAME:DEVICE:PORT`. `interest` takes such a name.
+    fn find(
+        settings: &RdmaSettings,
+        interest: &dyn Fn(&str) -> Interest,
+    ) -> Result<Vec<FoundRail>, Error>;
+
+    /// Opens a rail, at its `former` address if it can. It adds its descriptors to `poller` with `token`.
+    fn open(
+        name: &str,
+        former: Option<&[u8]>,
+        settings: &RdmaSettings,
+        poller: &Poller,
+        token: u64,
+    ) -> io::Result<Self>;
+
+    /// Takes its descriptors off the poller, just before it is dropped.
+    fn close(&mut self, poller: &Poller);
+
+    /// A name for the rail with this address, which comes from the wire.
+    fn describe(address: &[u8]) -> Option<String>;
+
+    /// The address of its way in. A card has 43 bytes for all rails, and 3 of them go to each.
+    fn address(&self) -> Vec<u8>;
+
+    /// `None` if this rail cannot reach that address, which comes from the wire.
+    fn nearness(&self, address: &[u8], same_host: bool) -> Option<Nearness>;
+
+    fn limits(&self) -> Limits;
+
+    fn is_up(&self) -> bool;
+
+    /// Registers `len` bytes, at least one. The adapter touches them only when work names them,
+    /// ours or, with remote `access`, a peer's.
+    fn register(
+        &self,
+        start: NonNull<u8>,
+        len: usize,
+        access: Access,
+    ) -> io::Result<Self::Registration>;
+
+    fn create_shared(&mut self, depth: u32) -> io::Result<Self::Shared>;
+
+    /// A queue for so many sends and, unless it has a `shared` one, receives. There is room
+    /// for a completion of each, and of each receive of `shared`.
+    fn create(
+        &mut self,
+        key: Key,
+        sends: u32,
+        receives: u32,
+        shared: Option<&Self::Shared>,
+    ) -> io::Result<Self::Queue>;
+
+    /// Begins to connect. It goes on until there is news of it or the queue is stopped.
+    fn dial(&mut self, queue: &Self::Queue, address: &[u8], private: &[u8]) -> io::Result<()>;
+
+    /// After an error the caller has been rejected.
+    fn accept(
+        &mut self,
+        queue: &Self::Queue,
+        caller: Self::Caller,
+        private: &[u8],
+    ) -> io::Result<()>;
+
+    fn reject(&mut self, caller: Self::Caller);
+
+    /// The far end of a connected queue has proved itself, so it may now read and write by RDMA.
+    /// Returns how many of our own reads may be under way at once.
+    fn admit(&mut self, queue: &Self::Queue) -> io::Result<u32>;
+
+    /// Whether the bytes of each RDMA write into this queue land in order.
+    fn lands_in_order(&self, _queue: &Self::Queue) -> bool {
+        false
+    }
+
+    /// Posts in order, and perhaps only the first few before an error. There is room for all.
+    ///
+    /// # Safety
+    /// Until a piece's work is complete, its queue is dropped or its registration is, the memory must
+    /// stay valid, and nothing else may use it if it is written.
+    unsafe fn post(&mut self, queue: &Self::Queue, work: &[Work]) -> io::Result<()>;
+
+    /// Posts receives, each with its id.
+    ///
+    /// # Safety
+    /// As for [`post`](Self::post).
+    unsafe fn post_receives(
+        &mut self,
+        to: Receives<'_, Self>,
+        pieces: &[(u64, Piece)],
+    ) -> io::Result<()>;
+
+    /// Appends a batch of completions, in order for each queue and direction, and says whether it may
+    /// have left some. It is called on every turn, so finding none must cost little.
+    fn poll(&mut self, completions: &mut Vec<Completion>) -> bool;
+
+    /// Appends the news. `ready` says that one of its descriptors is, and it must then stop being so.
+    /// This too is called on every turn, and before [`poll`](Self::poll).
+    fn hear(&mut self, now: Duration, ready: bool, news: &mut Vec<News<Self::Caller>>);
+
+    /// When [`hear`](Self::hear) next has something to do unprompted.
+    fn deadline(&self) -> Option<Duration>;
+
+    /// From now on the next completion or news makes a descriptor ready. Returns false if that cannot
+    /// be promised. The driver polls once more before it sleeps.
+    fn arm(&mut self) -> bool;
+
+    /// Breaks a queue's connection or ends its dial, and flushes its work. It cannot fail.
+    fn stop(&mut self, queue: &Self::Queue);
+
+    /// Whether dropping this stopped queue would have to wait. When that ends, a descriptor becomes ready.
+    fn is_stopping(&self, _queue: &Self::Queue) -> bool {
+        false
+    }
+
+    /// Drops a queue that has been stopped. The driver then polls until it finds nothing, before it creates another.
+    fn destroy(&mut self, queue: Self::Queue);
+
+    /// How many destroyed queues it has yet to free.
+    fn unfreed(&self) -> usize {
+        0
+    }
+}

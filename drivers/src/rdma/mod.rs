@@ -1,0 +1,207 @@
+//! What the verbs and uDAPL drivers share: all but their [`Adapter`].
+//!
+//! A rail is a [`Port`], and a connection is a channel on it. Frames are copied to packets in
+//! memory of our own, so an adapter touches the buffer of a request only to put or get.
+
+pub(crate) mod adapter;
+pub(crate) mod block;
+mod cache;
+mod channel;
+mod connecting;
+mod counters;
+mod fencing;
+mod inbox;
+mod outbox;
+mod packet;
+mod packets;
+mod pairing;
+mod pool;
+mod port;
+mod rails;
+mod regions;
+mod ring;
+mod send_queue;
+mod sizes;
+mod staging;
+mod unmaps;
+
+use std::io;
+use std::time::Duration;
+
+use rerail_core::{Cause, Connection, Event, Fault, PeerId, RailId, RegionId};
+
+use self::adapter::Adapter;
+use self::counters::Counters;
+use self::port::Port;
+use self::rails::Rail;
+use crate::card::Routes;
+use crate::driver::{Driver, Host, Interest};
+use crate::{Config, Error, FoundRail, RailSpec, RdmaSettings};
+
+pub(crate) struct Rdma<A: Adapter> {
+    /// The place of each is its token.
+    rails: Vec<Rail<A>>,
+    /// How many share the limit on locked memory.
+    rail_count: usize,
+    settings: RdmaSettings,
+    /// How long a caller has to prove itself.
+    patience: Duration,
+    /// When to look for adapters that have vanished.
+    search_at: Option<Duration>,
+    counters: Counters,
+}
+
+fn ports<A: Adapter>(rails: &mut [Rail<A>]) -> impl Iterator<Item = &mut Port<A>> {
+    rails.iter_mut().filter_map(|rail| rail.port.as_mut())
+}
+
+impl<A: Adapter> Rdma<A> {
+    /// A driver with no rails yet.
+    pub fn new(config: &Config) -> Self {
+        Self {
+            rails: Vec::new(),
+            rail_count: 0,
+            settings: config.rdma.clone(),
+            patience: config.settings.patience,
+            search_at: None,
+            counters: Counters::default(),
+        }
+    }
+
+    fn ports(&self) -> impl Iterator<Item = &Port<A>> {
+        self.rails.iter().filter_map(|rail| rail.port.as_ref())
+    }
+}
+
+impl<A: Adapter> Driver for Rdma<A> {
+    fn name(&self) -> &'static str {
+        A::NAME
+    }
+
+    fn number(&self) -> u8 {
+        A::NUMBER
+    }
+
+    fn find(&self, specs: &[RailSpec]) -> Result<Vec<FoundRail>, Error> {
+        self.find_rails(specs)
+    }
+
+    fn open(&mut self, host: &mut Host, specs: &[RailSpec]) -> Result<(), Error> {
+        self.open_rails(host, specs)
+    }
+
+    fn release(&mut self, host: &mut Host) {
+        self.release_rails(host);
+    }
+
+    fn describe(&self, address: &[u8]) -> Option<String> {
+        A::describe(address)
+    }
+
+    fn pair(&self, host: &Host, routes: &Routes) -> Vec<(RailId, RailId)> {
+        let same_host = routes.same_host(&host.directory.own);
+        let candidates = self.ports().flat_map(|port| {
+            routes.ways().filter(|way| way.driver == A::NUMBER).filter_map(move |way| {
+                Some((port.adapter.nearness(way.address, same_host)?, (port.id, way.rail)))
+            })
+        });
+        pairing::pair(candidates.collect())
+    }
+
+    fn connect(
+        &mut self,
+        host: &mut Host,
+        connection: Connection,
+        peer: PeerId,
+        local: RailId,
+        remote: RailId,
+    ) {
+        // Nobody listens on a rail that the peer no longer has.
+        let Some(address) = host.directory.address(peer, A::NUMBER, remote).map(<[u8]>::to_vec)
+        else {
+            return host.engine.handle(Event::Failed(connection, Fault::Refused));
+        };
+        let port = ports(&mut self.rails)
+            .find(|port| port.id == local)
+            .ok_or(io::ErrorKind::NetworkDown.into());
+        if let Err(error) = port.and_then(|port| port.connect(host, connection, &address)) {
+            tracing::debug!(%error, rail = host.rails.name(local), "cannot dial");
+            host.engine.handle(Event::Failed(connection, Fault::Broken));
+        }
+    }
+
+    fn restart(&mut self, host: &mut Host, connection: Connection, cause: Cause) {
+        if !ports(&mut self.rails)
+            .any(|port| port.restart(host, connection, cause, &mut self.counters))
+        {
+            host.engine.handle(Event::Fenced(connection));
+        }
+    }
+
+    fn check(&mut self, host: &mut Host, connection: Connection) {
+        ports(&mut self.rails).for_each(|port| port.check(host, connection, &mut self.counters));
+    }
+
+    fn withdraw(&mut self, _: &mut Host, region: RegionId) {
+        ports(&mut self.rails).for_each(|port| port.regions.withdraw(region));
+    }
+
+    fn pull(&mut self, _: &mut Host, connection: Connection) {
+        for port in ports(&mut self.rails) {
+            if let Some(key) = port.keys.get(connection) {
+                return port.pull(key);
+            }
+        }
+    }
+
+    fn flush(&mut self, host: &mut Host) {
+        ports(&mut self.rails).for_each(|port| port.flush(host, &mut self.counters));
+    }
+
+    fn ready(&mut self, _: &mut Host, token: u64, _: Interest) {
+        if let Some(port) = self.rails.get_mut(token as usize).and_then(|rail| rail.port.as_mut()) {
+            port.ready = true;
+        }
+    }
+
+    fn is_polled(&self) -> bool {
+        self.ports().any(|port| !port.channels.is_empty())
+    }
+
+    fn poll(&mut self, host: &mut Host) -> bool {
+        ports(&mut self.rails).fold(false, |any, port| port.poll(host, &mut self.counters) | any)
+    }
+
+    fn arm(&mut self, _: &mut Host) -> bool {
+        ports(&mut self.rails).all(Port::arm)
+    }
+
+    fn deadline(&self) -> Option<Duration> {
+        self.ports().filter_map(|port| port.deadline(self.patience)).chain(self.search_at).min()
+    }
+
+    fn tick(&mut self, host: &mut Host) {
+        ports(&mut self.rails).for_each(|port| port.tick(host, self.patience, &mut self.counters));
+        self.follow_adapters(host);
+    }
+
+    fn counters(&self) -> Vec<(&'static str, u64)> {
+        let sum = |of: fn(&Port<A>) -> usize| self.ports().map(of).sum::<usize>() as u64;
+        let held = [
+            ("queues", sum(|port| port.channels.len() + port.adapter.unfreed())),
+            (
+                "shared_queues",
+                sum(|port| port.pools.iter().filter(|(_, pool)| pool.shared().is_some()).count()),
+            ),
+            (
+                "rings",
+                sum(|port| {
+                    port.channels.iter().filter(|(_, channel)| channel.ring.is_some()).count()
+                }),
+            ),
+            ("exposed", sum(|port| port.regions.held().0)),
+            ("cached", sum(|port| port.regions.held().1)),
+        ];
+        [&self.counters.named()[..], &held].concat()
+    }
+}

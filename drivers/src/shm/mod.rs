@@ -1,0 +1,300 @@
+//! The shared-memory driver. It has one rail. A connection is a Unix socket, and a segment
+//! of its own with a ring for each direction.
+//!
+//! Only our own calls write our memory, so dropping the segment fences a connection at once.
+
+mod attach;
+mod greeting;
+mod link;
+mod listen;
+#[cfg(all(test, loom))]
+mod model;
+mod payload;
+mod ring;
+mod segment;
+mod socket;
+
+use std::collections::HashMap;
+use std::io;
+use std::time::Duration;
+
+use rerail_core::{
+    Cause, Connection, Event, LinkId, MAX_HEADER, Methods, PeerId, Rail, RailId, Settings,
+};
+use rustix::event::epoll::EventFlags;
+use slab::Slab;
+
+use self::greeting::Greeting;
+use self::link::{Common, Link};
+use self::segment::{ROOMY_AREA, Segment};
+use self::socket::Socket;
+use crate::card::Routes;
+use crate::driver::handshake::Role;
+use crate::driver::{Driver, Host, Interest, RailEntry};
+use crate::shortage::warn_if_out_of_descriptors;
+use crate::{Error, FoundRail, RailSpec};
+
+/// This driver's number in a way in, and its name.
+const DRIVER: u8 = 2;
+const NAME: &str = "shm";
+
+const CLASS: u8 = 2;
+const WINDOW: u16 = 512;
+
+/// Chunks are cut to about this, unless the eager limit is higher.
+const CHUNK: usize = 32 << 10;
+
+/// The poller's tokens for the first greeting and for the listener. Lower ones are links.
+const GREETING: u64 = 1 << 32;
+const LISTENER: u64 = 1 << 33;
+
+/// While more links than this are polled, those that are unused for a `SWEEP` are left to their doorbells.
+/// And only so many get roomy areas.
+const FEW_LINKS: usize = 8;
+const SWEEP: Duration = Duration::from_millis(100);
+
+#[derive(Debug)]
+pub(crate) struct Shm {
+    rail: Option<RailId>,
+    listener: Option<Socket>,
+    paused: bool,
+    /// How long a caller has to prove itself.
+    patience: Duration,
+    greetings: Slab<Greeting>,
+    review_at: Option<Duration>,
+    /// By [`LinkId::index`], as a link has one connection that is up.
+    links: Vec<Option<Box<Link>>>,
+    /// The places of the links that are polled. All others are armed.
+    listed: Vec<usize>,
+    sweep_at: Duration,
+    /// By [`LinkId::index`], so that it does not grow as peers come and go: the links on which
+    /// cross-memory attach has failed.
+    unattached: HashMap<usize, LinkId>,
+    common: Common,
+}
+
+impl Shm {
+    pub fn new(settings: &Settings) -> Self {
+        // A limit beyond this is refused before the driver is opened.
+        let max_frame = (settings.eager_limit as usize).clamp(CHUNK, 1 << 20) + MAX_HEADER;
+        Self {
+            rail: None,
+            listener: None,
+            paused: false,
+            patience: settings.patience,
+            greetings: Slab::new(),
+            review_at: None,
+            links: Vec::new(),
+            listed: Vec::new(),
+            sweep_at: Duration::ZERO,
+            unattached: HashMap::new(),
+            common: Common {
+                scratch: vec![0; max_frame].into(),
+                awake_until: Duration::ZERO,
+                doorbells: 0,
+                bytes_attached: 0,
+            },
+        }
+    }
+
+    /// Why this process cannot share memory, if it cannot.
+    fn problem(&self) -> Option<io::Error> {
+        Segment::create(self.areas()[1]).err()
+    }
+
+    /// The size of area that a new connection should have, and the least that will do.
+    fn areas(&self) -> [usize; 2] {
+        let least = 2 * self.common.scratch.len();
+        let few = self.links.iter().flatten().count() + self.greetings.len() <= FEW_LINKS;
+        [if few { least.max(ROOMY_AREA) } else { least }, least]
+    }
+
+    fn list(&mut self, place: usize) {
+        if let Some(Some(link)) = self.links.get_mut(place)
+            && !std::mem::replace(&mut link.listed, true)
+        {
+            self.listed.push(place);
+        }
+    }
+
+    #[cold]
+    fn sweep(&mut self, now: Duration) {
+        self.sweep_at = now + SWEEP;
+        self.listed.retain(|&place| {
+            self.links[place].as_mut().is_some_and(|link| {
+                link.listed = std::mem::take(&mut link.used) || !link.is_idle() || !link.arm();
+                link.listed
+            })
+        });
+    }
+
+    fn dial(
+        &mut self,
+        host: &Host,
+        connection: Connection,
+        peer: PeerId,
+        remote: RailId,
+    ) -> io::Result<()> {
+        // Nobody listens on a rail that the peer no longer has.
+        let way = host.engine.peer(peer).zip(host.directory.address(peer, DRIVER, remote));
+        let (peer, address) = way.ok_or(io::ErrorKind::ConnectionRefused)?;
+        self.greet(host, Socket::dial(peer.identity, address)?, Role::Dialler(connection))
+    }
+}
+
+impl Driver for Shm {
+    fn name(&self) -> &'static str {
+        NAME
+    }
+
+    fn number(&self) -> u8 {
+        DRIVER
+    }
+
+    fn find(&self, _specs: &[RailSpec]) -> Result<Vec<FoundRail>, Error> {
+        let problem = self.problem().map(|error| format!("cannot share memory: {error}"));
+        let (device, address) = ("memory".into(), "this host".into());
+        Ok(vec![FoundRail { name: NAME.into(), device, address, problem }])
+    }
+
+    fn open(&mut self, host: &mut Host, specs: &[RailSpec]) -> Result<(), Error> {
+        let listen = || {
+            self.problem().map_or(Ok(()), Err)?;
+            let (listener, address) = Socket::listen(host.engine.identity())?;
+            host.poller.add(&listener, LISTENER, EventFlags::IN).map(|()| (listener, address))
+        };
+        let (listener, address) = match listen() {
+            Err(error) if specs.is_empty() => {
+                tracing::debug!(%error, "cannot share memory");
+                return Ok(());
+            }
+            listening => listening.map_err(Error::system("share memory"))?,
+        };
+        let id = self.rail.map_or_else(|| host.rails.allot(), Ok)?;
+        (self.rail, self.listener, self.paused) = (Some(id), Some(listener), false);
+        let mut terms = Rail::default();
+        (terms.class, terms.window, terms.methods) = (CLASS, WINDOW, Methods::GET);
+        terms.max_frame = self.common.scratch.len() as u32;
+        let entry = RailEntry { name: NAME.into(), device: NAME.into(), driver: DRIVER, address };
+        host.set_rail(id, entry, terms, |_| true)
+    }
+
+    fn release(&mut self, host: &mut Host) {
+        self.drop_greetings(host, |_| true);
+        if let Some((id, listener)) = self.rail.zip(self.listener.take()) {
+            host.poller.remove(&listener);
+            host.remove_rail(id);
+        }
+    }
+
+    fn pair(&self, host: &Host, routes: &Routes) -> Vec<(RailId, RailId)> {
+        let ours =
+            self.rail.filter(|_| self.listener.is_some() && routes.same_host(&host.directory.own));
+        let theirs = routes.ways().find(|way| way.driver == DRIVER).map(|way| way.rail);
+        ours.zip(theirs).into_iter().collect()
+    }
+
+    fn connect(
+        &mut self,
+        host: &mut Host,
+        connection: Connection,
+        peer: PeerId,
+        _local: RailId,
+        remote: RailId,
+    ) {
+        match self.dial(host, connection, peer, remote) {
+            Ok(()) => host.engine.handle(Event::Reached(connection)),
+            Err(error) => {
+                tracing::debug!(%error, rail = NAME, "cannot dial");
+                warn_if_out_of_descriptors(&error);
+                host.engine.handle(Event::Failed(connection, greeting::fault_of(&error)));
+            }
+        }
+    }
+
+    fn restart(&mut self, host: &mut Host, connection: Connection, _cause: Cause) {
+        self.drop_greetings(host, |greeting| greeting.is_dial_of(connection));
+        let place = connection.link.index();
+        let is_meant = |link: &mut Box<Link>| link.connection == connection;
+        if let Some(link) = self.links.get_mut(place).and_then(|link| link.take_if(is_meant)) {
+            host.poller.remove(&link.socket);
+            self.listed.retain(|&other| other != place);
+            if link.attachment.failed {
+                self.unattached.insert(place, connection.link);
+            }
+        }
+        host.engine.handle(Event::Fenced(connection));
+    }
+
+    /// Nothing can come between two processes of one host.
+    fn check(&mut self, host: &mut Host, connection: Connection) {
+        host.engine.handle(Event::Reached(connection));
+    }
+
+    #[inline]
+    fn pull(&mut self, host: &mut Host, connection: Connection) {
+        let place = connection.link.index();
+        if let Some(Some(link)) = self.links.get_mut(place) {
+            link.pull(host, &mut self.common);
+            if !link.listed {
+                self.list(place);
+            }
+        }
+    }
+
+    fn ready(&mut self, host: &mut Host, token: u64, _ready: Interest) {
+        match token {
+            LISTENER => self.accept(host),
+            GREETING.. => self.advance(host, (token - GREETING) as usize),
+            _ => match self.links.get_mut(token as usize) {
+                Some(Some(link)) if !link.socket.hear() => link.hang_up(host, &mut self.common),
+                _ => self.list(token as usize),
+            },
+        }
+    }
+
+    #[inline]
+    fn is_polled(&self) -> bool {
+        !self.listed.is_empty()
+    }
+
+    #[inline]
+    fn poll(&mut self, host: &mut Host) -> bool {
+        let mut any = false;
+        for &place in &self.listed {
+            any |= self.links[place].as_mut().is_some_and(|link| link.poll(host, &mut self.common));
+        }
+        any
+    }
+
+    fn arm(&mut self, host: &mut Host) -> bool {
+        host.now >= self.common.awake_until
+            && self
+                .listed
+                .iter()
+                .all(|&place| self.links[place].as_mut().is_none_or(|link| link.arm()))
+    }
+
+    fn deadline(&self) -> Option<Duration> {
+        self.review_at
+    }
+
+    #[inline]
+    fn tick(&mut self, host: &mut Host) {
+        if self.review_at.is_some_and(|due| host.now >= due) {
+            self.review(host);
+        }
+        if self.listed.len() > FEW_LINKS && host.now >= self.sweep_at {
+            self.sweep(host.now);
+        }
+    }
+
+    fn counters(&self) -> Vec<(&'static str, u64)> {
+        vec![
+            ("segments", self.links.iter().flatten().count() as u64),
+            ("links_polled", self.listed.len() as u64),
+            ("doorbells", self.common.doorbells),
+            ("bytes_attached", self.common.bytes_attached),
+        ]
+    }
+}

@@ -1,0 +1,310 @@
+//! One direction of a link: a lock-free ring with one writer and one reader.
+//!
+//! A frame takes one *slot*, which is a cache line. What does not fit there goes in the *area*, a ring of
+//! bytes. The reader polls the stamp in its next slot, so a small frame moves one line between the cores
+//! and nothing else. It hands room back a quarter of the ring at a time.
+//!
+//! The far end may write anything anywhere. So each end keeps its own place, and trusts no shared word.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+#[cfg(not(all(test, loom)))]
+use std::sync::atomic::{AtomicU64, fence};
+
+#[cfg(all(test, loom))]
+use loom::sync::atomic::{AtomicU64, fence};
+
+/// The bytes of a frame that a slot holds.
+pub(super) const INLINE: usize = 56;
+const LINE: usize = 64;
+
+/// A word that shares its cache line, and the one that is fetched with it, with nothing.
+#[derive(Debug, Default)]
+#[repr(C, align(128))]
+struct Alone(AtomicU64);
+
+#[derive(Debug, Default)]
+#[repr(C, align(64))]
+struct Slot {
+    /// The low 16 bits of the frame's place, counted from 1; its header's length (16); its payload's (32).
+    stamp: AtomicU64,
+    bytes: [AtomicU64; INLINE / 8],
+}
+
+/// The shared part of a ring, without its area. It begins as zeros.
+#[derive(Debug)]
+#[repr(C)]
+pub(super) struct Ring<const SLOTS: usize> {
+    /// The reader's [`Place`], as far as it has handed room back.
+    freed: Alone,
+    /// Not 0 while the reader wants the doorbell for a frame, or the writer for room.
+    reader_sleeps: Alone,
+    writer_sleeps: Alone,
+    /// Not 0 once the writer has fenced the link.
+    closed: Alone,
+    /// It changes while the writer's process polls.
+    pulse: Alone,
+    slots: [Slot; SLOTS],
+}
+
+#[cfg(all(test, loom))]
+impl<const SLOTS: usize> Default for Ring<SLOTS> {
+    fn default() -> Self {
+        let (freed, reader_sleeps, writer_sleeps, closed, pulse) = Default::default();
+        let slots = std::array::from_fn(|_| Slot::default());
+        Self { freed, reader_sleeps, writer_sleeps, closed, pulse, slots }
+    }
+}
+
+/// After a store that a sleeper waits for: whether to ring its doorbell. It is rung once.
+#[inline]
+fn must_wake(sleeps: &Alone) -> bool {
+    // With the fence in `fall_asleep`: the sleeper sees our store, or we see its flag.
+    fence(SeqCst);
+    sleeps.0.load(Relaxed) != 0 && sleeps.0.swap(0, Relaxed) != 0
+}
+
+/// Before a sleeper's last look.
+fn fall_asleep(sleeps: &Alone) {
+    sleeps.0.swap(1, Relaxed);
+    fence(SeqCst);
+}
+
+impl<const SLOTS: usize> Ring<SLOTS> {
+    /// For the writer, before it lets go of any buffer that the far end may be reading.
+    pub fn close(&self) {
+        self.closed.0.store(1, Relaxed);
+        fence(SeqCst);
+    }
+
+    /// If not, all that was read from the writer's buffers before this call is good.
+    pub fn is_closed(&self) -> bool {
+        fence(SeqCst);
+        self.closed.0.load(Relaxed) != 0
+    }
+
+    #[inline]
+    pub fn beat(&self) {
+        self.pulse.0.store(self.pulse().wrapping_add(1), Relaxed);
+    }
+
+    #[inline]
+    pub fn pulse(&self) -> u64 {
+        self.pulse.0.load(Relaxed)
+    }
+}
+
+/// The lengths of a frame, which decide where its parts go.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Shape {
+    pub header: usize,
+    pub payload: usize,
+}
+
+impl Shape {
+    #[inline]
+    pub fn len(self) -> usize {
+        self.header + self.payload
+    }
+
+    #[inline]
+    pub fn is_inline(self) -> bool {
+        self.len() <= INLINE
+    }
+
+    /// Where the payload of a frame that is not inline begins in its part of the area.
+    /// If that is not 0, the header is before it, and otherwise in the slot.
+    #[inline]
+    pub fn payload_offset(self) -> usize {
+        if self.header <= INLINE { 0 } else { self.header.next_multiple_of(LINE) }
+    }
+
+    #[inline]
+    pub fn area_len(self) -> usize {
+        if self.is_inline() {
+            0
+        } else {
+            self.payload_offset() + self.payload.next_multiple_of(LINE)
+        }
+    }
+}
+
+/// Running totals of frames and of bytes of the area. Both wrap.
+#[derive(Clone, Copy, Debug, Default)]
+struct Place {
+    frames: u32,
+    bytes: u32,
+}
+
+impl Place {
+    #[inline]
+    fn pass(&mut self, shape: Shape) {
+        self.frames = self.frames.wrapping_add(1);
+        self.bytes = self.bytes.wrapping_add(shape.area_len() as u32);
+    }
+
+    #[inline]
+    fn since(self, earlier: Self) -> (usize, usize) {
+        let frames = self.frames.wrapping_sub(earlier.frames);
+        (frames as usize, self.bytes.wrapping_sub(earlier.bytes) as usize)
+    }
+
+    #[inline]
+    fn slot<const SLOTS: usize>(self, ring: &Ring<SLOTS>) -> (&Slot, u16) {
+        (&ring.slots[self.frames as usize % SLOTS], (self.frames as u16).wrapping_add(1))
+    }
+}
+
+/// One end's own record of a ring.
+#[derive(Debug)]
+struct Cursor {
+    next: Place,
+    freed: Place,
+    /// A power of two. A frame takes at most three quarters of it.
+    area_len: usize,
+}
+
+#[derive(Debug)]
+pub(super) struct Writer(Cursor);
+
+impl Writer {
+    pub fn new(area_len: usize) -> Self {
+        Self(Cursor { next: Place::default(), freed: Place::default(), area_len })
+    }
+
+    /// Where a frame's part of the area begins, if there is room for it.
+    #[inline]
+    pub fn room<const SLOTS: usize>(&mut self, ring: &Ring<SLOTS>, shape: Shape) -> Option<usize> {
+        let fits = |cursor: &Cursor| {
+            let (frames, bytes) = cursor.next.since(cursor.freed);
+            frames < SLOTS && bytes.saturating_add(shape.area_len()) <= cursor.area_len
+        };
+        if !fits(&self.0) {
+            let freed = ring.freed.0.load(Acquire);
+            self.0.freed = Place { frames: freed as u32, bytes: (freed >> 32) as u32 };
+        }
+        fits(&self.0).then_some(self.0.next.bytes as usize)
+    }
+
+    /// Publishes a frame that has room, and whose part of the area is written.
+    #[inline]
+    pub fn push<const SLOTS: usize>(
+        &mut self,
+        ring: &Ring<SLOTS>,
+        shape: Shape,
+        inline: &[u8; INLINE],
+    ) {
+        let (slot, place) = self.0.next.slot(ring);
+        for (word, bytes) in slot.bytes.iter().zip(inline.as_chunks().0) {
+            word.store(u64::from_ne_bytes(*bytes), Relaxed);
+        }
+        let lengths = (shape.header as u64) << 16 | (shape.payload as u64) << 32;
+        slot.stamp.store(u64::from(place) | lengths, Release);
+        self.0.next.pass(shape);
+    }
+
+    /// After some pushes: whether to ring the reader's doorbell.
+    #[inline]
+    pub fn must_wake<const SLOTS: usize>(&self, ring: &Ring<SLOTS>) -> bool {
+        must_wake(&ring.reader_sleeps)
+    }
+
+    /// Asks for the doorbell when room comes, and says whether this frame still has none.
+    pub fn arm<const SLOTS: usize>(&mut self, ring: &Ring<SLOTS>, shape: Shape) -> bool {
+        fall_asleep(&ring.writer_sleeps);
+        self.room(ring, shape).is_none()
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Reader(Cursor);
+
+impl Reader {
+    pub fn new(area_len: usize) -> Self {
+        Self(Cursor { next: Place::default(), freed: Place::default(), area_len })
+    }
+
+    /// The next frame, if it has come. Its lengths can be anything.
+    #[inline]
+    pub fn peek<const SLOTS: usize>(&self, ring: &Ring<SLOTS>) -> Option<Shape> {
+        let (slot, place) = self.0.next.slot(ring);
+        let stamp = slot.stamp.load(Acquire);
+        let shape =
+            Shape { header: usize::from((stamp >> 16) as u16), payload: (stamp >> 32) as _ };
+        (stamp as u16 == place).then_some(shape)
+    }
+
+    /// Copies that frame's slot, and returns where its part of the area begins.
+    #[inline]
+    pub fn open<const SLOTS: usize>(&self, ring: &Ring<SLOTS>, inline: &mut [u8; INLINE]) -> usize {
+        for (word, bytes) in self.0.next.slot(ring).0.bytes.iter().zip(inline.as_chunks_mut().0) {
+            *bytes = word.load(Relaxed).to_ne_bytes();
+        }
+        self.0.next.bytes as usize
+    }
+
+    /// Is done with that frame, and says whether to ring the writer's doorbell.
+    #[inline]
+    pub fn pop<const SLOTS: usize>(&mut self, ring: &Ring<SLOTS>, shape: Shape) -> bool {
+        let Cursor { next, freed, area_len } = &mut self.0;
+        next.pass(shape);
+        let (frames, bytes) = next.since(*freed);
+        if frames < SLOTS / 4 && bytes < *area_len / 4 {
+            return false;
+        }
+        *freed = *next;
+        ring.freed.0.store(u64::from(next.frames) | u64::from(next.bytes) << 32, Release);
+        must_wake(&ring.writer_sleeps)
+    }
+
+    /// Asks for the doorbell when a frame comes, and says whether there is still none.
+    pub fn arm<const SLOTS: usize>(&self, ring: &Ring<SLOTS>) -> bool {
+        fall_asleep(&ring.reader_sleeps);
+        self.peek(ring).is_none()
+    }
+
+    /// Spares the writer the doorbell.
+    pub fn disarm<const SLOTS: usize>(&self, ring: &Ring<SLOTS>) {
+        ring.reader_sleeps.0.swap(0, Relaxed);
+    }
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn version_1_keeps_its_words() {
+        use std::mem::offset_of;
+        type Short = Ring<4>;
+        let places = [
+            offset_of!(Short, freed),
+            offset_of!(Short, reader_sleeps),
+            offset_of!(Short, writer_sleeps),
+            offset_of!(Short, closed),
+            offset_of!(Short, pulse),
+            offset_of!(Short, slots),
+            offset_of!(Slot, bytes),
+            size_of::<Slot>(),
+        ];
+        assert_eq!(places, [0, 128, 256, 384, 512, 640, 8, 64]);
+
+        let (freed, reader_sleeps, writer_sleeps, closed, pulse, slots) = Default::default();
+        let ring = Short { freed, reader_sleeps, writer_sleeps, closed, pulse, slots };
+        let (mut writer, mut reader) = (Writer::new(4096), Reader::new(4096));
+        // Each frame's lengths, its stamp, where its payload is in the area, and the room that is freed.
+        for (slot, (header, payload, stamp, offset, freed)) in ring.slots.iter().zip([
+            (20, 36, 0x0000_0024_0014_0001, 0, 0x0000_0000_0000_0001),
+            (20, 37, 0x0000_0025_0014_0002, 0, 0x0000_0040_0000_0002),
+            (57, 65, 0x0000_0041_0039_0003, 64, 0x0000_0100_0000_0003),
+        ]) {
+            let shape = Shape { header, payload };
+            writer.push(&ring, shape, &std::array::from_fn(|at| at as u8));
+            reader.pop(&ring, shape);
+            assert_eq!(slot.bytes[1].load(Relaxed).to_ne_bytes(), [8, 9, 10, 11, 12, 13, 14, 15]);
+            assert_eq!(
+                (slot.stamp.load(Relaxed), shape.payload_offset(), ring.freed.0.load(Relaxed)),
+                (stamp, offset, freed)
+            );
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! A rail's protection zone, and the memory that is registered in it.
+
+use std::io;
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use rerail_core::Access;
+
+use super::dat::*;
+use super::device::Device;
+use super::{library, system};
+use crate::rdma::adapter;
+
+pub(super) struct Zone {
+    pub device: Arc<Device>,
+    pub handle: Handle,
+    /// What the memory that an RDMA read lands in needs. On iWARP the answer to a read is a write.
+    landing: u32,
+}
+
+impl Zone {
+    pub fn new(device: Arc<Device>) -> io::Result<Arc<Self>> {
+        let mut landing = DAT_MEM_PRIV_LOCAL_WRITE_FLAG;
+        if device.facts.reads_need_remote_write || system::is_iwarp(&device.facts.device) {
+            landing |= DAT_MEM_PRIV_REMOTE_WRITE_FLAG;
+        }
+        // SAFETY: the adapter is open.
+        let create = |pz: &mut Handle| unsafe { dat_pz_create(device.ia.handle, pz) };
+        Ok(Arc::new(Self { handle: Handle::made("dat_pz_create", create)?, device, landing }))
+    }
+
+    pub fn register(
+        self: &Arc<Self>,
+        start: NonNull<u8>,
+        len: usize,
+        access: Access,
+    ) -> io::Result<Registration> {
+        if len > self.device.facts.max_region as usize {
+            return Err(io::Error::other("the region is longer than the adapter can register"));
+        }
+        let writable = DAT_MEM_PRIV_LOCAL_WRITE_FLAG | DAT_MEM_PRIV_REMOTE_WRITE_FLAG;
+        let privileges = [
+            (Access::LOCAL_WRITE, self.landing),
+            (Access::REMOTE_READ, DAT_MEM_PRIV_REMOTE_READ_FLAG),
+            (Access::REMOTE_WRITE, writable),
+        ]
+        .into_iter()
+        .filter(|&(wanted, _)| access.contains(wanted))
+        .fold(DAT_MEM_PRIV_LOCAL_READ_FLAG, |all, (_, more)| all | more);
+        let (mut local_key, mut remote_key) = (0, 0);
+        // SAFETY: the zone is live. Registering only pins the memory.
+        let handle = Handle::made("dat_lmr_create", |lmr| unsafe {
+            dat_lmr_create(
+                self.device.ia.handle,
+                DAT_MEM_TYPE_VIRTUAL,
+                Region { for_va: start.as_ptr(), ..Region::default() },
+                len as u64,
+                self.handle,
+                privileges,
+                DAT_VA_TYPE_VA,
+                lmr,
+                &mut local_key,
+                &mut remote_key,
+                &mut 0,
+                &mut 0,
+            )
+        })?;
+        Ok(Registration { handle, local_key, remote_key, _zone: self.clone() })
+    }
+}
+
+impl Drop for Zone {
+    fn drop(&mut self) {
+        if !library::is_inherited() {
+            // SAFETY: whatever was made in it held a reference to this.
+            unsafe { dat_pz_free(self.handle) };
+        }
+    }
+}
+
+/// A local memory region.
+pub(crate) struct Registration {
+    handle: Handle,
+    local_key: u32,
+    remote_key: u32,
+    _zone: Arc<Zone>,
+}
+
+impl adapter::Registration for Registration {
+    fn local_key(&self) -> u32 {
+        self.local_key
+    }
+
+    fn remote_key(&self) -> u32 {
+        self.remote_key
+    }
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        if !library::is_inherited() {
+            // SAFETY: it is live, and so is its zone.
+            unsafe { dat_lmr_free(self.handle) };
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! The TCP sockets behind a service point of the scm provider, which DAT does not show.
+
+use std::fs;
+use std::mem::ManuallyDrop;
+use std::net::{Shutdown, SocketAddr, SocketAddrV4, TcpStream};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, RawFd};
+
+use rustix::io::{FdFlags, fcntl_setfd};
+
+use crate::private::Private;
+
+/// How far above its qualifier a service point's port is.
+pub(super) const PORT_OFFSET: u16 = 1000;
+
+/// Visits each socket of this process that is at `address`, and a copy of it. Only the copy is
+/// sure to stay what it is, as the provider's thread may close the other.
+fn each_at(address: SocketAddrV4, mut visit: impl FnMut(RawFd, TcpStream)) {
+    let is_there = |socket: &TcpStream| socket.local_addr().ok() == Some(SocketAddr::V4(address));
+    for entry in fs::read_dir("/proc/self/fd").into_iter().flatten().flatten() {
+        let Some(number) = entry.file_name().to_str().and_then(|it| it.parse().ok()) else {
+            continue;
+        };
+        // SAFETY: it is only asked for its address and copied, which harms no other descriptor that gets its number.
+        let socket = ManuallyDrop::new(unsafe { TcpStream::from_raw_fd(number) });
+        if is_there(&socket)
+            && let Some(copy) = socket.try_clone().ok().filter(is_there)
+        {
+            visit(number, copy);
+        }
+    }
+}
+
+/// The provider's listening socket, which no child keeps while this lives. Drop it before the service point.
+pub(super) struct Listener {
+    address: SocketAddrV4,
+    socket: Option<Private<BorrowedFd<'static>>>,
+}
+
+impl Listener {
+    pub fn find(address: SocketAddrV4) -> Self {
+        let mut private = None;
+        each_at(address, |number, copy| {
+            if rustix::net::sockopt::socket_acceptconn(copy.as_fd()) == Ok(true) {
+                // SAFETY: the provider keeps it open until the service point is freed.
+                let socket = unsafe { BorrowedFd::borrow_raw(number) };
+                let _ = fcntl_setfd(socket, FdFlags::CLOEXEC);
+                private.get_or_insert_with(|| Private::new(socket));
+            }
+        });
+        Self { address, socket: private }
+    }
+
+    /// Stops it, and cuts short the callers that it has let in. Says whether they have all gone.
+    ///
+    /// The provider would hand the request of such a caller to the service point even after that has been freed.
+    pub fn shut(&self) -> bool {
+        let (own, mut is_alone) = (self.socket.as_ref().map(|socket| socket.as_raw_fd()), true);
+        each_at(self.address, |number, copy| {
+            // Were both directions shut, the provider would free a request that we have yet to reject.
+            let _ = copy.shutdown(Shutdown::Read);
+            is_alone &= Some(number) == own;
+        });
+        is_alone
+    }
+}

@@ -1,0 +1,230 @@
+//! Queue pairs: making them, changing their state, and posting to them.
+
+use std::ffi::c_int;
+use std::sync::Arc;
+use std::{io, ptr};
+
+use ibverbs_sys::{self as sys, ibv_qp_attr_mask as Mask, ibv_qp_state as State};
+
+use super::objects::{Context, Raw, Room, SharedQueue, check};
+
+/// One try lasts 4.096 µs × 2^14, so an adapter gives a dead link up after half a second. The engine
+/// is sooner where the peer answers on another, and a false alarm costs one restart.
+const TIMEOUT: u8 = 14;
+const RETRIES: u8 = 6;
+
+/// A shared receive queue may be empty while its process computes. The sender tries for ever, every 0.64 ms.
+const RNR_RETRIES: u8 = 7;
+const RNR_TIMER: u8 = 12;
+
+/// Datagrams without this key are dropped by the adapter.
+pub(super) const QUEUE_KEY: u32 = 0x7272_6c01;
+
+pub(super) struct QueuePair {
+    raw: Raw<sys::ibv_qp>,
+    pub number: u32,
+    /// The longest payload that can be copied into a work request.
+    pub inline: u32,
+    room: Room,
+    _shared: Option<Arc<SharedQueue>>,
+}
+
+/// What two ends of a reliable connection have agreed.
+#[derive(Clone, Copy)]
+pub(super) struct Far {
+    pub path: sys::ibv_ah_attr,
+    pub number: u32,
+    pub mtu: u8,
+    /// The first packet sequence number, in both directions.
+    pub sequence: u32,
+    /// How many reads may be under way, in each direction.
+    pub reads: u8,
+}
+
+impl QueuePair {
+    /// `room` must have an entry for each send, and for each receive that is not `shared`.
+    pub fn new(
+        kind: sys::ibv_qp_type::Type,
+        room: Room,
+        sends: u32,
+        receives: u32,
+        shared: Option<&Arc<SharedQueue>>,
+        inline: u32,
+    ) -> io::Result<Self> {
+        let mut wanted = sys::ibv_qp_init_attr {
+            send_cq: room.queue.raw.get(),
+            recv_cq: shared.map_or(&room, |shared| &shared.room).queue.raw.get(),
+            srq: shared.map_or(ptr::null_mut(), |shared| shared.raw.get()),
+            qp_type: kind,
+            ..Default::default()
+        };
+        // No attribute says how much can go inline, so we ask for less until it is granted.
+        let mut inline = inline;
+        let raw = loop {
+            wanted.cap = sys::ibv_qp_cap {
+                max_send_wr: sends,
+                max_recv_wr: receives,
+                max_send_sge: 1,
+                max_recv_sge: receives.min(1),
+                max_inline_data: inline,
+            };
+            // SAFETY: the domain and the queues that it names outlive it.
+            match Raw::new(unsafe {
+                sys::ibv_create_qp(room.queue.domain.protection.get(), &mut wanted)
+            }) {
+                Err(_) if inline > 0 => inline = if inline > 32 { inline / 2 } else { 0 },
+                made => break made?,
+            }
+        };
+        // SAFETY: it has just been made.
+        let number = unsafe { (*raw.get()).qp_num };
+        Ok(Self {
+            raw,
+            number,
+            inline: inline.min(wanted.cap.max_inline_data),
+            room,
+            _shared: shared.cloned(),
+        })
+    }
+
+    fn modify(
+        &self,
+        qp_state: State::Type,
+        attributes: sys::ibv_qp_attr,
+        mask: &[Mask],
+    ) -> io::Result<()> {
+        let mask = mask.iter().fold(Mask::IBV_QP_STATE, |all, &one| all | one);
+        let mut attributes = sys::ibv_qp_attr { qp_state, ..attributes };
+        // SAFETY: the queue pair is ours.
+        check(unsafe { sys::ibv_modify_qp(self.raw.get(), &mut attributes, mask.0 as c_int) })
+    }
+
+    /// Lets a reliable one take receives. The far end may not read or write yet.
+    pub fn initialise(&self, port_num: u8) -> io::Result<()> {
+        let mask = [Mask::IBV_QP_PKEY_INDEX, Mask::IBV_QP_PORT, Mask::IBV_QP_ACCESS_FLAGS];
+        self.modify(State::IBV_QPS_INIT, sys::ibv_qp_attr { port_num, ..Default::default() }, &mask)
+    }
+
+    pub fn connect(&self, far: Far) -> io::Result<()> {
+        let attributes = sys::ibv_qp_attr {
+            ah_attr: far.path,
+            path_mtu: far.mtu.into(),
+            dest_qp_num: far.number,
+            rq_psn: far.sequence,
+            sq_psn: far.sequence,
+            max_dest_rd_atomic: far.reads,
+            max_rd_atomic: far.reads,
+            min_rnr_timer: RNR_TIMER,
+            timeout: TIMEOUT,
+            retry_cnt: RETRIES,
+            rnr_retry: RNR_RETRIES,
+            ..Default::default()
+        };
+        let to_receive = [
+            Mask::IBV_QP_AV,
+            Mask::IBV_QP_PATH_MTU,
+            Mask::IBV_QP_DEST_QPN,
+            Mask::IBV_QP_RQ_PSN,
+            Mask::IBV_QP_MAX_DEST_RD_ATOMIC,
+            Mask::IBV_QP_MIN_RNR_TIMER,
+        ];
+        let to_send = [
+            Mask::IBV_QP_SQ_PSN,
+            Mask::IBV_QP_MAX_QP_RD_ATOMIC,
+            Mask::IBV_QP_TIMEOUT,
+            Mask::IBV_QP_RETRY_CNT,
+            Mask::IBV_QP_RNR_RETRY,
+        ];
+        self.modify(State::IBV_QPS_RTR, attributes, &to_receive)?;
+        self.modify(State::IBV_QPS_RTS, attributes, &to_send)
+    }
+
+    /// Lets the far end read and write.
+    pub fn admit(&self) -> io::Result<()> {
+        use sys::ibv_access_flags as Flags;
+        let qp_access_flags = (Flags::IBV_ACCESS_REMOTE_READ | Flags::IBV_ACCESS_REMOTE_WRITE).0;
+        let attributes = sys::ibv_qp_attr { qp_access_flags, ..Default::default() };
+        self.modify(State::IBV_QPS_RTS, attributes, &[Mask::IBV_QP_ACCESS_FLAGS])
+    }
+
+    /// Makes it as new, with no work posted and the same number. Some adapters (irdma) cannot start it again.
+    pub fn reset(&self) -> io::Result<()> {
+        self.modify(State::IBV_QPS_RESET, Default::default(), &[])
+    }
+
+    /// Makes a new datagram one ready.
+    pub fn start_datagrams(&self, port_num: u8) -> io::Result<()> {
+        let attributes = sys::ibv_qp_attr { port_num, qkey: QUEUE_KEY, ..Default::default() };
+
+        self.modify(
+            State::IBV_QPS_INIT,
+            attributes,
+            &[Mask::IBV_QP_PKEY_INDEX, Mask::IBV_QP_PORT, Mask::IBV_QP_QKEY],
+        )?;
+        self.modify(State::IBV_QPS_RTR, attributes, &[])?;
+        self.modify(State::IBV_QPS_RTS, attributes, &[Mask::IBV_QP_SQ_PSN])
+    }
+
+    /// Moves it to the error state. That fails only on a dead adapter, where it is as good as there.
+    pub fn stop(&self) {
+        let _ = self.modify(State::IBV_QPS_ERR, Default::default(), &[]);
+    }
+
+    pub fn lands_in_order(&self) -> bool {
+        // SAFETY: the queue pair is ours.
+        unsafe {
+            sys::ibv_query_qp_data_in_order(
+                self.raw.get(),
+                sys::ibv_wr_opcode::IBV_WR_RDMA_WRITE,
+                0,
+            ) == 1
+        }
+    }
+
+    fn context(&self) -> &Context {
+        &self.room.queue.domain.context
+    }
+
+    /// # Safety
+    /// As for [`Adapter::post`](crate::rdma::adapter::Adapter::post). Every pointer in the chain must be valid.
+    #[inline]
+    pub unsafe fn post(&self, first: *mut sys::ibv_send_wr) -> io::Result<()> {
+        let post = self.context().operations().post_send.ok_or(io::ErrorKind::Unsupported)?;
+        // SAFETY: the caller's promise.
+        check(unsafe { post(self.raw.get(), first, &mut ptr::null_mut()) })
+    }
+
+    /// # Safety
+    /// The same.
+    #[inline]
+    pub unsafe fn post_receives(&self, first: *mut sys::ibv_recv_wr) -> io::Result<()> {
+        let post = self.context().operations().post_recv.ok_or(io::ErrorKind::Unsupported)?;
+        // SAFETY: the caller's promise.
+        check(unsafe { post(self.raw.get(), first, &mut ptr::null_mut()) })
+    }
+}
+
+impl Drop for QueuePair {
+    fn drop(&mut self) {
+        // SAFETY: it is ours, and each of its events was acknowledged as it was read.
+        unsafe { sys::ibv_destroy_qp(self.raw.get()) };
+    }
+}
+
+impl SharedQueue {
+    /// # Safety
+    /// As for [`QueuePair::post`].
+    #[inline]
+    pub(super) unsafe fn post(&self, first: *mut sys::ibv_recv_wr) -> io::Result<()> {
+        let post = self
+            .room
+            .queue
+            .domain
+            .context
+            .operations()
+            .post_srq_recv
+            .ok_or(io::ErrorKind::Unsupported)?;
+        // SAFETY: the caller's promise.
+        check(unsafe { post(self.raw.get(), first, &mut ptr::null_mut()) })
+    }
+}

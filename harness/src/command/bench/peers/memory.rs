@@ -1,0 +1,88 @@
+//! The heap that each idle peer takes, with the tables' spare room and the allocator's overhead.
+
+use std::fmt;
+
+use anyhow::ensure;
+use rerail_drivers::{Card, Config, Endpoint};
+use serde::Serialize;
+
+use super::star::Star;
+use super::{ACTIVE, KNOWN, active_ids};
+use crate::command::bench::report::verdict;
+
+const MOST_BYTES: f64 = 256.0;
+
+/// Bytes for each peer.
+#[derive(Serialize)]
+pub struct Memory {
+    /// Known and never used.
+    engine: f64,
+    endpoint: f64,
+    met: bool,
+    /// In the engine, with the session and the link that it keeps.
+    used_once: f64,
+}
+
+#[cfg(target_env = "gnu")]
+fn heap_in_use() -> anyhow::Result<f64> {
+    // SAFETY: it takes nothing, and only reads the allocator's state under its locks.
+    // `mallinfo2` would need glibc 2.33, and these sizes fit in 32 bits.
+    let heap = unsafe { libc::mallinfo() };
+    Ok(f64::from(heap.uordblks) + f64::from(heap.hblkhd))
+}
+
+#[cfg(not(target_env = "gnu"))]
+fn heap_in_use() -> anyhow::Result<f64> {
+    anyhow::bail!("measuring the heap needs glibc")
+}
+
+/// The heap that is freed with `value`.
+fn weigh<T>(value: T) -> anyhow::Result<f64> {
+    let before = heap_in_use()?;
+    drop(std::hint::black_box(value));
+    let freed = before - heap_in_use()?;
+    ensure!(freed > 0.0, "measuring the heap needs glibc's own allocator");
+    Ok(freed)
+}
+
+/// A hub that has exchanged one message with each of `used` peers, all of them idle again.
+fn hub(used: usize) -> anyhow::Result<f64> {
+    let mut star = Star::new(KNOWN)?;
+    for (place, id) in active_ids(KNOWN, used).enumerate() {
+        star.connect(id)?;
+        star.step(1, Some(place))?;
+        star.settle()?;
+    }
+    ensure!(star.answers() == used as u64, "not every message was answered");
+    weigh(star.hub)
+}
+
+/// What the cards add to an endpoint. They are its own under other identities, and none is dialled.
+fn cards(config: Config) -> anyhow::Result<f64> {
+    let mut endpoint = Endpoint::open(config)?;
+    let (mut card, own) = (endpoint.card().to_bytes(), endpoint.card().identity().id);
+    let before = heap_in_use()?;
+    for other in 1..=KNOWN as u64 {
+        card[1..9].copy_from_slice(&own.wrapping_add(other).to_le_bytes());
+        endpoint.add_peer(&Card::from_bytes(&card)?)?;
+    }
+    ensure!(endpoint.peers().count() == KNOWN, "the cards are not of distinct peers");
+    Ok(heap_in_use()? - before)
+}
+
+pub fn measure(config: Config) -> anyhow::Result<Memory> {
+    let unused = hub(0)?;
+    let (engine, endpoint) = (unused / KNOWN as f64, cards(config)? / KNOWN as f64);
+    let used_once = engine + (hub(ACTIVE)? - unused) / ACTIVE as f64;
+    Ok(Memory { engine, endpoint, met: engine.max(endpoint) <= MOST_BYTES, used_once })
+}
+
+impl fmt::Display for Memory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { engine, endpoint, met, used_once } = *self;
+        writeln!(f, "{:36}   engine endpoint", "bytes for each idle peer")?;
+        write!(f, "{:36}{engine:9.0}{endpoint:9.0}", "never used")?;
+        writeln!(f, "   at most {MOST_BYTES}: {}", verdict(met))?;
+        write!(f, "{:36}{used_once:9.0}", "used once, with one link")
+    }
+}

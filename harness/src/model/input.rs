@@ -1,0 +1,155 @@
+//! Passing an input to the engine.
+
+use rerail_core::{
+    Access, Arrival, CallError, Connection, Event, Fault, MAX_HELLO, Message, RailId, Selector,
+    Span,
+};
+
+use super::marks::Marks;
+use super::packet::{Name, Packet, floor_in};
+use super::process::{Input, Phase, Socket};
+use super::turn::Turn;
+use crate::sim::{Checked, Frame, Rule, Violation, ensure};
+
+fn called<T>(result: Result<T, CallError>) -> Checked {
+    result.map(drop).map_err(|error| Violation::new(Rule::Cause, format!("a call fails: {error}")))
+}
+
+impl Turn<'_> {
+    fn socket(&mut self, name: Name) -> &mut Socket {
+        let socket = self.process.sockets.iter_mut().find(|socket| socket.name == name);
+        socket.expect("a step names only an open socket")
+    }
+
+    pub fn take(&mut self, input: &Input) -> Checked {
+        let process = &mut *self.process;
+        let event = match *input {
+            Input::Time(_) => return Ok(()),
+            Input::Send => {
+                let (buffer, len) = process.ledger.start_send();
+                return called(process.engine.send(
+                    Message::new(process.peer, buffer.0),
+                    buffer,
+                    len,
+                ));
+            }
+            Input::Receive => {
+                // It takes any message, so only the order decides. And it names no
+                // peer, so it gives its engine no reason to look after the links.
+                let any = Selector::any_source(0).ignore(u64::MAX);
+                let (buffer, len) = process.ledger.start_receive();
+                return called(process.engine.receive(any, buffer, len));
+            }
+            Input::Probe => return called(process.engine.probe(Selector::new(process.peer, 0))),
+            Input::Packet(name, ref packet) => return self.take_packet(name, packet),
+            Input::Landed(name) => {
+                let (to, bytes) = self.socket(name).landing.take().unwrap_or_default();
+                self.process.ledger.write(to, &bytes)?;
+                Event::Landed(self.socket(name).connection)
+            }
+            Input::Finished(name) => {
+                let socket = self.socket(name);
+                let last = std::mem::take(&mut socket.unfinished).pop().unwrap_or_default();
+                Event::Sent(socket.connection, last.0)
+            }
+            Input::Failed(name) => Event::Failed(self.socket(name).connection, Fault::Broken),
+            Input::Fenced(name) => {
+                let connection = self.socket(name).connection;
+                self.process.sockets.retain(|socket| socket.name != name);
+                Event::Fenced(connection)
+            }
+        };
+        self.process.engine.handle(event);
+        Ok(())
+    }
+
+    fn take_packet(&mut self, name: Name, packet: &Packet) -> Checked {
+        if packet.is_rdma() && self.socket(name).phase == Phase::Fencing {
+            self.output.marks |= Marks::RDMA_WHILE_FENCING;
+        }
+        match *packet {
+            Packet::Hello(ref hello) => {
+                let mut reply = [0; MAX_HELLO];
+                let accepted = self.process.engine.accept(RailId(name.rail), hello, &mut reply);
+                self.emit(name, Packet::Reply(reply[..accepted.reply].to_vec()));
+                let Some(connection) = accepted.connection else { return Ok(()) };
+                let fresh = floor_in(&reply[..accepted.reply], name.rail) == Some(connection.epoch);
+                ensure!(fresh, Terms, "{name} comes up in an epoch that is not its link's floor");
+                self.echo(connection);
+                self.open(name, connection, Phase::Up)
+            }
+            Packet::Reply(ref reply) => {
+                let connection = self.socket(name).connection;
+                if self.process.engine.answered(connection, reply) {
+                    self.socket(name).phase = Phase::Up;
+                    self.echo(connection);
+                }
+                Ok(())
+            }
+            Packet::Frame(ref frame) => self.offer(name, frame),
+            Packet::Write { remote, offset, ref bytes, ref frame } => {
+                let part = Span { offset, len: bytes.len() as u64, ..Span::default() };
+                let to = self.reach(name, remote, Access::REMOTE_WRITE, part)?;
+                self.process.ledger.write(to, bytes)?;
+                self.output.marks |= Marks::PUT;
+                self.offer(name, frame)
+            }
+            Packet::Read(read, remote) => {
+                let from = self.reach(name, remote, Access::REMOTE_READ, read.to)?;
+                let bytes = self.process.ledger.read(from)?.collect();
+                self.emit(name, Packet::Response(read, bytes));
+                Ok(())
+            }
+            Packet::Response(read, ref bytes) => {
+                self.process.ledger.write(read.to, bytes)?;
+                self.output.marks |= Marks::GET;
+                let socket = self.socket(name);
+                socket.reads.retain(|&other| other != read);
+                let event = Event::Read(socket.connection, read.id);
+                self.process.engine.handle(event);
+                Ok(())
+            }
+        }
+    }
+
+    /// A driver need not filter late events. So when a link is up again, an error of its
+    /// last epoch comes. An engine that ignores it, as it must, has no more states for that.
+    fn echo(&mut self, up: Connection) {
+        let old = Connection { epoch: up.epoch - 1, ..up };
+        // Epoch 1 is the knock, which may be under way.
+        if old.epoch > 1 {
+            self.process.engine.handle(Event::Failed(old, Fault::Broken));
+        }
+    }
+
+    fn offer(&mut self, name: Name, frame: &[u8]) -> Checked {
+        let Socket { connection, phase, .. } = *self.socket(name);
+        let process = &mut *self.process;
+        let arrival = process.engine.arrive(connection, frame, frame.len());
+        if arrival == Arrival::Dead {
+            return Ok(());
+        }
+        ensure!(phase == Phase::Up, Terms, "a frame is taken from a connection that is not up");
+        if Frame::of(frame) == Some(Frame::Envelope) {
+            process.ledger.arrive(frame)?;
+        }
+        match arrival {
+            Arrival::Deliver { header, to } => process.ledger.write(to, &frame[header..])?,
+            Arrival::Stash { header, stash } => {
+                let fresh = process.stashes.iter().all(|other| other.0 != stash);
+                ensure!(fresh, Memory, "{stash:?} is filled twice");
+                process.stashes.push((stash, frame[header..].to_vec()));
+                process.stashes.sort();
+            }
+            Arrival::Land { header, to } => {
+                process.ledger.touch(to)?;
+                self.socket(name).landing = Some((to, frame[header..].to_vec()));
+                if !self.space.transport(name).is_stream() {
+                    self.take(&Input::Landed(name))?;
+                }
+            }
+            _ => ensure!(arrival == Arrival::Taken, Progress, "a whole frame is {arrival:?}"),
+        }
+        Ok(())
+    }
+}

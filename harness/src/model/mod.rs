@@ -1,0 +1,70 @@
+//! The model checker: a search of every interleaving of two engines, within the bounds of a
+//! [`Space`]. `docs/testing.md` says what is modelled, and why the search is sound.
+//!
+//! ```
+//! use rerail_harness::model::Space;
+//!
+//! let mut space = Space::named("get").expect("it is a default space");
+//! space.bounds.faults = 1;
+//! assert!(space.check(1, |_states| {}).counterexample.is_none());
+//! ```
+
+mod counterexample;
+mod fair;
+mod input;
+mod ledger;
+mod marks;
+mod packet;
+mod posts;
+mod process;
+mod search;
+mod shared;
+mod space;
+mod spaces;
+mod steps;
+mod turn;
+mod world;
+
+pub use counterexample::Counterexample;
+pub use space::{Bounds, Dials, Space, Start, Transport};
+
+/// What the search of a space found.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Outcome {
+    /// The distinct states.
+    pub states: usize,
+    /// The choices that were followed, to new states and to known ones.
+    pub transitions: usize,
+    /// The hard cases and the engine's recovery paths that some run met.
+    pub met: Vec<String>,
+    /// The search stops at the first.
+    pub counterexample: Option<Counterexample>,
+}
+
+impl Space {
+    /// Searches the whole space, and tells `progress` the number of states now and then.
+    ///
+    /// # Panics
+    /// If it has more than 2 rails, more than 8 messages from one end, or one of more than 8 bytes.
+    pub fn check(self, threads: usize, mut progress: impl FnMut(usize)) -> Outcome {
+        let fits = |lengths: &&[u8]| lengths.len() <= 8 && lengths.iter().all(|&len| len <= 8);
+        assert!(self.rails.len() <= 2 && self.messages.iter().all(fits), "{self:?} is too large");
+        let found = search::search(self, threads.max(1), &mut progress);
+        // With fewer faults, a counterexample is easier to read.
+        let counterexample = found.violation.map(|choices| {
+            let fewer = (0..self.bounds.faults).find_map(|faults| {
+                let space = Self { bounds: Bounds { faults, ..self.bounds }, ..self };
+                Some((space, search::search(space, 1, &mut |_| {}).violation?))
+            });
+            let (space, choices) = fewer.unwrap_or((self, choices));
+            Counterexample::new(space, &choices)
+        });
+        Outcome {
+            states: found.states,
+            transitions: found.transitions,
+            met: found.met,
+            counterexample,
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! Connections, and what travels on them.
+
+use std::fmt;
+
+use rerail_core::{ReadId, RemoteKey, Span};
+
+use crate::sim::Frame;
+
+/// The two processes. A has the lower identity, so it is the dialler (rule R6).
+pub(super) const SIDES: [char; 2] = ['A', 'B'];
+
+/// A connection, as both its ends know it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Name {
+    pub rail: u8,
+    pub dialler: u8,
+    /// How often its dialler has dialled on that rail, this time included.
+    pub serial: u16,
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let (verb, Self { rail, serial, .. }) =
+            (["connection", "knock"][usize::from(self.dialler)], self);
+        write!(out, "{verb} {serial} of rail {rail}")
+    }
+}
+
+/// One end of a connection, with the wire that leads to it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct End {
+    pub name: Name,
+    pub side: usize,
+}
+
+impl End {
+    pub fn far(self) -> Self {
+        Self { side: 1 - self.side, ..self }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Read {
+    pub id: ReadId,
+    pub to: Span,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Packet {
+    /// The dialler's hello, and the reply to it.
+    Hello(Vec<u8>),
+    Reply(Vec<u8>),
+    Frame(Vec<u8>),
+    /// An RDMA write, with the frame that follows it.
+    Write {
+        remote: RemoteKey,
+        offset: u64,
+        bytes: Vec<u8>,
+        frame: Vec<u8>,
+    },
+    Read(Read, RemoteKey),
+    Response(Read, Vec<u8>),
+}
+
+impl Packet {
+    /// Whether an adapter deals with it, even while its connection is being fenced.
+    pub fn is_rdma(&self) -> bool {
+        matches!(self, Self::Write { .. } | Self::Read(..) | Self::Response(..))
+    }
+
+    pub fn frame(&self) -> Option<Frame> {
+        match self {
+            Self::Frame(frame) | Self::Write { frame, .. } => Frame::of(frame),
+            _ => None,
+        }
+    }
+}
+
+/// The floor of a rail's link in the Status that ends a hello.
+pub(super) fn floor_in(hello: &[u8], rail: u8) -> Option<u64> {
+    // Each link has its two rails, a pulse, its floor and its count.
+    let link = hello.rchunks_exact(20).find(|link| link[..2] == [rail, rail])?;
+    link[4..].first_chunk().copied().map(u64::from_le_bytes)
+}
+
+impl fmt::Display for Packet {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match (self, self.frame()) {
+            (_, Some(frame)) => write!(out, "{frame:?}"),
+            (Self::Hello(_), _) => out.write_str("hello"),
+            (Self::Reply(_), _) => out.write_str("reply"),
+            (Self::Read(..), _) => out.write_str("read"),
+            (Self::Response(..), _) => out.write_str("read data"),
+            _ => out.write_str("an unknown frame"),
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! The spaces that `rerail check` searches.
+
+use super::space::Dials::{AnyTime, Last};
+use super::space::Start::{Cold, Idle};
+use super::space::Transport::{Get, Put, Stream};
+use super::space::{Bounds, Dials, Space, Start, Transport};
+
+const STREAMS: &[Transport] = &[Stream, Stream];
+const PUTS: &[Transport] = &[Put, Put];
+const GETS: &[Transport] = &[Get, Get];
+
+/// An eager message and then a rendezvous, in each direction.
+const BOTH: [&[u8]; 2] = [&[1, 2], &[1, 2]];
+
+/// Every interleaving, on links that are up at the start and come back only in the fair run.
+const fn space(
+    name: &'static str,
+    rails: &'static [Transport],
+    messages: [&'static [u8]; 2],
+    faults: u8,
+) -> Space {
+    let bounds = Bounds { faults, timers: 0, waits: 0, detours: None };
+    let (start, dials) = (Start::Warm, Dials::InFairRun);
+    let (late_calls, dead_rail, tight) = (false, false, false);
+    Space { name, rails, messages, start, late_calls, dials, dead_rail, tight, bounds }
+}
+
+impl Space {
+    /// The spaces that are searched unless others are named.
+    pub const DEFAULT: &[Self] = &[
+        // Recovery on the other link.
+        space("eager", STREAMS, [&[1], &[1]], 3).waits(1),
+        space("order", STREAMS, [&[1, 1], &[]], 2).late_calls(),
+        space("send", STREAMS, [&[3], &[]], 3),
+        space("put", PUTS, [&[2], &[]], 3),
+        space("get", GETS, [&[2], &[]], 3),
+        space("send-both", STREAMS, BOTH, 3),
+        space("put-both", PUTS, BOTH, 1),
+        space("get-both", GETS, BOTH, 1),
+        space("get-or-send", &[Stream, Get], [&[], &[3]], 2),
+        space("dead-rail", STREAMS, [&[2], &[1]], 3).dead_rail(),
+        space("tight", STREAMS, [&[1, 1], &[]], 2).tight(),
+        space("window", &[Stream], [&[6], &[6]], 0).tight(),
+        space("timers", STREAMS, [&[1], &[]], 2).timers(1),
+        // Links that come up.
+        space("dial", &[Stream], [&[1], &[]], 3).start(Cold).dials(AnyTime).waits(1),
+        space("both-dial", &[Stream], [&[1], &[1]], 3).start(Cold).dials(AnyTime),
+        space("knock", STREAMS, [&[], &[1]], 2).start(Idle).dials(Last),
+        space("redial", STREAMS, [&[2], &[]], 1).dials(AnyTime),
+        space("put-again", &[Put], [&[2], &[]], 3).dials(AnyTime),
+        space("get-again", &[Get], [&[2], &[]], 3).dials(AnyTime),
+        // All at once, in the plain order.
+        space("mixed", &[Put, Get], [&[1, 3], &[1, 3]], 3).dials(AnyTime).detours(0),
+    ];
+
+    /// The spaces that `--deep` adds.
+    pub const DEEP: &[Self] = &[
+        space("deep-put", PUTS, BOTH, 2),
+        space("deep-get", GETS, BOTH, 2),
+        space("deep-timers", STREAMS, [&[1], &[]], 2).timers(2),
+        space("deep-knock", STREAMS, [&[], &[1]], 2).start(Cold).dials(Last),
+    ];
+
+    /// The default or deep space of this name.
+    pub fn named(name: &str) -> Option<Self> {
+        Self::DEFAULT.iter().chain(Self::DEEP).find(|space| space.name == name).copied()
+    }
+
+    const fn start(self, start: Start) -> Self {
+        Self { start, ..self }
+    }
+
+    const fn dials(self, dials: Dials) -> Self {
+        Self { dials, ..self }
+    }
+
+    const fn late_calls(self) -> Self {
+        Self { late_calls: true, ..self }
+    }
+
+    const fn dead_rail(self) -> Self {
+        Self { dead_rail: true, ..self }
+    }
+
+    const fn tight(self) -> Self {
+        Self { tight: true, ..self }
+    }
+
+    const fn timers(self, timers: u8) -> Self {
+        Self { bounds: Bounds { timers, ..self.bounds }, ..self }
+    }
+
+    const fn waits(self, waits: u8) -> Self {
+        Self { bounds: Bounds { waits, ..self.bounds }, ..self }
+    }
+
+    const fn detours(self, detours: u8) -> Self {
+        Self { bounds: Bounds { detours: Some(detours), ..self.bounds }, ..self }
+    }
+}

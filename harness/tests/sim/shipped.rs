@@ -1,0 +1,65 @@
+//! The files in `harness/scenarios`.
+
+use std::fs;
+use std::path::Path;
+
+use super::*;
+
+fn shipped() -> Vec<(String, String, Scenario)> {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("scenarios");
+    let read = |entry: std::io::Result<fs::DirEntry>| {
+        let path = entry.unwrap().path();
+        let (name, text) =
+            (path.file_name().unwrap().display().to_string(), fs::read_to_string(&path).unwrap());
+        let scenario =
+            Scenario::from_toml(text.as_bytes()).unwrap_or_else(|error| panic!("{name}:{error}"));
+        (name, text, scenario)
+    };
+    let all: Vec<_> = fs::read_dir(folder).unwrap().map(read).collect();
+    assert!(all.len() > 80);
+    all
+}
+
+fn unmet(scenario: &Scenario) -> Vec<String> {
+    let verdicts = scenario.judge(&run(scenario));
+    verdicts.iter().filter(|verdict| !verdict.holds).map(|verdict| format!("{verdict:?}")).collect()
+}
+
+#[test]
+fn each_meets_its_expectations_however_its_frames_are_cut() {
+    let mut failures = Vec::new();
+    for (name, _, mut scenario) in shipped() {
+        for seed in 0..if name.contains("4-gib") { 1 } else { 4 } {
+            (scenario.seed, scenario.audit) = (seed, seed == 2);
+            failures.extend(
+                unmet(&scenario).iter().map(|unmet| format!("{name}, seed {seed}: {unmet}")),
+            );
+        }
+    }
+    assert!(failures.is_empty(), "{failures:#?}");
+}
+
+#[test]
+fn each_fails_without_any_one_of_its_faults() {
+    let mut idle = Vec::new();
+    for (name, _, scenario) in shipped() {
+        for fault in 0..scenario.faults.len() {
+            let mut without = scenario.clone();
+            without.faults.remove(fault);
+            // So that it is an expectation that notices, and not a trigger.
+            without.optional_faults = true;
+            if unmet(&without).is_empty() {
+                idle.push(format!("{name}, fault {}", fault + 1));
+            }
+        }
+    }
+    assert!(idle.is_empty(), "{idle:#?}");
+}
+
+#[test]
+fn each_is_short_and_opens_with_its_failure() {
+    for (name, text, scenario) in shipped() {
+        assert!(text.starts_with("# ") && text.lines().count() <= 16, "{name}");
+        assert_eq!(Scenario::from_toml(scenario.to_toml().as_bytes()), Ok(scenario), "{name}");
+    }
+}
