@@ -1,26 +1,30 @@
-"""What the comparisons share: their options, their tables and their exit status."""
+"""What the comparisons share: their options, their turns and their exit status."""
 
 import argparse
+import math
 import os
 import signal
-import statistics
-import subprocess
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
+
+from processes import MeasurementError
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent.parent
 
-# The user's own settings must not reach a measurement.
-ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith("RERAIL_")}
+# One run's figures, by the headings of their columns.
+Figures = Mapping[str, float]
+# Calling it takes one run.
+Contender = Callable[[], Figures]
+# Every run's figure, by contender and then by column.
+Results = dict[str, dict[str, list[float]]]
+
+failures: list[str] = []
 
 
-class MeasurementError(Exception):
-    """A figure could not be taken. A figure that misses its target is not an error."""
-
-
-def parser(description: str | None, runs: int) -> argparse.ArgumentParser:
+def parser(description: str | None, seconds: float) -> argparse.ArgumentParser:
     """The options that every comparison has."""
     options = argparse.ArgumentParser(
         description=description, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -28,59 +32,73 @@ def parser(description: str | None, runs: int) -> argparse.ArgumentParser:
     options.add_argument(
         "--rerail",
         type=Path,
+        metavar="PATH",
         default=ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "release/rerail",
         help="the command to measure (default: the release build)",
     )
     options.add_argument(
-        "--runs", type=positive, default=runs, help=f"runs of each contender (default: {runs})"
+        "--runs", type=count, default=5, metavar="N", help="runs of each contender (default: 5)"
+    )
+    options.add_argument(
+        "--seconds",
+        type=duration,
+        default=seconds,
+        metavar="S",
+        help=f"time for each speed figure in a run (default: {seconds:g})",
     )
     return options
 
 
-def positive(text: str) -> int:
-    """Parses a count."""
+def count(text: str) -> int:
+    """Parses a number of runs."""
     if int(text) < 1:
         raise argparse.ArgumentTypeError("must be at least 1")
     return int(text)
 
 
-def output_of(*command: str | Path) -> str:
-    """Runs a command that must succeed."""
-    done = subprocess.run(
-        command, capture_output=True, text=True, env=ENVIRONMENT, timeout=600, check=False
-    )
-    if done.returncode != 0:
-        raise MeasurementError(f"{command[0]} ended with {done.returncode}: {done.stderr.strip()}")
-    return done.stdout
+def duration(text: str) -> float:
+    """Parses seconds."""
+    if not 0 < float(text) < math.inf:
+        raise argparse.ArgumentTypeError("must be above 0")
+    return float(text)
 
 
-def spread(values: Sequence[float], digits: int) -> str:
-    """The median, and then the lowest and the highest."""
-    median, lowest, highest = (
-        f"{value:.{digits}f}" for value in (statistics.median(values), min(values), max(values))
-    )
-    return f"{median} ({lowest}-{highest})" if len(values) > 1 else median
+@contextmanager
+def attempt(what: str) -> Iterator[None]:
+    """Reports a figure that cannot be taken, and goes on. The exit status will be 1."""
+    try:
+        yield
+    # The last two come from output that is not in the expected form.
+    except (MeasurementError, OSError, ValueError, LookupError) as error:
+        kind = "" if isinstance(error, MeasurementError) else f"{type(error).__name__}: "
+        print(f"error: {what}: {kind}{error}", file=sys.stderr)
+        failures.append(what)
 
 
-def verdict(met: bool) -> str:
-    """The word for a target."""
-    return "met" if met else "MISSED"
+def skip(what: str, why: str) -> None:
+    """Says that a peer is absent, which is not an error."""
+    print(f"Skipped: {what}, as {why}.\n")
 
 
-def print_table(rows: Sequence[Sequence[str]]) -> None:
-    """Prints rows in aligned columns."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        cells = (cell.ljust(width) for cell, width in zip(row, widths, strict=True))
-        print("  ".join(cells).rstrip())
+def in_turn(title: str, contenders: Mapping[str, Contender], runs: int) -> Results:
+    """Runs each contender once and then all again, so that they meet the same noise."""
+    results: Results = {name: {} for name in contenders}
+    for run in range(runs):
+        for name, contender in contenders.items():
+            print(f"{title}, run {run + 1} of {runs}: {name}", file=sys.stderr)
+            with attempt(f"{title}, {name}"):
+                for column, figure in contender().items():
+                    results[name].setdefault(column, []).append(figure)
+    return results
 
 
 def run(main: Callable[[], None]) -> None:
     """Runs a comparison so that it cleans up on a signal, and exits 1 if it could not measure."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        main()
-    except (MeasurementError, OSError, subprocess.TimeoutExpired) as error:
-        sys.exit(f"error: {error}")
+        with attempt("the comparison"):
+            main()
     except KeyboardInterrupt:
         sys.exit("error: interrupted")
+    if failures:
+        sys.exit(f"error: figures are missing from: {'; '.join(dict.fromkeys(failures))}")

@@ -1,4 +1,4 @@
-"""One end of the steady stream that `stall.py` cuts. It is the same for every transport.
+"""One end of the steady stream that `parts/stall.py` cuts. It is the same for every transport.
 
     pump.py feed|drain mptcp IP PORT
     pump.py feed|drain pipe COMMAND...

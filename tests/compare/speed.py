@@ -1,98 +1,84 @@
-#!/usr/bin/env python3
-"""Runs `rerail bench` and Open MPI's ob1 in turn, over TCP on loopback, and compares them.
-
-Both use the same method, pinned to the same two cores. Each figure is the median of the runs,
-with the lowest and the highest. Needs a release build, mpicc and mpirun.
-"""
+"""Latency, message rate and bandwidth: the figures, and how `rerail bench` takes them."""
 
 import json
-import statistics
-import sys
-import tempfile
-from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Literal
 
-import comparison
-from comparison import HERE, MeasurementError, output_of
+from comparison import Contender, Figures
+from processes import Command, output_of
+from tables import Goal, size_text
+
+UNITS = {"latency": "µs", "rate": "M/s", "bandwidth": "GB/s"}
 
 
 @dataclass(frozen=True)
-class Target:
-    """A figure, and the bound on rerail's divided by the peer's."""
+class Speed:
+    """One measure at one size."""
 
-    label: str
     measure: str
     size: int
-    ratio: float
 
-    def is_met(self, ratio: float) -> bool:
-        """Lower is better only for latency."""
-        return ratio <= self.ratio if self.measure == "latency" else ratio >= self.ratio
-
-    def __str__(self) -> str:
-        return f"at {'most' if self.measure == 'latency' else 'least'} {self.ratio:g}"
+    @property
+    def column(self) -> str:
+        """Its heading."""
+        name = "" if self.measure == "bandwidth" else f" {self.measure}"
+        return f"{size_text(self.size)}{name}, {UNITS[self.measure]}"
 
 
-TARGETS = [
-    Target("8 B latency, µs", "latency", 8, 1.15),
-    Target("4 KiB latency, µs", "latency", 4 << 10, 1.15),
-    Target("8 B rate, M/s", "rate", 8, 5),
-    Target("64 KiB bandwidth, GB/s", "bandwidth", 64 << 10, 0.85),
-    Target("1 MiB bandwidth, GB/s", "bandwidth", 1 << 20, 0.85),
-    Target("16 MiB bandwidth, GB/s", "bandwidth", 16 << 20, 0.85),
-]
+LATENCY, PAGE_LATENCY = Speed("latency", 8), Speed("latency", 4 << 10)
+RATE = Speed("rate", 8)
+BANDWIDTHS = [Speed("bandwidth", size) for size in (64 << 10, 1 << 20, 16 << 20)]
+USUAL = [LATENCY, PAGE_LATENCY, RATE, *BANDWIDTHS]
 
-MPIRUN = "mpirun --allow-run-as-root -np 2 --bind-to core --mca oob_tcp_if_include lo"
-OB1_OVER_TCP = "--mca pml ob1 --mca btl tcp,self --mca btl_tcp_if_include lo"
+Transport = Literal["TCP", "shared memory"]
+RAILS: dict[Transport, str] = {"TCP": "tcp:127.0.0.1", "shared memory": "shm"}
 
 
-def contenders(rerail: Path, seconds: str, folder: Path) -> dict[str, list[str | Path]]:
-    """The command of each. All print their figures in one form."""
-    program = folder / "mpi_bench"
-    output_of("mpicc", "-O2", "-Wall", "-Wextra", "-o", program, HERE / "mpi_bench.c")
-    figures = [f"{target.measure}:{target.size}" for target in TARGETS]
-    measures = dict.fromkeys(target.measure for target in TARGETS)
+def columns(speeds: Iterable[Speed]) -> list[str]:
+    """Their headings."""
+    return [speed.column for speed in speeds]
+
+
+def goals(ratios: Mapping[Speed, float]) -> dict[str, Goal]:
+    """Bounds on rerail's figure over a peer's. Less is better only for latency."""
     return {
-        "rerail": [rerail, "bench", *measures, "--json", "--seconds", seconds],
-        "ob1": [*MPIRUN.split(), *OB1_OVER_TCP.split(), program, seconds, *figures],
+        speed.column: Goal("at most" if speed.measure == "latency" else "at least", ratio)
+        for speed, ratio in ratios.items()
     }
 
 
-def measure(name: str, command: list[str | Path]) -> dict[Target, float]:
-    """One run of one contender."""
-    printed = output_of(*command)
-    try:
-        figures = {(it["measure"], it["size"]): it for it in json.loads(printed)["figures"]}
-        return {target: figures[target.measure, target.size]["median"] for target in TARGETS}
-    except (ValueError, KeyError) as error:
-        raise MeasurementError(f"{name} did not print every figure: {printed}") from error
+def figures_in(report: str) -> dict[str, float]:
+    """Reads what `rerail bench --json` and method.h print."""
+    figures = json.loads(report)["figures"]
+    return {Speed(it["measure"], it["size"]).column: float(it["median"]) for it in figures}
 
 
-def main() -> None:
-    """Measures and prints."""
-    parser = comparison.parser(__doc__, runs=5)
-    parser.add_argument("--seconds", default="1", help="time for each figure in a run (default: 1)")
-    options = parser.parse_args()
-
-    results: dict[tuple[str, Target], list[float]] = defaultdict(list)
-    with tempfile.TemporaryDirectory() as folder:
-        commands = contenders(options.rerail, options.seconds, Path(folder))
-        for run in range(options.runs):
-            for name, command in commands.items():
-                print(f"run {run + 1} of {options.runs}: {name}", file=sys.stderr)
-                for target, figure in measure(name, command).items():
-                    results[name, target].append(figure)
-
-    rows = [["measure", *commands, "ratio", "target", ""]]
-    for target in TARGETS:
-        ours, theirs = (statistics.median(results[name, target]) for name in ("rerail", "ob1"))
-        figures = [comparison.spread(results[name, target], 3) for name in commands]
-        met = comparison.verdict(target.is_met(ours / theirs))
-        rows.append([target.label, *figures, f"{ours / theirs:.2f}", str(target), met])
-    print(f"ob1 is from {output_of('mpirun', '--version').splitlines()[0]}")
-    comparison.print_table(rows)
+def bench(
+    command: Command,
+    speeds: Sequence[Speed],
+    seconds: float,
+    run: Callable[..., str] = output_of,
+) -> Figures:
+    """Runs a `rerail bench` once for each measure, as its sizes apply to all that it takes."""
+    figures: dict[str, float] = {}
+    for measure in dict.fromkeys(speed.measure for speed in speeds):
+        sizes = [f"--size={speed.size}" for speed in speeds if speed.measure == measure]
+        figures |= figures_in(run(*command, measure, *sizes, f"--seconds={seconds}", "--json"))
+    return figures
 
 
-if __name__ == "__main__":
-    comparison.run(main)
+def method(command: Command, speeds: Iterable[Speed], seconds: float) -> Contender:
+    """A program that is built on method.h."""
+    arguments = [str(seconds), *(f"{speed.measure}:{speed.size}" for speed in speeds)]
+    return lambda: figures_in(output_of(*command, *arguments))
+
+
+def count_for(speed: Speed, figure: float, seconds: float) -> int:
+    """How many messages or round trips take about so long, given a figure for them."""
+    each = {
+        "latency": 2e-6 * figure,
+        "rate": 1e-6 / figure,
+        "bandwidth": speed.size / (figure * 1e9),
+    }
+    return max(64, round(seconds / each[speed.measure]))

@@ -1,0 +1,54 @@
+"""The network namespaces: one for loopback, and the two hosts of `network.sh`."""
+
+import ctypes
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from comparison import HERE, skip
+from processes import Command, MeasurementError, output_of
+
+# Host b's address on each rail.
+ADDRESSES = ["10.71.0.2", "10.71.1.2"]
+PORT = 7000
+PLACE = f"{ADDRESSES[0]}:{PORT}"
+RAILS = ["tcp:rail0", "tcp:rail1"]
+RAIL_OPTIONS = [f"--rail={rail}" for rail in RAILS]
+NAME = f"rerail-compare-{os.getpid()}"
+CLONE_NEWNET = 0x4000_0000
+
+
+def level_loopback() -> None:
+    """Moves this process to a namespace in which every contender's TCP uses Reno.
+
+    rerail asks for it on loopback. The peers take the host's choice, and BBR would slow them.
+    """
+    choice = Path("/proc/sys/net/ipv4/tcp_congestion_control")
+    if ctypes.CDLL(None).unshare(CLONE_NEWNET) != 0:
+        skip("Reno for the peers", f"it needs root, so they use {choice.read_text().strip()}")
+        return
+    output_of("ip", "link", "set", "lo", "up")
+    choice.write_text("reno")
+
+
+def network(*action: str | int) -> None:
+    """Runs an action of `network.sh`."""
+    output_of("bash", HERE.parent / "network.sh", NAME, *map(str, action))
+
+
+def on(host: str, *command: str | Path) -> Command:
+    """The command line that runs a command on host a or b."""
+    return ["ip", "netns", "exec", f"{NAME}-{host}", *command]
+
+
+@contextmanager
+def two_hosts(*megabits: int) -> Iterator[None]:
+    """A new network, with the rails shaped to these rates if any are given."""
+    if os.geteuid() != 0:
+        raise MeasurementError("network namespaces need root")
+    try:
+        network("create", *(f"{rate}mbit" for rate in megabits))
+        yield
+    finally:
+        network("remove")
