@@ -1,0 +1,25 @@
+#!/bin/bash
+# Runs the tests of the verbs and uDAPL drivers: their own on this host, and tests/rdma in one boot
+# of the guest. --full takes the long forms, on both kernels.
+set -euo pipefail
+cd "$(dirname "$0")/../.."
+
+vm_run=$PWD/tests/softroce/vm-run
+each_alone=$PWD/tests/softroce/each-alone.sh
+features=(--features 'verbs,udapl')
+
+# Takes the kernel, the time limit, and options for the tests.
+suite() {
+    local runner="target.'cfg(unix)'.runner = ['$vm_run', '-k', '$1', '-t', '$2', '$each_alone']"
+    cargo test --config "$runner" -p rerail-harness "${features[@]}" --test rdma -- \
+        --ignored "${@:3}"
+}
+
+cargo test -p rerail-drivers "${features[@]}" --lib -- --include-ignored rdma:: verbs:: udapl::
+if [[ ${1-} != --full ]]; then
+    suite linux-image-amd64 2400 --skip full_
+    exit
+fi
+export RERAIL_FULL=1
+suite linux-image-amd64 7200
+suite linux-image-6.12-amd64 7200 --skip full_
