@@ -2,7 +2,6 @@
 
 import math
 import os
-import select
 import signal
 import subprocess
 import tempfile
@@ -34,11 +33,14 @@ class Process:
 
     def __init__(self, *command: str | Path) -> None:
         self.name = " ".join(map(str, command))
+        # Files, because a pipe that nobody reads yet would fill and stop the command.
+        self.output = tempfile.TemporaryFile()  # noqa: SIM115
+        self.dropped = 0
         self.errors = tempfile.TemporaryFile("a+", errors="replace")  # noqa: SIM115
         self.child = subprocess.Popen(
             command,
             stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
+            stdout=self.output,
             stderr=self.errors,
             bufsize=0,
             env=ENVIRONMENT,
@@ -49,7 +51,7 @@ class Process:
         return self
 
     def __exit__(self, *_: object) -> None:
-        with self.errors, self.child:
+        with self.output, self.errors, self.child:
             # A launcher's ranks leave the group, so it gets the time to end them.
             self.child.terminate()
             with suppress(subprocess.TimeoutExpired):
@@ -67,12 +69,18 @@ class Process:
         lines = [f"`{self.name}` {problem}", *self.log().splitlines()[-20:]]
         return MeasurementError("\n".join(lines))
 
+    def printed(self) -> bytes:
+        """Its output so far, less the lines that were dropped."""
+        descriptor = self.output.fileno()
+        return os.pread(descriptor, os.fstat(descriptor).st_size, self.dropped)
+
     def await_line(self) -> None:
         """Waits until it prints a line, which is dropped."""
-        stdout = self.child.stdout
-        assert stdout is not None
-        if not select.select([stdout], [], [], PATIENCE)[0] or not stdout.readline():
+        seconds_until(lambda: b"\n" in self.printed() or self.child.poll() is not None, PATIENCE)
+        line, newline, _ = self.printed().partition(b"\n")
+        if not newline:
             raise self.failure("did not start")
+        self.dropped += len(line + newline)
 
     def await_listener(self, port: int) -> None:
         """Waits until a TCP port listens in its namespace. Connecting could use the server up."""
@@ -89,12 +97,12 @@ class Process:
     def finish(self, last_input: bytes = b"") -> str:
         """Closes its input, waits for it to succeed, and returns the rest of its output."""
         try:
-            output, _ = self.child.communicate(last_input, PATIENCE)
+            self.child.communicate(last_input, PATIENCE)
         except subprocess.TimeoutExpired:
             raise self.failure(f"did not end within {PATIENCE:g} s") from None
         if self.child.returncode != 0:
             raise self.failure(f"ended with {self.child.returncode}")
-        return output.decode(errors="replace")
+        return self.printed().decode(errors="replace")
 
 
 def output_of(*command: str | Path) -> str:

@@ -5,6 +5,7 @@ Each figure is the median of the runs, with the lowest and the highest. Both end
 same two cores. Needs a release build with the feature `verbs`, and perftest.
 """
 
+import math
 import re
 import statistics
 
@@ -24,6 +25,10 @@ PORT = 18515
 # `rerail bench` times rounds together in batches of at least this many microseconds.
 BATCH = 10_000
 
+# perftest finds its clock's rate by a fit, and takes 0 for it if a busy host spoils the fit. It
+# then prints infinite latencies or no bandwidth, and succeeds. Such a run is repeated.
+TRIES = 3
+
 PERFTEST, TYPICAL = "perftest", "perftest's own median"
 
 
@@ -38,6 +43,16 @@ def median_batch(latencies: list[float]) -> float:
     return statistics.median(means or latencies)
 
 
+def figures_in(printed: str, it: Speed) -> list[float]:
+    """The figures in perftest's output. There are none if it had no clock."""
+    if it.measure == "latency":
+        figures = [float(it) for it in re.findall(r"^\d+, (\S+)$", printed, re.MULTILINE)]
+    else:
+        rows = [row for row in map(str.split, printed.splitlines()) if row[:1] == [str(it.size)]]
+        figures = [float(row[3]) * 2**20 / 1e9 for row in rows]
+    return figures if all(0 < figure < math.inf for figure in figures) else []
+
+
 def perftest(ports: list[str], it: Speed, count: int) -> list[float]:
     """Each latency of `ib_send_lat` in order, or the mean bandwidth of `ib_write_bw`."""
     is_latency = it.measure == "latency"
@@ -50,15 +65,11 @@ def perftest(ports: list[str], it: Speed, count: int) -> list[float]:
         pinned = ["taskset", "-c", two_processors()[place]]
         return [*pinned, program, "-d", device, "-i", port or "1", *options]
 
-    _, printed = serve_and_call(end(1), PORT, [*end(0), "127.0.0.1"])
-    if is_latency:
-        figures = [float(it) for it in re.findall(r"^\d+, (\S+)$", printed, re.MULTILINE)]
-    else:
-        rows = [row for row in map(str.split, printed.splitlines()) if row[:1] == [str(it.size)]]
-        figures = [float(row[3]) * 2**20 / 1e9 for row in rows]
-    if not figures:
-        raise MeasurementError(f"{program} printed no figure: {printed}")
-    return figures
+    for _ in range(TRIES):
+        printed = serve_and_call(end(1), PORT, [*end(0), "127.0.0.1"])[1]
+        if figures := figures_in(printed, it):
+            return figures
+    raise MeasurementError(f"{program} gave no figure in {TRIES} tries: {printed[-1000:]}")
 
 
 def main() -> None:
