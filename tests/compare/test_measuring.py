@@ -3,8 +3,9 @@
 import unittest
 
 from processes import MeasurementError, Process, output_of
-from rdma import figures_in
 from speed import BANDWIDTHS, LATENCY
+
+from rdma import figures_in
 
 
 class Output(unittest.TestCase):
