@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Self
+from typing import IO, Self
 
 Command = Sequence[str | Path]
 
@@ -28,6 +28,12 @@ class MeasurementError(Exception):
     """A figure could not be taken. A figure that misses its goal is not an error."""
 
 
+def text_of(file: IO[bytes]) -> str:
+    """What a command has written so far. The file's position, which it shares, does not move."""
+    descriptor = file.fileno()
+    return os.pread(descriptor, os.fstat(descriptor).st_size, 0).decode(errors="replace")
+
+
 class Process:
     """A running command. Leaving its `with` block ends whatever is left of it."""
 
@@ -35,8 +41,8 @@ class Process:
         self.name = " ".join(map(str, command))
         # Files, because a pipe that nobody reads yet would fill and stop the command.
         self.output = tempfile.TemporaryFile()  # noqa: SIM115
+        self.errors = tempfile.TemporaryFile()  # noqa: SIM115
         self.dropped = 0
-        self.errors = tempfile.TemporaryFile("a+", errors="replace")  # noqa: SIM115
         self.child = subprocess.Popen(
             command,
             stdin=subprocess.PIPE,
@@ -61,23 +67,21 @@ class Process:
 
     def log(self) -> str:
         """What it has written to standard error."""
-        self.errors.seek(0)
-        return self.errors.read()
+        return text_of(self.errors)
 
     def failure(self, problem: str) -> MeasurementError:
         """An error that quotes the end of its log."""
         lines = [f"`{self.name}` {problem}", *self.log().splitlines()[-20:]]
         return MeasurementError("\n".join(lines))
 
-    def printed(self) -> bytes:
+    def printed(self) -> str:
         """Its output so far, less the lines that were dropped."""
-        descriptor = self.output.fileno()
-        return os.pread(descriptor, os.fstat(descriptor).st_size, self.dropped)
+        return text_of(self.output)[self.dropped :]
 
     def await_line(self) -> None:
         """Waits until it prints a line, which is dropped."""
-        seconds_until(lambda: b"\n" in self.printed() or self.child.poll() is not None, PATIENCE)
-        line, newline, _ = self.printed().partition(b"\n")
+        seconds_until(lambda: "\n" in self.printed() or self.child.poll() is not None, PATIENCE)
+        line, newline, _ = self.printed().partition("\n")
         if not newline:
             raise self.failure("did not start")
         self.dropped += len(line + newline)
@@ -102,7 +106,7 @@ class Process:
             raise self.failure(f"did not end within {PATIENCE:g} s") from None
         if self.child.returncode != 0:
             raise self.failure(f"ended with {self.child.returncode}")
-        return self.printed().decode(errors="replace")
+        return self.printed()
 
 
 def output_of(*command: str | Path) -> str:

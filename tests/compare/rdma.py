@@ -46,7 +46,7 @@ def median_batch(latencies: list[float]) -> float:
 def figures_in(printed: str, it: Speed) -> list[float]:
     """The figures in perftest's output. There are none if it had no clock."""
     if it.measure == "latency":
-        figures = [float(it) for it in re.findall(r"^\d+, (\S+)$", printed, re.MULTILINE)]
+        figures = list(map(float, re.findall(r"^\d+, (\S+)$", printed, re.MULTILINE)))
     else:
         rows = [row for row in map(str.split, printed.splitlines()) if row[:1] == [str(it.size)]]
         figures = [float(row[3]) * 2**20 / 1e9 for row in rows]
