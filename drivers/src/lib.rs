@@ -84,17 +84,10 @@ mod memory;
 mod poller;
 mod private;
 mod rail;
-#[cfg(any(feature = "verbs", feature = "udapl"))]
-mod rdma;
-mod shared;
-mod shm;
 mod shortage;
-mod tcp;
+mod sync;
 mod trace;
-#[cfg(feature = "udapl")]
-mod udapl;
-#[cfg(feature = "verbs")]
-mod verbs;
+mod transport;
 
 pub use card::Card;
 pub use config::{Config, RailTuning, RdmaSettings};
@@ -110,5 +103,5 @@ pub use rerail_core::{
     PeerReport, RailId, ReceiveId, RequestError, Selector, SendFlags, SendId, SettingError,
     Settings, Step, Usage, Waiting,
 };
-pub use shared::{Awaited, Pump, SharedEndpoint, Undriven};
+pub use sync::{Awaited, Pump, SharedEndpoint, Undriven};
 pub use trace::TraceConfig;

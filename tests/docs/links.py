@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pages import ROOT, Page
 
-FOLDERS = ("core", "drivers", "harness", "provider", "tests", "fuzz")
+FOLDERS = ("core", "drivers", "harness", "bindings", "tests", "fuzz")
 
 
 def check_links(pages: list[Page]) -> Iterator[str]:

@@ -77,7 +77,7 @@ class Setup:
     def compile(self) -> None:
         """Builds the test programs, against the system's Open MPI and libfabric."""
         flags = ["-O2", "-g", "-Wall", "-Wextra", "-Werror", "-pthread", "-o"]
-        cases = sorted((ROOT / "provider/tests").glob("*.c"))
+        cases = sorted((ROOT / "bindings/libfabric/tests").glob("*.c"))
         output_of(["cc", *flags, self.build / "cases", *cases, "-lfabric"])
         for name in ("rules", "jobs"):
             output_of(["/usr/bin/mpicc", *flags, self.build / name, HERE / f"{name}.c"])

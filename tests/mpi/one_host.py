@@ -22,7 +22,7 @@ def run(setup: Setup, program: Program, times: int = 1) -> None:
 
 
 def fabric(setup: Setup) -> Iterator[Test]:
-    """libfabric's own tools, and the cases in provider/tests."""
+    """libfabric's own tools, and the cases in bindings/libfabric/tests."""
 
     def info() -> None:
         text = output_of(["fi_info", "-p", "rerail"], setup.variables())

@@ -1,6 +1,6 @@
 """Tests the libfabric provider, alone and under Open MPI.
 
-fabric   fi_info, fi_pingpong and the cases in provider/tests
+fabric   fi_info, fi_pingpong and the cases in bindings/libfabric/tests
 others   NetPIPE, HPC Challenge and mpi4py
 rules    MPI's point-to-point rules
 jobs     sixteen ranks, a killed rank, a sender that computes

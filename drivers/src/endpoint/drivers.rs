@@ -7,8 +7,8 @@ use rerail_core::{Connection, RailId};
 use crate::card::Routes;
 use crate::driver::{Driver, Host};
 use crate::rail::{DRIVERS, is_callers};
-use crate::shm::Shm;
-use crate::tcp::Tcp;
+use crate::transport::shm::Shm;
+use crate::transport::tcp::Tcp;
 use crate::{Config, Error, FoundRail, RailSpec};
 
 /// Lower numbers are kept for drivers of this crate.
@@ -19,9 +19,9 @@ fn built_in(config: &Config) -> Vec<Box<dyn Driver>> {
     vec![
         Box::new(Shm::new(&config.settings)),
         #[cfg(feature = "verbs")]
-        Box::new(crate::rdma::Rdma::<crate::verbs::Verbs>::new(config)),
+        Box::new(crate::transport::rdma::Rdma::<crate::transport::verbs::Verbs>::new(config)),
         #[cfg(feature = "udapl")]
-        Box::new(crate::rdma::Rdma::<crate::udapl::Udapl>::new(config)),
+        Box::new(crate::transport::rdma::Rdma::<crate::transport::udapl::Udapl>::new(config)),
         Box::new(Tcp::new(&config.settings)),
     ]
 }

@@ -13,7 +13,7 @@ use super::library;
 use super::mailbox::{Greeting, Letter, Request};
 use super::retire::Retiree;
 use super::site::Site;
-use crate::rdma::adapter::{Key, Piece, STOP_LIMIT, Work};
+use crate::transport::rdma::adapter::{Key, Piece, STOP_LIMIT, Work};
 
 /// The most RDMA reads under way in each direction.
 const MOST_READS: u32 = 16;

@@ -39,7 +39,7 @@ use self::queue::Queue;
 use self::registry::Entry;
 use self::site::Site;
 use crate::poller::Poller;
-use crate::rdma::adapter::{
+use crate::transport::rdma::adapter::{
     Adapter, Completion, Interest, Key, Limits, Nearness, News, Piece, Receives, Work,
 };
 use crate::{Error, FoundRail, RdmaSettings};

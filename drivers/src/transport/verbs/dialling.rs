@@ -17,7 +17,7 @@ use super::datagrams::{self, Datagrams};
 use super::devices::Source;
 use super::paths::{Path, Paths};
 use super::queue_pair::{Far, QueuePair};
-use crate::rdma::adapter::{Key, MAX_PRIVATE, News};
+use crate::transport::rdma::adapter::{Key, MAX_PRIVATE, News};
 
 const VERSION: u8 = 1;
 const REQUEST: u8 = 1;

@@ -7,8 +7,8 @@ mod future;
 mod lock;
 #[cfg(all(test, loom))]
 mod model;
+mod primitives;
 mod pump;
-mod sync;
 mod thread;
 mod wait;
 

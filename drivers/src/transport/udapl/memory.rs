@@ -9,7 +9,7 @@ use rerail_core::Access;
 use super::dat::*;
 use super::device::Device;
 use super::{library, system};
-use crate::rdma::adapter;
+use crate::transport::rdma::adapter;
 
 pub(super) struct Zone {
     pub device: Arc<Device>,

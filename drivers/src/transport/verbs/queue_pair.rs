@@ -186,7 +186,7 @@ impl QueuePair {
     }
 
     /// # Safety
-    /// As for [`Adapter::post`](crate::rdma::adapter::Adapter::post). Every pointer in the chain must be valid.
+    /// As for [`Adapter::post`](crate::transport::rdma::adapter::Adapter::post). Every pointer in the chain must be valid.
     #[inline]
     pub unsafe fn post(&self, first: *mut sys::ibv_send_wr) -> io::Result<()> {
         let post = self.context().operations().post_send.ok_or(io::ErrorKind::Unsupported)?;

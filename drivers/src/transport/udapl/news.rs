@@ -9,7 +9,7 @@ use super::endpoint::Endpoint;
 use super::ledger::Phase;
 use super::mailbox::{Letter, Port, Request};
 use super::site::Site;
-use crate::rdma::adapter::News;
+use crate::transport::rdma::adapter::News;
 
 /// The scm provider says that nobody listens whenever its TCP connection fails. If that took longer
 /// than this, it was the host that did not answer.

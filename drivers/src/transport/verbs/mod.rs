@@ -32,7 +32,7 @@ use self::objects::{Domain, Region, SharedQueue};
 use self::paths::Paths;
 use self::queue_pair::QueuePair;
 use crate::poller::Poller;
-use crate::rdma::adapter::{
+use crate::transport::rdma::adapter::{
     Adapter, Completion, Interest, Key, Limits, Nearness, News, Piece, Receives, Work,
 };
 use crate::{Error, FoundRail, RdmaSettings};

@@ -11,7 +11,7 @@ use slab::Slab;
 
 use super::dat::*;
 use super::device::Device;
-use crate::rdma::adapter::{Completion, Key, Outcome, Piece, Work};
+use crate::transport::rdma::adapter::{Completion, Key, Outcome, Piece, Work};
 
 /// The length of the first dispatcher.
 const FIRST_LEN: u32 = 2048;

@@ -158,7 +158,7 @@ mod tests {
         let named = |address| name(Identity { id: 0xab, incarnation: 0x1c }, address).unwrap();
         assert_eq!(named(&[]).abstract_name(), Some(&b"rerail-ab-1c"[..]));
         assert_eq!(named(&[0xfe, 1]).abstract_name(), Some(&b"rerail-ab-1c-fe-1"[..]));
-        assert_eq!(crate::shm::DRIVER, 2);
+        assert_eq!(crate::transport::shm::DRIVER, 2);
 
         let owner = Identity { id: getrandom::u64().unwrap(), incarnation: 1 };
         let (listener, address) = Socket::listen(owner).unwrap();

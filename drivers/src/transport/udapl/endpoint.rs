@@ -4,7 +4,7 @@ use std::{io, mem};
 
 use super::dat::*;
 use super::ledger::{Account, Phase, cookie};
-use crate::rdma::adapter::{Operation, Piece, Work};
+use crate::transport::rdma::adapter::{Operation, Piece, Work};
 
 /// An endpoint and the place of its account.
 #[derive(Clone, Copy)]
@@ -28,7 +28,7 @@ impl Endpoint {
     /// Posts sends, or holds them until it is connected.
     ///
     /// # Safety
-    /// `account` is its own, and the memory is as [`Adapter::post`](crate::rdma::adapter::Adapter::post) asks.
+    /// `account` is its own, and the memory is as [`Adapter::post`](crate::transport::rdma::adapter::Adapter::post) asks.
     #[inline]
     pub unsafe fn post(self, account: &mut Account, work: &[Work]) -> io::Result<()> {
         match account.phase {

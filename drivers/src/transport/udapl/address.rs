@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 
 use ipnet::Ipv4Net;
 
-use crate::rdma::adapter::Nearness;
+use crate::transport::rdma::adapter::Nearness;
 
 /// How connections are set up. Only like can dial like.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

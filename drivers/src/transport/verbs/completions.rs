@@ -8,7 +8,7 @@ use std::sync::Arc;
 use ibverbs_sys::{self as sys, ibv_wc_opcode as Opcode};
 
 use super::objects::{CompletionQueue, Domain, Room};
-use crate::rdma::adapter::{Completion, Key, Outcome};
+use crate::transport::rdma::adapter::{Completion, Key, Outcome};
 
 const BATCH: usize = 32;
 

@@ -14,7 +14,7 @@ use ibverbs_sys as sys;
 use rerail_core::Access;
 
 use crate::private::Private;
-use crate::rdma::adapter::Registration;
+use crate::transport::rdma::adapter::Registration;
 
 /// A pointer to an object of the library's.
 pub(super) struct Raw<T>(NonNull<T>);

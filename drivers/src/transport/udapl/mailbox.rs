@@ -12,7 +12,7 @@ use rustix::event::{EventfdFlags, eventfd};
 use super::dat::*;
 use super::library::lock;
 use crate::private::Private;
-use crate::rdma::adapter::MAX_PRIVATE;
+use crate::transport::rdma::adapter::MAX_PRIVATE;
 
 /// What a dial or its acceptance carries. Providers pad private data, so it says how long it is.
 #[derive(Debug, Default, PartialEq, Eq)]

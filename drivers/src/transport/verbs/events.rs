@@ -8,7 +8,7 @@ use ibverbs_sys as sys;
 use super::Verbs;
 use super::dialling::Caller;
 use super::objects::check;
-use crate::rdma::adapter::News;
+use crate::transport::rdma::adapter::News;
 
 /// How often a port that is down is looked at. Soft-RoCE removes a device with no event of that,
 /// and cannot add it again while we hold it open.

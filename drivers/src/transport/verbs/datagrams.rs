@@ -11,7 +11,7 @@ use rerail_core::Access;
 use super::chains::{Chains, scatter};
 use super::objects::{CompletionQueue, Domain, Handle, Region};
 use super::queue_pair::{QUEUE_KEY, QueuePair};
-use crate::rdma::block::Block;
+use crate::transport::rdma::block::Block;
 
 /// A receive begins with room for a global header.
 const HEADER: usize = 40;

@@ -11,7 +11,7 @@ use super::device::{Device, Facts};
 use super::mailbox::Greeting;
 use super::system;
 use crate::FoundRail;
-use crate::rdma::adapter::Interest;
+use crate::transport::rdma::adapter::Interest;
 
 const ABSENT: &str = "its device is absent";
 const VERBS: &str = "the verbs driver serves its port; ask for udapl to use it";

@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
 
-use crate::rdma::adapter::Nearness;
+use crate::transport::rdma::adapter::Nearness;
 
 pub(super) const LONGEST: usize = 22;
 

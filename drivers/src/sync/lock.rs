@@ -8,7 +8,7 @@ use std::task::Waker;
 use slab::Slab;
 
 use super::bell::Bell;
-use super::sync::{AtomicUsize, Condvar, Mutex, MutexGuard};
+use super::primitives::{AtomicUsize, Condvar, Mutex, MutexGuard};
 use crate::endpoint::Progress;
 
 /// Of the threads that wait, one *leads*: it sleeps on the descriptor. The others *follow*.

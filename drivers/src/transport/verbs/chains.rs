@@ -4,7 +4,7 @@ use std::ptr;
 
 use ibverbs_sys::{self as sys, ibv_send_flags as Flags, ibv_wr_opcode as Opcode};
 
-use crate::rdma::adapter::{Operation, Piece, Target, Work};
+use crate::transport::rdma::adapter::{Operation, Piece, Target, Work};
 
 /// Space that is used again for each chain. A chain is valid until the next is made.
 #[derive(Default)]
