@@ -30,17 +30,3 @@ fn a_fuzzers_bytes_make_the_choices_of_a_run_of_two_peers() {
     );
     assert!(low.run().is_ok() && high.run().is_ok());
 }
-
-/// Each of these broke a rule once, as long as `Scenario::random` is what it was then.
-#[test]
-fn rare_runs_keep_the_promise() {
-    // A deadlock in a tiny table; a stale report of exhaustion; late closes to oneself;
-    // Grants that were not woken; a read that came during its link's fence; two dead incarnations in turn.
-    for seed in [17_496, 27_501, 39_095, 94_661, 46_447, 46_518, 94_130, 528_837] {
-        assert_eq!(
-            Scenario::random(seed).run().err().map(|violation| violation.to_string()),
-            None,
-            "seed {seed}"
-        );
-    }
-}

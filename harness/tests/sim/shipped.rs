@@ -1,12 +1,13 @@
-//! The files in `harness/scenarios`.
+//! The files in `harness/scenarios`, and the regressions in `rare`.
 
 use std::fs;
 use std::path::Path;
 
 use super::*;
 
-fn shipped() -> Vec<(String, String, Scenario)> {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("scenarios");
+/// The name, the text and the scenario of each file in a folder of this package.
+fn files_in(folder: &str) -> Vec<(String, String, Scenario)> {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join(folder);
     let read = |entry: std::io::Result<fs::DirEntry>| {
         let path = entry.unwrap().path();
         let (name, text) =
@@ -15,7 +16,11 @@ fn shipped() -> Vec<(String, String, Scenario)> {
             Scenario::from_toml(text.as_bytes()).unwrap_or_else(|error| panic!("{name}:{error}"));
         (name, text, scenario)
     };
-    let all: Vec<_> = fs::read_dir(folder).unwrap().map(read).collect();
+    fs::read_dir(folder).unwrap().map(read).collect()
+}
+
+fn shipped() -> Vec<(String, String, Scenario)> {
+    let all = files_in("scenarios");
     assert!(all.len() > 80);
     all
 }
@@ -61,5 +66,15 @@ fn each_is_short_and_opens_with_its_failure() {
     for (name, text, scenario) in shipped() {
         assert!(text.starts_with("# ") && text.lines().count() <= 16, "{name}");
         assert_eq!(Scenario::from_toml(scenario.to_toml().as_bytes()), Ok(scenario), "{name}");
+    }
+}
+
+/// Each file is a whole random run that once broke a rule. Its first line says how.
+#[test]
+fn rare_runs_keep_the_promise() {
+    let all = files_in("tests/sim/rare");
+    assert_eq!(all.len(), 8);
+    for (name, _, scenario) in all {
+        assert_eq!(scenario.run().err().map(|violation| violation.to_string()), None, "{name}");
     }
 }
