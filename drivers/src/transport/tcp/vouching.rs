@@ -1,7 +1,9 @@
 //! Whether the kernel vouches that a connection still reaches the far host (rule H5).
 
+use std::mem;
 use std::os::fd::AsRawFd;
 
+use linux_raw_sys::net::tcp_info;
 use socket2::Socket;
 
 /// The longest that Linux holds an acknowledgement back, in milliseconds.
@@ -23,25 +25,24 @@ impl Info {
     /// `None` unless the connection is established.
     fn of(socket: &Socket) -> Option<Self> {
         const ESTABLISHED: u8 = 1;
-        // A field that an older kernel lacks keeps these bits, and so vouches for nothing.
-        let mut bytes = [0xff_u8; 232];
-        let mut len = bytes.len() as libc::socklen_t;
-        let (socket, to) = (socket.as_raw_fd(), bytes.as_mut_ptr().cast());
-        // SAFETY: the kernel writes at most `len` bytes to `bytes`.
+        // An older kernel fills only the start. The fields that it lacks keep these bits, which
+        // never count as a sign of life.
+        // SAFETY: the structure holds only integers, so any bytes are a valid value.
+        let mut info: tcp_info = unsafe { mem::transmute([0xff_u8; size_of::<tcp_info>()]) };
+        let mut len = size_of::<tcp_info>() as libc::socklen_t;
+        let (socket, to) = (socket.as_raw_fd(), (&raw mut info).cast());
+        // SAFETY: the kernel writes at most `len` bytes to `info`.
         let result =
             unsafe { libc::getsockopt(socket, libc::IPPROTO_TCP, libc::TCP_INFO, to, &mut len) };
-        // The offsets are those of `linux/tcp.h`, where the structure only ever grows at its end.
-        let word = |at: usize| bytes[at..].first_chunk().copied().map(u32::from_ne_bytes);
-        let info = Self {
-            retransmits: bytes[2],
-            probes: bytes[3],
-            unacked: word(24)?,
-            last_data_sent: word(44)?,
-            last_ack_recv: word(56)?,
-            notsent_bytes: word(144)?,
-            snd_wnd: word(228)?,
-        };
-        (result == 0 && bytes[0] == ESTABLISHED).then_some(info)
+        (result == 0 && info.tcpi_state == ESTABLISHED).then_some(Self {
+            retransmits: info.tcpi_retransmits,
+            probes: info.tcpi_probes,
+            unacked: info.tcpi_unacked,
+            last_data_sent: info.tcpi_last_data_sent,
+            last_ack_recv: info.tcpi_last_ack_recv,
+            notsent_bytes: info.tcpi_notsent_bytes,
+            snd_wnd: info.tcpi_snd_wnd,
+        })
     }
 
     fn is_acknowledged(self) -> bool {
@@ -64,7 +65,18 @@ pub(super) fn is_acknowledged(socket: &Socket) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use std::net::{TcpListener, TcpStream};
+
     use super::*;
+
+    #[test]
+    fn the_kernel_reports_only_an_established_connection() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let stream = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        let info = Info::of(&stream.into()).unwrap();
+        assert_eq!((info.retransmits, info.unacked, info.notsent_bytes), (0, 0, 0));
+        assert!(info.snd_wnd > 0 && Info::of(&listener.into()).is_none());
+    }
 
     #[test]
     fn h5_a_full_window_is_told_from_a_cut() {
