@@ -89,6 +89,8 @@ fn a_file_reads_the_same_however_it_was_saved() {
     }
     let latin: Vec<_> = windows.chars().map(|character| character as u8).collect();
     assert_eq!(Scenario::from_toml(&latin), Ok(expected));
+    let curly_quotes = Scenario::from_toml(b"version = 1\n[traffic]\nsize = \x934 MiB\x94");
+    assert!(curly_quotes.unwrap_err().problem.contains("straight quotes"));
 }
 
 #[test]

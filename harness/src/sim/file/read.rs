@@ -53,7 +53,7 @@ pub(super) fn scenario(text: &str) -> Read<Scenario> {
 fn syntax(text: &str, error: &toml::de::Error) -> Problem {
     let span = error.span().unwrap_or_default();
     let found = text.get(span.clone()).unwrap_or_default();
-    let hint = if found.contains(['“', '”', '‘', '’', '\u{93}', '\u{94}']) {
+    let hint = if found.contains(['“', '”', '‘', '’']) {
         "; use straight quotes"
     } else if found.starts_with(|c: char| c.is_ascii_digit()) {
         "; sizes and times go in quotes, as in \"4 MiB\""

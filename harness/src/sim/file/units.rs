@@ -1,60 +1,51 @@
-//! Counts, sizes, times and rates, as people write them. The arithmetic is exact.
+//! Counts, sizes, times and rates, as people write them.
+//!
+//! `parse-size` and `humantime` say what each unit is worth. The number before the unit is read
+//! here, because a file's amounts are exact: `parse-size` would round "0.1 KiB", and `humantime`
+//! would refuse "0.001h".
+
+use parse_size::ByteSuffix;
 
 use super::form::Unit;
 
-type Scale = (&'static str, u128);
-
-const SIZES: &[Scale] = &[
-    ("TiB", 1 << 40),
-    ("TB", 1_000_000_000_000),
-    ("GiB", 1 << 30),
-    ("GB", 1_000_000_000),
-    ("MiB", 1 << 20),
-    ("MB", 1_000_000),
-    ("KiB", 1 << 10),
-    ("kB", 1000),
-    ("B", 1),
-];
-
 const SECOND: u128 = 1_000_000_000;
 
-/// Each with its other names.
-const TIMES: &[(Scale, &[&str])] = &[
-    (("h", 3600 * SECOND), &["hr", "hour"]),
-    (("min", 60 * SECOND), &["m", "minute"]),
-    (("s", SECOND), &["sec", "second"]),
-    (("ms", 1_000_000), &["msec", "millisecond"]),
-    (("us", 1000), &["µs", "μs", "usec", "microsecond"]),
-    (("ns", 1), &["nsec", "nanosecond"]),
-];
-
+/// Returns the number of bytes in the unit `name`.
 fn size_scale(name: &str) -> Result<u128, String> {
     let name = name.to_lowercase();
-    let is = |short: &str| short.eq_ignore_ascii_case(&name);
     match name.as_str() {
         "" | "byte" | "bytes" => Ok(1),
         "k" | "m" | "g" | "t" => {
             Err(format!("`{0}` could be {0}iB or {0}B: write one of those", name.to_uppercase()))
         }
         _ => {
-            SIZES.iter().find(|(short, _)| is(short)).map(|scale| scale.1).ok_or_else(expected_size)
+            let parser = parse_size::Config::new().with_byte_suffix(ByteSuffix::Require);
+            let bytes = one_of(&name).and_then(|one| parser.parse_size(one).ok());
+            bytes.map(u128::from).ok_or_else(|| Unit::Size.expected())
         }
     }
 }
 
-fn expected_size() -> String {
-    Unit::Size.expected()
-}
-
+/// Returns the number of nanoseconds in the unit `name`.
 fn time_scale(name: &str) -> Result<u128, String> {
     let name = name.to_lowercase();
-    let is =
-        |other: &&str| *other == name || other.len() > 1 && name.strip_suffix('s') == Some(other);
-    let found = TIMES.iter().find(|((short, _), others)| *short == name || others.iter().any(is));
-    found.map(|((_, scale), _)| *scale).ok_or_else(|| Unit::Time.expected())
+    // Version 1 of the format has these spellings, which `humantime` lacks.
+    let name = match name.strip_suffix('s').unwrap_or(&name) {
+        "millisecond" | "msec" => "ms",
+        "microsecond" | "usec" | "µ" | "μ" | "µs" | "μs" => "us",
+        "nanosecond" | "nsec" => "ns",
+        _ => &name,
+    };
+    let time = one_of(name).and_then(|one| humantime::parse_duration(&one).ok());
+    time.map(|time| time.as_nanos()).ok_or_else(|| Unit::Time.expected())
 }
 
-/// In bits. Only here does the case of a letter count.
+/// Returns the text for one of a unit, such as "1ms", unless the name is more than a word.
+fn one_of(name: &str) -> Option<String> {
+    name.chars().all(char::is_alphabetic).then(|| format!("1{name}"))
+}
+
+/// Returns the bits a second in the unit `name`. Only in a rate does the case of a letter count.
 fn rate_scale(name: &str) -> Result<u128, String> {
     let amount = ["/s", "/sec", "ps", "/S", "PS"].iter().find_map(|end| name.strip_suffix(end));
     let amount = amount.ok_or_else(|| Unit::Rate.expected())?;
@@ -122,19 +113,22 @@ impl Unit {
     pub(in crate::sim) fn show(self, value: u64) -> String {
         let value = u128::from(value);
         let size = || {
-            let fits = SIZES.iter().find(|scale| value > 0 && value.is_multiple_of(scale.1));
-            let (name, scale) = fits.copied().unwrap_or(("B", 1));
+            let names = ["TiB", "TB", "GiB", "GB", "MiB", "MB", "KiB", "kB"].into_iter();
+            let mut units = names.filter_map(|name| Some((name, size_scale(name).ok()?)));
+            let fits = units.find(|&(_, scale)| value > 0 && value.is_multiple_of(scale));
+            let (name, scale) = fits.unwrap_or(("B", 1));
             format!("{} {name}", value / scale)
         };
         match self {
             Self::Size => size(),
             Self::Rate => size() + "/s",
             Self::Time => {
-                let fits = |&(_, scale): &Scale| {
+                let names = ["h", "min", "s", "ms", "us", "ns"].into_iter();
+                let mut units = names.filter_map(|name| Some((name, time_scale(name).ok()?)));
+                let fits = units.find(|&(_, scale)| {
                     value >= scale && (scale <= SECOND || value.is_multiple_of(scale))
-                };
-                let (name, scale) =
-                    TIMES.iter().map(|time| time.0).find(fits).unwrap_or(("s", SECOND));
+                });
+                let (name, scale) = fits.unwrap_or(("s", SECOND));
                 let number =
                     format!("{}.{:02$}", value / scale, value % scale, scale.ilog10() as usize);
                 format!("{}{name}", number.trim_end_matches('0').trim_end_matches('.'))
@@ -177,6 +171,37 @@ mod tests {
     }
 
     #[test]
+    fn every_unit_of_version_1_keeps_its_value() {
+        for (unit, value, names) in [
+            (Size, 1, "B byte bytes"),
+            (Size, 1000, "kB"),
+            (Size, 1 << 10, "KiB"),
+            (Size, 1_000_000, "MB"),
+            (Size, 1 << 20, "MiB"),
+            (Size, 1_000_000_000, "GB"),
+            (Size, 1 << 30, "GiB"),
+            (Size, 1_000_000_000_000, "TB"),
+            (Size, 1 << 40, "TiB"),
+            (Time, 1, "ns nsec nsecs nanosecond nanoseconds"),
+            (Time, 1000, "us µs μs usec usecs microsecond microseconds"),
+            (Time, 1_000_000, "ms msec msecs millisecond milliseconds"),
+            (Time, 1_000_000_000, "s sec secs second seconds"),
+            (Time, 60_000_000_000, "m min minute minutes"),
+            (Time, 3_600_000_000_000, "h hr hrs hour hours"),
+        ] {
+            for name in names.split(' ') {
+                for name in [name.to_owned(), name.to_lowercase(), name.to_uppercase()] {
+                    for number in ["3", "3 ", "3.", "3.0", "0_3.000000000000000000000 "] {
+                        let text = format!("{number}{name}");
+                        assert_eq!(unit.parse(&text), Ok(3 * value), "{text}");
+                    }
+                }
+            }
+        }
+        assert_eq!(Time.parse("0.001h"), Ok(3_600_000_000));
+    }
+
+    #[test]
     fn what_is_ambiguous_or_impossible_is_refused_with_its_cause() {
         for (unit, text, cause) in [
             (Size, "4M", "MiB or MB"),
@@ -185,7 +210,10 @@ mod tests {
             (Size, "-1", "a size"),
             (Size, "4 ms", "a size"),
             (Size, "99999999999 TiB", "too large"),
+            (Size, "2 5 kB", "a size"),
             (Time, "10", "a time"),
+            (Time, "2min 5s", "a time"),
+            (Time, "0.5ns", "whole number of nanoseconds"),
             (Time, "1.2.3s", "a time"),
             (Rate, "10 gb/s", "bits or bytes"),
             (Rate, "10 GB", "a rate"),
