@@ -1,6 +1,9 @@
 //! The faults: making each, seeing that it is felt, and mending it.
 
-use crate::dice::Dice;
+use rand::RngExt;
+use rand::seq::IndexedRandom;
+use rand_pcg::Pcg64Mcg;
+
 use crate::job::{Job, MORTALS, RAILS, host_of};
 use crate::traffic::WINDOW;
 
@@ -29,9 +32,11 @@ pub struct Fault {
 }
 
 impl Fault {
-    pub fn random(kind: Kind, dice: &mut Dice) -> Self {
-        let rank = if kind == Kill { dice.pick(&MORTALS) } else { dice.below(4) };
-        let rail = dice.pick(if kind == MapOut { &RAILS } else { &RAILS[..2] });
+    pub fn random(kind: Kind, rng: &mut Pcg64Mcg) -> Self {
+        let rank =
+            if kind == Kill { *MORTALS.choose(rng).unwrap() } else { rng.random_range(0..4) };
+        let rails = if kind == MapOut { &RAILS } else { &RAILS[..2] };
+        let rail = *rails.choose(rng).unwrap();
         Self { kind, rank, rail }
     }
 

@@ -7,7 +7,6 @@
 //! The defaults are 20 s and seed 0. A seed fixes the faults and their order, but not what they hit.
 
 mod audit;
-mod dice;
 mod faults;
 mod footprint;
 mod hosts;
@@ -19,8 +18,11 @@ mod worker;
 
 use std::time::{Duration, Instant};
 
+use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
+use rand_pcg::Pcg64Mcg;
+
 use audit::Audits;
-use dice::Dice;
 use faults::{Fault, KINDS};
 use job::Job;
 
@@ -44,27 +46,28 @@ const MUST_HAPPEN: [&str; 12] = [
 const OVERTIME: Duration = Duration::from_secs(300);
 
 /// One fault on a sound job, which must be felt and survived, and then a flurry of others on top.
-fn episode(job: &mut Job, dice: &mut Dice, kind: faults::Kind) {
-    let first = Fault::random(kind, dice);
+fn episode(job: &mut Job, rng: &mut Pcg64Mcg, kind: faults::Kind) {
+    let first = Fault::random(kind, rng);
     first.strike(job);
     job.wait_until(&format!("{first:?} is felt"), |job| first.is_felt(job));
     audit::assert_moves(job);
 
     let mut standing = vec![first];
-    for _ in 0..dice.below(6) {
-        if standing.is_empty() || dice.below(3) > 0 {
-            let fault = Fault::random(dice.pick(&KINDS), dice);
+    for _ in 0..rng.random_range(0..6) {
+        if standing.is_empty() || rng.random_ratio(2, 3) {
+            let fault = Fault::random(*KINDS.choose(rng).unwrap(), rng);
             fault.strike(job);
             standing.push(fault);
         } else {
-            standing.swap_remove(dice.below(standing.len())).mend(job);
+            standing.swap_remove(rng.random_range(0..standing.len())).mend(job);
         }
         // The longest outlast the timeouts of silence, idleness and patience.
-        let longest = if dice.below(32) == 0 { 5000 } else { dice.pick(&[5, 50, 300]) };
-        std::thread::sleep(Duration::from_millis(dice.below(longest) as u64));
+        let longest =
+            if rng.random_ratio(1, 32) { 5000 } else { *[5, 50, 300].choose(rng).unwrap() };
+        std::thread::sleep(Duration::from_millis(rng.random_range(0..longest)));
     }
     while !standing.is_empty() {
-        standing.swap_remove(dice.below(standing.len())).mend(job);
+        standing.swap_remove(rng.random_range(0..standing.len())).mend(job);
     }
 }
 
@@ -79,7 +82,7 @@ fn soak() {
     let seed = setting("SOAK_SEED", "0").parse().expect("SOAK_SEED");
     println!("seed {seed}, for {time:?}");
 
-    let (began, mut dice, mut job) = (Instant::now(), Dice::new(seed), Job::start());
+    let (began, mut rng, mut job) = (Instant::now(), Pcg64Mcg::seed_from_u64(seed), Job::start());
     let mut audits = Audits::begin(&mut job);
     let (mut episodes, mut kinds) = (0, Vec::new());
     loop {
@@ -91,8 +94,8 @@ fn soak() {
         if kinds.is_empty() {
             kinds = KINDS.to_vec();
         }
-        let kind = kinds.swap_remove(dice.below(kinds.len()));
-        episode(&mut job, &mut dice, kind);
+        let kind = kinds.swap_remove(rng.random_range(0..kinds.len()));
+        episode(&mut job, &mut rng, kind);
         audits.take(&mut job);
         episodes += 1;
     }

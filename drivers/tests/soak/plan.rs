@@ -2,7 +2,9 @@
 
 use std::sync::LazyLock;
 
-use crate::dice::Dice;
+use rand::seq::IndexedRandom;
+use rand::{Rng, RngExt, SeedableRng};
+use rand_pcg::Pcg64Mcg;
 
 /// The context of receives that name their source, and that of receives for any source and tag.
 pub const NAMED: u32 = 0;
@@ -18,8 +20,9 @@ pub const NUMBER: u64 = u32::MAX as u64;
 
 /// Each payload is a slice of this, from an offset of its own.
 static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
-    let mut dice = Dice::new(0);
-    (0..LONGEST_NAMED / 4).flat_map(|_| dice.roll().to_le_bytes()).collect()
+    let mut noise = vec![0; 2 * LONGEST_NAMED];
+    Pcg64Mcg::seed_from_u64(0).fill_bytes(&mut noise);
+    noise
 });
 
 pub fn tag(sender: u64, number: u64) -> u64 {
@@ -53,12 +56,14 @@ impl Plan {
     /// `receiver` is an incarnation.
     pub fn of(receiver: u64, context: u32, tag: u64) -> Self {
         use {Sending::*, Taking::*};
-        let dice = |tag| Dice::new(Dice::new(receiver + u64::from(context)).roll() ^ tag);
+        let stream = Pcg64Mcg::seed_from_u64(receiver + u64::from(context)).next_u64();
+        let rng_for = |tag| Pcg64Mcg::seed_from_u64(stream ^ tag);
         // Runs of messages are taken alike, so that receives can be posted well ahead.
-        let taking = dice(!(tag | 15)).pick(&[ByTag, ByOrder, ByOrder, Probed, Claimed]);
-        let mut dice = dice(tag);
-        let sending = dice.pick(&[Standard, Standard, Synchronous, Copied]);
-        let longest = match dice.below(200) {
+        let taking =
+            *[ByTag, ByOrder, ByOrder, Probed, Claimed].choose(&mut rng_for(!(tag | 15))).unwrap();
+        let mut rng = rng_for(tag);
+        let sending = *[Standard, Standard, Synchronous, Copied].choose(&mut rng).unwrap();
+        let longest = match rng.random_range(0..200) {
             0 => LONGEST_NAMED,
             1..24 => LONGEST_WILDCARD,
             24..80 => 16 << 10,
@@ -69,7 +74,7 @@ impl Plan {
             _ if context == WILDCARD => longest.min(LONGEST_WILDCARD),
             _ => longest,
         };
-        let payload = &NOISE[dice.below(LONGEST_NAMED)..][..dice.below(longest + 1)];
-        Self { payload, data: (dice.below(4) == 0).then(|| dice.roll()), sending, taking }
+        let payload = &NOISE[rng.random_range(0..LONGEST_NAMED)..][..rng.random_range(0..=longest)];
+        Self { payload, data: rng.random_ratio(1, 4).then(|| rng.next_u64()), sending, taking }
     }
 }

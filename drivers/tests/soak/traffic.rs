@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use rand::SeedableRng;
+use rand::seq::IndexedRandom;
+use rand_pcg::Pcg64Mcg;
 use rerail_drivers::{
     CallError, Completed, Endpoint, Envelope, Message, PeerId, Request, RequestError, Selector,
     SendFlags, Settings,
 };
 
-use crate::dice::Dice;
 use crate::plan::{self, NAMED, NUMBER, Plan, Sending, Taking, WILDCARD};
 use crate::report::Report;
 
@@ -61,7 +63,7 @@ struct Receive {
 pub struct Traffic {
     pub endpoint: Endpoint,
     incarnation: u64,
-    dice: Dice,
+    rng: Pcg64Mcg,
     partners: Vec<Partner>,
     sends: Vec<(PeerId, Request<()>)>,
     receives: Vec<Receive>,
@@ -79,7 +81,7 @@ impl Traffic {
         Self {
             endpoint,
             incarnation,
-            dice: Dice::new(incarnation),
+            rng: Pcg64Mcg::seed_from_u64(incarnation),
             partners: Vec::new(),
             sends: Vec::new(),
             receives: Vec::new(),
@@ -124,7 +126,7 @@ impl Traffic {
     /// Sends a few messages to each peer.
     pub fn send(&mut self) {
         for place in 0..self.partners.len() {
-            for _ in 0..self.dice.pick(&[0, 1, 1, 2, 2, 8]) {
+            for _ in 0..*[0, 1, 1, 2, 2, 8].choose(&mut self.rng).unwrap() {
                 match self.send_to(place) {
                     Ok(()) | Err(CallError::PeerEnded(_)) => {}
                     Err(error) => panic!("a send was refused: {error}"),
@@ -139,7 +141,7 @@ impl Traffic {
         if u64::from(self.endpoint.peer(peer).unwrap().sends) >= WINDOW {
             return Ok(());
         }
-        let context = self.dice.pick(&[NAMED, WILDCARD]);
+        let context = *[NAMED, WILDCARD].choose(&mut self.rng).unwrap();
         let tag = plan::tag(self.incarnation, streams[context as usize].sent);
         let Plan { payload, data, sending, .. } = Plan::of(incarnation, context, tag);
         let mut message = Message::new(peer, tag).context(context);
