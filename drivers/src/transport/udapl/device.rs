@@ -65,7 +65,7 @@ impl Ia {
             let (name, major) = (name.as_ptr().cast_mut(), DAT_VERSION_MAJOR);
             dat_ia_openv(name, ERRORS, &mut errors, ia, major, entry.minor, entry.thread_safe)
         };
-        let handle = library::without_signals(|| Handle::made("dat_ia_open", open))?;
+        let handle = library::without_signals(|| Handle::create("dat_ia_open", open))?;
         Ok(Self { handle, errors })
     }
 
@@ -74,9 +74,9 @@ impl Ia {
     /// # Safety
     /// It is open.
     pub unsafe fn query(self) -> io::Result<Facts> {
-        let (mut ia, mut provider) = (IaAttr::default(), ProviderAttr::default());
+        let (mut ia, mut provider) = (DAT_IA_ATTR::default(), DAT_PROVIDER_ATTR::default());
         let _exclusive = library::exclusive();
-        let (all, every) = (DAT_IA_FIELD_ALL, DAT_PROVIDER_FIELD_ALL);
+        let (all, every) = (DAT_ALL_IA_FIELDS, DAT_ALL_PROVIDER_FIELDS);
         // SAFETY: it fills the two records.
         unsafe { dat_ia_query(self.handle, ptr::null_mut(), all, &mut ia, every, &mut provider) }
             .check("dat_ia_query")?;
@@ -128,7 +128,7 @@ impl Ia {
     pub unsafe fn dispatcher(self, len: u32, cno: Handle, flags: u32) -> io::Result<Handle> {
         let _exclusive = library::exclusive();
         // SAFETY: the caller's promise.
-        Handle::made("dat_evd_create", |evd| unsafe {
+        Handle::create("dat_evd_create", |evd| unsafe {
             dat_evd_create(self.handle, len as i32, cno, flags, evd)
         })
     }

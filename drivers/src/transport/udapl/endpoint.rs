@@ -13,9 +13,12 @@ pub(super) struct Endpoint {
     pub account: usize,
 }
 
-fn local(piece: Piece) -> (i32, Local) {
+fn local(piece: Piece) -> (i32, DAT_LMR_TRIPLET) {
     let Piece { address, len, key } = piece;
-    (i32::from(len > 0), Local { virtual_address: address, segment_length: len, lmr_context: key })
+    (
+        i32::from(len > 0),
+        DAT_LMR_TRIPLET { virtual_address: address, segment_length: len, lmr_context: key },
+    )
 }
 
 /// libdapl makes the status of a failed post from `errno`, which verbs does not set. With 0 it would report success.
@@ -44,7 +47,7 @@ impl Endpoint {
         for work in work {
             let cookie = cookie(self.account, false, work.id);
             let (pieces, mut local) = local(work.piece);
-            let remote = |address, key| Remote {
+            let remote = |address, key| DAT_RMR_TRIPLET {
                 virtual_address: address,
                 segment_length: work.piece.len,
                 rmr_context: key,
@@ -63,7 +66,10 @@ impl Endpoint {
                         dat_ep_post_rdma_write(ep, pieces, &mut local, cookie, &to, flags)
                     }
                     Operation::Write { to, immediate: true } => {
-                        let (op, to) = (DAT_IB_RDMA_WRITE_IMMED_OP, remote(to.address, to.key));
+                        let (op, to) = (
+                            DAT_IB_RDMA_WRITE_IMMED_OP as DAT_EXTENDED_OP,
+                            remote(to.address, to.key),
+                        );
                         dat_extension_op(
                             ep,
                             op,

@@ -82,8 +82,8 @@ pub(super) struct Ledger {
 }
 
 /// It holds the low half of the work's `id`, so that no completion is credited to other work.
-pub(super) fn cookie(account: usize, is_receive: bool, id: u64) -> Cookie {
-    Cookie { as_64: id << 32 | (account as u64) << 1 | u64::from(is_receive) }
+pub(super) fn cookie(account: usize, is_receive: bool, id: u64) -> DAT_DTO_COOKIE {
+    DAT_DTO_COOKIE { as_64: id << 32 | (account as u64) << 1 | u64::from(is_receive) }
 }
 
 impl Ledger {
@@ -143,27 +143,28 @@ impl Ledger {
     /// Empties the dispatchers. That ends, as nothing is posted meanwhile.
     #[inline]
     pub fn collect(&mut self) {
-        let mut event = Event::default();
+        let mut event = DAT_EVENT::default();
         for place in 0..self.dispatchers.len() {
             let Dispatcher { handle, reserved, .. } = self.dispatchers[place];
             // SAFETY: it is live.
-            while reserved > 0 && unsafe { event.take_from(handle) } {
+            while reserved > 0 && unsafe { event.dequeue(handle) } {
                 self.enter(&event);
             }
         }
     }
 
     #[inline]
-    fn enter(&mut self, event: &Event) -> Option<()> {
+    fn enter(&mut self, event: &DAT_EVENT) -> Option<()> {
         // A failed receive may come as an event of the extension too.
         let is_extended = event.event_number == DAT_IB_DTO_EVENT;
         (is_extended || event.event_number == DAT_DTO_COMPLETION_EVENT).then_some(())?;
         // SAFETY: both kinds carry this.
         let transfer = unsafe { event.event_data.dto_completion_event_data };
-        let cookie = transfer.user_cookie.as_64;
+        // SAFETY: every post sets this field of its cookie.
+        let cookie = unsafe { transfer.user_cookie.as_64 };
         let account = self.accounts.get_mut((cookie as u32 >> 1) as usize)?;
-        let received = match event.event_extension_data[0] {
-            DAT_IB_RDMA_WRITE_IMMED_DATA if is_extended => Outcome::Written,
+        let received = match event.extension_type() {
+            Some(DAT_IB_RDMA_WRITE_IMMED_DATA) => Outcome::Written,
             _ => Outcome::Received(transfer.transfered_length),
         };
         let ((id, signalled), outcome) = match cookie & 1 {

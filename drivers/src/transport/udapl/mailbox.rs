@@ -36,10 +36,12 @@ impl Greeting {
 
     /// # Safety
     /// `data` is null or has `len` bytes.
-    pub unsafe fn read(data: *const u8, len: i32) -> Option<Self> {
+    pub unsafe fn read(data: *const c_void, len: i32) -> Option<Self> {
         let len = usize::try_from(len).ok().filter(|_| !data.is_null())?;
         // SAFETY: the caller's promise.
-        Self::from_bytes(unsafe { slice::from_raw_parts(data, len.min(Self::MAX_LEN as usize)) })
+        Self::from_bytes(unsafe {
+            slice::from_raw_parts(data.cast(), len.min(Self::MAX_LEN as usize))
+        })
     }
 }
 
@@ -126,14 +128,17 @@ impl Mailbox {
     }
 
     /// An agent that rings the bell. This must outlive the notification object that is given it.
-    pub fn agent(&self) -> Agent {
-        unsafe extern "C" fn ring(mailbox: *const c_void, _evd: Handle) {
+    pub fn agent(&self) -> DAT_OS_WAIT_PROXY_AGENT {
+        unsafe extern "C" fn ring(mailbox: *mut c_void, _evd: Handle) {
             // SAFETY: it is the pointer below.
             let mailbox = unsafe { &*mailbox.cast::<Mailbox>() };
             mailbox.agent_spent.store(true, Ordering::SeqCst);
             mailbox.ring();
         }
-        Agent { instance_data: ptr::from_ref(self).cast(), proxy_agent_func: Some(ring) }
+        DAT_OS_WAIT_PROXY_AGENT {
+            instance_data: ptr::from_ref(self).cast_mut().cast(),
+            proxy_agent_func: Some(ring),
+        }
     }
 }
 

@@ -26,7 +26,7 @@ impl Zone {
         }
         // SAFETY: the adapter is open.
         let create = |pz: &mut Handle| unsafe { dat_pz_create(device.ia.handle, pz) };
-        Ok(Arc::new(Self { handle: Handle::made("dat_pz_create", create)?, device, landing }))
+        Ok(Arc::new(Self { handle: Handle::create("dat_pz_create", create)?, device, landing }))
     }
 
     pub fn register(
@@ -47,13 +47,15 @@ impl Zone {
         .into_iter()
         .filter(|&(wanted, _)| access.contains(wanted))
         .fold(DAT_MEM_PRIV_LOCAL_READ_FLAG, |all, (_, more)| all | more);
+        let mut region = DAT_REGION_DESCRIPTION::default();
+        region.for_va = start.as_ptr().cast();
         let (mut local_key, mut remote_key) = (0, 0);
         // SAFETY: the zone is live. Registering only pins the memory.
-        let handle = Handle::made("dat_lmr_create", |lmr| unsafe {
+        let handle = Handle::create("dat_lmr_create", |lmr| unsafe {
             dat_lmr_create(
                 self.device.ia.handle,
                 DAT_MEM_TYPE_VIRTUAL,
-                Region { for_va: start.as_ptr(), ..Region::default() },
+                region,
                 len as u64,
                 self.handle,
                 privileges,

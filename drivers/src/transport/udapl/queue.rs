@@ -30,7 +30,7 @@ impl Queue {
     pub(super) fn new(site: &Arc<Site>, key: Key, sends: u32, receives: u32) -> io::Result<Self> {
         let device = site.device();
         let reads = device.facts.reads.min(MOST_READS) as i32;
-        let attributes = EpAttr {
+        let attributes = DAT_EP_ATTR {
             service_type: DAT_SERVICE_TYPE_RC,
             max_message_size: device.facts.max_transfer,
             max_rdma_size: device.facts.max_transfer,
@@ -45,13 +45,13 @@ impl Queue {
             max_rdma_read_out: reads,
             max_rdma_read_iov: 1,
             max_rdma_write_iov: 1,
-            ..EpAttr::default()
+            ..DAT_EP_ATTR::default()
         };
         // SAFETY: the site frees the dispatchers before those.
         let (account, evd) =
             unsafe { site.ledger().open(device, site.cno, key, sends + receives) }?;
         // SAFETY: they are all live, and the queue keeps them so.
-        let handle = Handle::made("dat_ep_create", |ep| unsafe {
+        let handle = Handle::create("dat_ep_create", |ep| unsafe {
             let (ia, calls) = (device.ia.handle, device.board.calls());
             dat_ep_create(ia, site.zone.handle, evd, evd, calls, &attributes, ep)
         });
@@ -103,7 +103,7 @@ impl Queue {
                 self.endpoint.handle,
                 (&raw mut host).cast(),
                 address.qualifier.into(),
-                DAT_TIMEOUT_INFINITE,
+                DAT_NO_TIMEOUT,
                 greeting.len() as i32,
                 greeting.as_mut_ptr().cast(),
                 DAT_QOS_BEST_EFFORT,

@@ -29,7 +29,7 @@ pub(super) struct Entry {
 fn entries() -> io::Result<Vec<Entry>> {
     let mut infos = Vec::new();
     for most in (7..16).map(|bits| 1 << bits) {
-        infos.resize(most, ProviderInfo::default());
+        infos.resize(most, DAT_PROVIDER_INFO::default());
         let mut places: Vec<_> = infos.iter_mut().map(std::ptr::from_mut).collect();
         let mut found = 0;
         // SAFETY: there are so many places.
@@ -43,7 +43,7 @@ fn entries() -> io::Result<Vec<Entry>> {
     let file = env::var_os("DAT_OVERRIDE").unwrap_or("/etc/dat.conf".into());
     let file = fs::read_to_string(file).unwrap_or_default();
     let entries = infos.iter().filter(|info| info.dapl_version_major == DAT_VERSION_MAJOR);
-    let describe = |info: &ProviderInfo| {
+    let describe = |info: &DAT_PROVIDER_INFO| {
         let name = text(&info.ia_name);
         let (library, device) = library_and_device(&file, &name).unzip();
         let (minor, thread_safe) = (info.dapl_version_minor, info.is_thread_safe);

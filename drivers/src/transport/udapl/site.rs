@@ -63,7 +63,7 @@ impl Site {
     pub fn open(device: Arc<Device>, former: Option<u16>) -> io::Result<Self> {
         let (mailbox, zone) = (Arc::new(Mailbox::new()?), Zone::new(device)?);
         // SAFETY: the adapter is open, and the mailbox is kept for as long as this.
-        let cno = Handle::made("dat_cno_create", |cno| unsafe {
+        let cno = Handle::create("dat_cno_create", |cno| unsafe {
             dat_cno_create(zone.device.ia.handle, mailbox.agent(), cno)
         })?;
         let (listener, ledger, quietened, closing, errands) = Default::default();
@@ -97,7 +97,7 @@ impl Site {
         let Device { ia, board, facts, .. } = &*self.zone.device;
         self.service_point = board.with_routes(|routes| {
             // SAFETY: the adapter is open, and the dispatcher is its.
-            let point = Handle::made("dat_psp_create", |psp| unsafe {
+            let point = Handle::create("dat_psp_create", |psp| unsafe {
                 let flags = DAT_PSP_CONSUMER_FLAG;
                 dat_psp_create(ia.handle, qualifier.into(), board.calls(), flags, psp)
             })?;

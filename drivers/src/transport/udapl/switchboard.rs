@@ -55,8 +55,10 @@ impl Switchboard {
         let flags = DAT_EVD_CR_FLAG | DAT_EVD_CONNECTION_FLAG | DAT_EVD_SOFTWARE_FLAG;
         // SAFETY: the adapter is open, and what is freed has not been shared.
         let (cno, calls) = unsafe {
-            let create = |cno: &mut Handle| dat_cno_create(ia.handle, Agent::default(), cno);
-            let cno = Handle::made("dat_cno_create", create)?;
+            let create = |cno: &mut Handle| {
+                dat_cno_create(ia.handle, DAT_OS_WAIT_PROXY_AGENT::default(), cno)
+            };
+            let cno = Handle::create("dat_cno_create", create)?;
             let calls = ia.dispatcher(EVENTS.min(facts.dispatcher_len), cno, flags);
             (cno, calls.inspect_err(|_| _ = dat_cno_free(cno))?)
         };
@@ -117,7 +119,7 @@ impl Switchboard {
 
 impl Exchange {
     fn wake(&self) {
-        let event = Event { event_number: DAT_SOFTWARE_EVENT, ..Event::default() };
+        let event = DAT_EVENT { event_number: DAT_SOFTWARE_EVENT, ..DAT_EVENT::default() };
         // SAFETY: the dispatcher is live.
         unsafe { dat_evd_post_se(self.calls, &event) };
     }
@@ -141,9 +143,9 @@ impl Exchange {
             // libdapl calls any change of any port of the device catastrophic, and numbers the
             // return of a port at random. So an error only says that it is time to look. One that
             // breaks an endpoint also fails its work.
-            let (mut event, mut is_catastrophic) = (Event::default(), false);
+            let (mut event, mut is_catastrophic) = (DAT_EVENT::default(), false);
             // SAFETY: the dispatcher is live.
-            while unsafe { event.take_from(self.ia.errors) } {
+            while unsafe { event.dequeue(self.ia.errors) } {
                 is_catastrophic |= event.event_number == DAT_ASYNC_ERROR_IA_CATASTROPHIC;
                 is_steady = false;
             }
@@ -152,7 +154,7 @@ impl Exchange {
             }
 
             let ticks = callers_wait || !is_steady;
-            let limit = if ticks { TICK.as_micros() as u32 } else { DAT_TIMEOUT_INFINITE };
+            let limit = if ticks { TICK.as_micros() as u32 } else { DAT_NO_TIMEOUT };
             // SAFETY: it is live, and only this thread waits on it.
             unsafe { dat_cno_wait(self.cno, limit, &mut { Handle::NULL }) };
         }
@@ -179,9 +181,9 @@ impl Exchange {
 
     /// Returns whether there was a caller.
     fn deliver(&self, routes: &Routes) -> bool {
-        let (mut event, mut called) = (Event::default(), false);
+        let (mut event, mut called) = (DAT_EVENT::default(), false);
         // SAFETY: the dispatcher is live.
-        while unsafe { event.take_from(self.calls) } {
+        while unsafe { event.dequeue(self.calls) } {
             match event.event_number {
                 DAT_CONNECTION_REQUEST_EVENT => {
                     // SAFETY: the number says what the data is.
@@ -200,20 +202,22 @@ impl Exchange {
     }
 }
 
-fn deliver_request(routes: &Routes, arrival: Arrival) {
-    let (request, mut param) = (Request(arrival.cr_handle), CrParam::default());
+fn deliver_request(routes: &Routes, arrival: DAT_CR_ARRIVAL_EVENT_DATA) {
+    let (request, mut param) = (Request(arrival.cr_handle), DAT_CR_PARAM::default());
     let mask = DAT_CR_FIELD_PRIVATE_DATA | DAT_CR_FIELD_PRIVATE_DATA_SIZE;
     // SAFETY: the request holds its private data until it is answered.
     let greeting = unsafe {
         let is_known = dat_cr_query(request.0, mask, &mut param).is_ok();
         is_known.then(|| Greeting::read(param.private_data, param.private_data_size)).flatten()
     };
-    if let Some((mailbox, greeting)) = routes.listeners.get(&arrival.sp_handle).zip(greeting) {
+    // SAFETY: both fields of the union are handles.
+    let service_point = unsafe { arrival.sp_handle.psp_handle };
+    if let Some((mailbox, greeting)) = routes.listeners.get(&service_point).zip(greeting) {
         mailbox.post(Letter::Caller(request, greeting, Instant::now()));
     }
 }
 
-fn deliver_news(routes: &Routes, number: u32, news: Connection, is_iwarp: bool) {
+fn deliver_news(routes: &Routes, number: u32, news: DAT_CONNECTION_EVENT_DATA, is_iwarp: bool) {
     let Some(&(ref mailbox, account)) = routes.endpoints.get(&news.ep_handle) else { return };
     mailbox.post(match number {
         // SAFETY: the endpoint holds the private data, and it has a route, so it is live.
