@@ -1,4 +1,4 @@
-//! A rail's way in: its provider, its service point, and what tells which rails are near it.
+//! A rail's address: its provider, its service point, and the IP address of its RDMA port.
 
 use std::fmt;
 use std::net::Ipv4Addr;
@@ -7,13 +7,13 @@ use ipnet::Ipv4Net;
 
 use crate::transport::rdma::adapter::Nearness;
 
-/// How connections are set up. Only like can dial like.
+/// The provider decides how connections are set up. Only rails of the same provider can connect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Provider {
     Other = 0,
-    /// By the kernel's connection manager, over the rail itself.
+    /// The kernel's connection manager connects over the rail itself.
     Cma = 1,
-    /// By TCP, often over another network.
+    /// The provider connects by TCP, often over another network.
     Scm = 2,
 }
 
@@ -22,12 +22,12 @@ pub(super) struct Address {
     pub provider: Provider,
     pub host: Ipv4Addr,
     pub qualifier: u16,
-    /// The address of the RDMA port itself, if it has one.
+    /// This is the address of the RDMA port itself, if the port has one.
     pub port: Option<Ipv4Addr>,
 }
 
 impl Address {
-    /// 7 bytes, or 11 if the port's address is not implied.
+    /// Encodes the address in 7 bytes, or in 11 if the port's address is not implied.
     pub fn to_bytes(self) -> Vec<u8> {
         let mut bytes = vec![self.provider as u8];
         bytes.extend(self.host.octets());
@@ -60,16 +60,22 @@ impl Address {
         }
     }
 
-    /// `subnet` is that of our port.
-    pub fn nearness(self, subnet: Option<Ipv4Net>, far: Self, same_host: bool) -> Option<Nearness> {
+    /// Returns `None` if this rail cannot reach `remote`. `subnet` is the subnet of this rail's port.
+    pub fn nearness(
+        self,
+        subnet: Option<Ipv4Net>,
+        remote: Self,
+        same_host: bool,
+    ) -> Option<Nearness> {
         // From another host, these addresses would lead to this one.
-        let is_local = self.host.is_loopback() || far.host.is_loopback() || far.host == self.host;
-        if far.provider != self.provider || (is_local && !same_host) {
+        let is_local =
+            self.host.is_loopback() || remote.host.is_loopback() || remote.host == self.host;
+        if remote.provider != self.provider || (is_local && !same_host) {
             return None;
         }
-        Some(match subnet.zip(far.port) {
-            Some((subnet, far)) if subnet.contains(&far) => {
-                Nearness::Subnet((subnet.addr().to_bits() ^ far.to_bits()).into())
+        Some(match subnet.zip(remote.port) {
+            Some((subnet, remote)) if subnet.contains(&remote) => {
+                Nearness::Subnet((subnet.addr().to_bits() ^ remote.to_bits()).into())
             }
             _ => Nearness::Unknown,
         })
@@ -118,7 +124,7 @@ mod tests {
     #[test]
     fn rails_are_near_by_their_ports_and_dial_only_their_like() {
         let subnet = "10.1.0.1/24".parse().ok();
-        let near = |ours: Address, far, same_host| ours.nearness(subnet, far, same_host);
+        let near = |ours: Address, remote, same_host| ours.nearness(subnet, remote, same_host);
         let ours = cma("10.1.0.1");
         assert_eq!(near(ours, cma("10.1.0.2"), false), Some(Nearness::Subnet(3)));
         assert_eq!(near(ours, cma("10.2.0.2"), false), Some(Nearness::Unknown));
@@ -128,8 +134,8 @@ mod tests {
         let scm = |host, port| address(Provider::Scm, host, port);
         assert_eq!(near(ours, scm("10.1.0.2", None), false), None);
         let ours = scm("192.168.0.1", Some("10.1.0.1"));
-        let far = scm("192.168.0.2", Some("10.1.0.2"));
-        assert_eq!(near(ours, far, false), Some(Nearness::Subnet(3)));
+        let remote = scm("192.168.0.2", Some("10.1.0.2"));
+        assert_eq!(near(ours, remote, false), Some(Nearness::Subnet(3)));
         assert_eq!(near(ours, scm("192.168.0.2", None), false), Some(Nearness::Unknown));
         assert_eq!(near(ours, scm("127.0.0.1", Some("10.1.0.2")), false), None);
     }

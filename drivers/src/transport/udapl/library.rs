@@ -1,35 +1,36 @@
-//! Making libdapl fit to live in somebody else's process.
+//! Keeps libdapl's global state, threads and logging from disturbing the program that uses the driver.
 
 use std::ffi::{CString, c_char};
 use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicPtr, Ordering};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 use std::{env, io, process, ptr};
 
 use crate::private;
 
-/// The process that first loaded a provider.
+/// The id of the process that first loaded a provider.
 static OWNER: OnceLock<u32> = OnceLock::new();
 
 pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Held while an adapter is opened, queried or closed, or a dispatcher created. In those calls
-/// libdapl writes to one table for all adapters.
+/// Takes the lock that must be held to open, query or close an adapter, or to create a dispatcher.
+/// In those calls libdapl writes to one table that all adapters share.
 pub(super) fn exclusive() -> MutexGuard<'static, ()> {
     static CALLS: Mutex<()> = Mutex::new(());
     lock(&CALLS)
 }
 
-/// Whether this is the child of a fork. It lacks the provider's threads, and any call would act
-/// on its parent's objects.
+/// Returns whether this process is the child of a fork. A child lacks the provider's threads, and
+/// any call would act on its parent's objects.
 pub(super) fn is_inherited() -> bool {
     private::generation() > 0 && OWNER.get().is_some_and(|&owner| owner != process::id())
 }
 
-/// Comes before an adapter of this provider `library` is opened.
+/// Prepares the process for opening an adapter of the provider in `library`.
 pub(super) fn prepare(library: Option<&str>) -> io::Result<()> {
     let owner = OWNER.get_or_init(|| {
         silence();
@@ -39,15 +40,15 @@ pub(super) fn prepare(library: Option<&str>) -> io::Result<()> {
         return Err(io::Error::other("DAT cannot be used after a fork, as the parent has used it"));
     }
     if let Some(library) = library.and_then(|library| CString::new(library).ok()) {
-        // The registry would unload it with its last adapter, while its thread may still run.
+        // The registry would unload the library with its last adapter, while its thread may still run.
         // SAFETY: this is the library that the registry is about to load.
         unsafe { libc::dlopen(library.as_ptr(), libc::RTLD_NOW | libc::RTLD_NODELETE) };
     }
     Ok(())
 }
 
-/// A provider logs every broken connection to stdout, where a program's results go. Only the
-/// environment can tell it not to.
+/// Stops the providers from logging every broken connection to stdout, where a program's results go.
+/// Only an environment variable can do that.
 fn silence() {
     unsafe extern "C" {
         static mut environ: *mut *const c_char;
@@ -70,8 +71,8 @@ fn silence() {
     }
 }
 
-/// Threads that `start` starts take no signals: not the program's, nor the SIGPIPE of a
-/// provider that writes to a closed socket.
+/// Calls `start` with all signals blocked. The threads that it starts then take neither the program's
+/// signals nor the SIGPIPE of a provider that writes to a closed socket.
 pub(super) fn without_signals<T>(start: impl FnOnce() -> T) -> T {
     let (mut all, mut former) = (MaybeUninit::uninit(), MaybeUninit::uninit());
     // SAFETY: each set is filled before it is read.
@@ -80,7 +81,7 @@ pub(super) fn without_signals<T>(start: impl FnOnce() -> T) -> T {
         libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), former.as_mut_ptr());
     }
     let started = start();
-    // SAFETY: it was filled above.
+    // SAFETY: the first `pthread_sigmask` has filled `former`.
     unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, former.as_ptr(), ptr::null_mut()) };
     started
 }
@@ -88,4 +89,17 @@ pub(super) fn without_signals<T>(start: impl FnOnce() -> T) -> T {
 pub(super) fn spawn(work: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
     let builder = thread::Builder::new().name("rerail-udapl".into()).stack_size(256 << 10);
     without_signals(|| builder.spawn(work))
+}
+
+/// Waits for a `condition` that libdapl reports by no event. Returns whether it held in time.
+pub(super) fn poll_until(timeout: Duration, mut condition: impl FnMut() -> bool) -> bool {
+    let began = Instant::now();
+    while !condition() {
+        let waited = began.elapsed();
+        if waited >= timeout {
+            return false;
+        }
+        thread::sleep((waited / 2).clamp(Duration::from_micros(100), Duration::from_millis(50)));
+    }
+    true
 }

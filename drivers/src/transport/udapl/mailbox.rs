@@ -1,157 +1,154 @@
-//! How other threads tell a rail of something, and wake its endpoint.
+//! The queue through which other threads send notices to a rail and wake its event loop.
 
 use std::ffi::c_void;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
-use std::{io, mem, ptr, slice};
+use std::{io, mem, ptr};
 
 use rustix::event::{EventfdFlags, eventfd};
 
 use super::dat::*;
 use super::library::lock;
+use super::private_data::PrivateData;
 use crate::private::Private;
-use crate::transport::rdma::adapter::MAX_PRIVATE;
 
-/// What a dial or its acceptance carries. Providers pad private data, so it says how long it is.
-#[derive(Debug, Default, PartialEq, Eq)]
-pub(super) struct Greeting {
-    /// How many RDMA reads at once its sender answers.
-    pub reads: u8,
-    pub private: Vec<u8>,
-}
+/// An unanswered connection request. Dropping it rejects it, which must happen before its service
+/// point is freed.
+pub(super) struct ConnectionRequest(Handle);
 
-impl Greeting {
-    pub const MAX_LEN: u32 = 2 + MAX_PRIVATE as u32;
-
-    pub fn to_bytes(&self) -> Vec<u8> {
-        [&[self.reads, self.private.len() as u8], &self.private[..]].concat()
+impl ConnectionRequest {
+    /// # Safety
+    /// `handle` must name an unanswered request that nothing else will answer.
+    pub unsafe fn new(handle: Handle) -> Self {
+        Self(handle)
     }
 
-    fn from_bytes(bytes: &[u8]) -> Option<Self> {
-        let (&[reads, len], rest) = bytes.split_first_chunk()?;
-        Some(Self { reads, private: rest.get(..len.into())?.into() })
+    pub fn private_data(&self) -> Option<PrivateData> {
+        let mut param = DAT_CR_PARAM::default();
+        let mask = DAT_CR_FIELD_PRIVATE_DATA | DAT_CR_FIELD_PRIVATE_DATA_SIZE;
+        // SAFETY: the request is unanswered, and the call writes one structure.
+        unsafe { dat_cr_query(self.0, mask, &mut param) }.is_ok().then_some(())?;
+        // SAFETY: a request keeps its private data until it is answered.
+        unsafe { PrivateData::read(param.private_data, param.private_data_size) }
     }
 
     /// # Safety
-    /// `data` is null or has `len` bytes.
-    pub unsafe fn read(data: *const c_void, len: i32) -> Option<Self> {
-        let len = usize::try_from(len).ok().filter(|_| !data.is_null())?;
-        // SAFETY: the caller's promise.
-        Self::from_bytes(unsafe {
-            slice::from_raw_parts(data.cast(), len.min(Self::MAX_LEN as usize))
-        })
+    /// `endpoint` must stay live until this call returns.
+    pub unsafe fn accept(self, endpoint: Handle, private_data: &mut [u8]) -> io::Result<()> {
+        // If the call fails, libdapl has ended the request itself, so it is never rejected here.
+        let request = mem::ManuallyDrop::new(self);
+        let (len, data) = (private_data.len() as i32, private_data.as_mut_ptr().cast());
+        // SAFETY: the request is unanswered, and the caller keeps the endpoint live.
+        unsafe { dat_cr_accept(request.0, endpoint, len, data) }.check("dat_cr_accept")
     }
 }
 
-/// A connection request. Dropping it rejects it, which must come before its service point is freed.
-pub(super) struct Request(pub Handle);
-
-impl Drop for Request {
+impl Drop for ConnectionRequest {
     fn drop(&mut self) {
-        // SAFETY: it has been neither accepted nor rejected.
+        // SAFETY: the request has been neither accepted nor rejected.
         unsafe { dat_cr_reject(self.0, 0, ptr::null_mut()) };
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Port {
+pub(super) enum PortState {
     Up,
     Down,
+    /// The device has failed for good, or has been removed.
     Gone,
 }
 
-/// The numbers are those of accounts.
-pub(super) enum Letter {
-    Caller(Request, Greeting, Instant),
-    /// An endpoint that accepts gets two: one for the event, and one when the call has returned.
-    Established(usize, Option<Greeting>),
-    /// Nobody listens where we dialled, as we heard at this time.
+/// Something that happened in another thread. A `usize` is an endpoint's index in its rail's tracker.
+pub(super) enum Notice {
+    /// A connection request arrived at this time.
+    Request(ConnectionRequest, PrivateData, Instant),
+    /// A connection is established. An endpoint that accepts gets this notice twice: once for
+    /// DAT's event, and once when `dat_cr_accept` has returned.
+    Established(usize, Option<PrivateData>),
+    /// The provider reported at this time that nobody listens where the endpoint dialled.
     Refused(usize, Instant),
-    Ended(usize),
-    Port(Port),
+    /// A dial or a connection has ended in any other way.
+    Disconnected(usize),
+    Port(PortState),
 }
 
-impl Letter {
-    pub fn is_about(&self, account: usize) -> bool {
-        matches!(*self, Self::Established(it, _) | Self::Refused(it, _) | Self::Ended(it) if it == account)
+impl Notice {
+    pub fn is_about(&self, endpoint: usize) -> bool {
+        match *self {
+            Self::Established(index, _) | Self::Refused(index, _) | Self::Disconnected(index) => {
+                index == endpoint
+            }
+            Self::Request(..) | Self::Port(_) => false,
+        }
     }
 }
 
 pub(super) struct Mailbox {
-    pub bell: Private<OwnedFd>,
-    letters: Mutex<Vec<Letter>>,
-    has_letters: AtomicBool,
-    /// The agent has been called, which happens once until it is given again.
-    agent_spent: AtomicBool,
+    eventfd: Private<OwnedFd>,
+    notices: Mutex<Vec<Notice>>,
+    /// This flag spares the event loop the lock while there are no notices.
+    has_notices: AtomicBool,
+    /// DAT has called the agent. It does so only once, until the agent is installed again.
+    agent_fired: AtomicBool,
 }
 
 impl Mailbox {
     pub fn new() -> io::Result<Self> {
         Ok(Self {
-            bell: Private::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?),
-            letters: Mutex::default(),
-            has_letters: false.into(),
-            agent_spent: false.into(),
+            eventfd: Private::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?),
+            notices: Mutex::default(),
+            has_notices: false.into(),
+            agent_fired: false.into(),
         })
     }
 
-    pub fn ring(&self) {
-        // This fails only if the counter is full, and then the descriptor is readable already.
-        let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
+    /// Returns the descriptor that [`wake`](Self::wake) makes readable.
+    pub fn eventfd(&self) -> BorrowedFd<'_> {
+        self.eventfd.as_fd()
     }
 
-    /// Stops the bell, and says whether the agent must be given again.
-    pub fn answer(&self) -> bool {
-        let _ = rustix::io::read(&self.bell, &mut [0; 8]);
-        self.agent_spent.swap(false, Ordering::SeqCst)
+    pub fn wake(&self) {
+        // The write fails only if the counter is full, and then the descriptor is readable already.
+        let _ = rustix::io::write(&self.eventfd, &1u64.to_ne_bytes());
     }
 
-    pub fn post(&self, letter: Letter) {
-        lock(&self.letters).push(letter);
-        self.has_letters.store(true, Ordering::SeqCst);
-        self.ring();
+    /// Resets the eventfd. Returns whether the agent must be installed again.
+    pub fn clear_wake_up(&self) -> bool {
+        let _ = rustix::io::read(&self.eventfd, &mut [0; 8]);
+        self.agent_fired.swap(false, Ordering::SeqCst)
+    }
+
+    pub fn post(&self, notice: Notice) {
+        lock(&self.notices).push(notice);
+        self.has_notices.store(true, Ordering::SeqCst);
+        self.wake();
     }
 
     #[inline]
-    pub fn take(&self) -> Vec<Letter> {
-        if !self.has_letters.load(Ordering::SeqCst) {
+    pub fn take(&self) -> Vec<Notice> {
+        if !self.has_notices.load(Ordering::SeqCst) {
             return Vec::new();
         }
-        self.has_letters.store(false, Ordering::SeqCst);
-        mem::take(&mut lock(&self.letters))
+        self.has_notices.store(false, Ordering::SeqCst);
+        mem::take(&mut lock(&self.notices))
     }
 
-    pub fn retain(&self, keep: impl FnMut(&Letter) -> bool) {
-        lock(&self.letters).retain(keep);
+    pub fn retain(&self, keep: impl FnMut(&Notice) -> bool) {
+        lock(&self.notices).retain(keep);
     }
 
-    /// An agent that rings the bell. This must outlive the notification object that is given it.
+    /// Returns an agent, which is DAT's word for a callback, that wakes the event loop. The mailbox
+    /// must outlive the notification object in which the agent is installed.
     pub fn agent(&self) -> DAT_OS_WAIT_PROXY_AGENT {
-        unsafe extern "C" fn ring(mailbox: *mut c_void, _evd: Handle) {
-            // SAFETY: it is the pointer below.
+        unsafe extern "C" fn wake(mailbox: *mut c_void, _evd: Handle) {
+            // SAFETY: DAT passes `instance_data`, which points to a mailbox that outlives the agent.
             let mailbox = unsafe { &*mailbox.cast::<Mailbox>() };
-            mailbox.agent_spent.store(true, Ordering::SeqCst);
-            mailbox.ring();
+            mailbox.agent_fired.store(true, Ordering::SeqCst);
+            mailbox.wake();
         }
-        DAT_OS_WAIT_PROXY_AGENT {
-            instance_data: ptr::from_ref(self).cast_mut().cast(),
-            proxy_agent_func: Some(ring),
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_greeting_survives_padding_and_a_short_one_is_refused() {
-        let greeting = Greeting { reads: 4, private: vec![7, 8, 0] };
-        assert_eq!(greeting.to_bytes(), [4, 3, 7, 8, 0]);
-        assert_eq!(Greeting::from_bytes(&[4, 3, 7, 8, 0, 0, 0]), Some(greeting));
-        assert_eq!(Greeting::from_bytes(&[4, 3, 7, 8]), None);
-        assert_eq!(Greeting::from_bytes(&[4]), None);
+        let instance_data = ptr::from_ref(self).cast_mut().cast();
+        DAT_OS_WAIT_PROXY_AGENT { instance_data, proxy_agent_func: Some(wake) }
     }
 }

@@ -11,22 +11,37 @@ use super::device::Device;
 use super::{library, system};
 use crate::transport::rdma::adapter;
 
-pub(super) struct Zone {
-    pub device: Arc<Device>,
-    pub handle: Handle,
-    /// What the memory that an RDMA read lands in needs. On iWARP the answer to a read is a write.
-    landing: u32,
+/// DAT's name for a protection domain.
+pub(super) struct ProtectionZone {
+    device: Arc<Device>,
+    handle: Handle,
+    /// The target of an RDMA read needs these privileges. On iWARP the response to a read is a write.
+    read_target_privileges: u32,
 }
 
-impl Zone {
+impl ProtectionZone {
     pub fn new(device: Arc<Device>) -> io::Result<Arc<Self>> {
-        let mut landing = DAT_MEM_PRIV_LOCAL_WRITE_FLAG;
-        if device.facts.reads_need_remote_write || system::is_iwarp(&device.facts.device) {
-            landing |= DAT_MEM_PRIV_REMOTE_WRITE_FLAG;
+        let mut read_target_privileges = DAT_MEM_PRIV_LOCAL_WRITE_FLAG;
+        if device.attributes().reads_need_remote_write
+            || system::is_iwarp(&device.attributes().device)
+        {
+            read_target_privileges |= DAT_MEM_PRIV_REMOTE_WRITE_FLAG;
         }
         // SAFETY: the adapter is open.
-        let create = |pz: &mut Handle| unsafe { dat_pz_create(device.ia.handle, pz) };
-        Ok(Arc::new(Self { handle: Handle::create("dat_pz_create", create)?, device, landing }))
+        let create = |pz: &mut Handle| unsafe { dat_pz_create(device.ia().handle(), pz) };
+        Ok(Arc::new(Self {
+            handle: Handle::create("dat_pz_create", create)?,
+            device,
+            read_target_privileges,
+        }))
+    }
+
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    pub fn handle(&self) -> Handle {
+        self.handle
     }
 
     pub fn register(
@@ -35,12 +50,12 @@ impl Zone {
         len: usize,
         access: Access,
     ) -> io::Result<Registration> {
-        if len > self.device.facts.max_region as usize {
+        if len > self.device.attributes().max_region as usize {
             return Err(io::Error::other("the region is longer than the adapter can register"));
         }
         let writable = DAT_MEM_PRIV_LOCAL_WRITE_FLAG | DAT_MEM_PRIV_REMOTE_WRITE_FLAG;
         let privileges = [
-            (Access::LOCAL_WRITE, self.landing),
+            (Access::LOCAL_WRITE, self.read_target_privileges),
             (Access::REMOTE_READ, DAT_MEM_PRIV_REMOTE_READ_FLAG),
             (Access::REMOTE_WRITE, writable),
         ]
@@ -53,7 +68,7 @@ impl Zone {
         // SAFETY: the zone is live. Registering only pins the memory.
         let handle = Handle::create("dat_lmr_create", |lmr| unsafe {
             dat_lmr_create(
-                self.device.ia.handle,
+                self.device.ia().handle(),
                 DAT_MEM_TYPE_VIRTUAL,
                 region,
                 len as u64,
@@ -71,21 +86,21 @@ impl Zone {
     }
 }
 
-impl Drop for Zone {
+impl Drop for ProtectionZone {
     fn drop(&mut self) {
         if !library::is_inherited() {
-            // SAFETY: whatever was made in it held a reference to this.
+            // SAFETY: every object in the zone held a reference to it, so none is left.
             unsafe { dat_pz_free(self.handle) };
         }
     }
 }
 
-/// A local memory region.
+/// A local memory region (LMR), which the adapter can reach until it is dropped.
 pub(crate) struct Registration {
     handle: Handle,
     local_key: u32,
     remote_key: u32,
-    _zone: Arc<Zone>,
+    _zone: Arc<ProtectionZone>,
 }
 
 impl adapter::Registration for Registration {
@@ -101,7 +116,7 @@ impl adapter::Registration for Registration {
 impl Drop for Registration {
     fn drop(&mut self) {
         if !library::is_inherited() {
-            // SAFETY: it is live, and so is its zone.
+            // SAFETY: the region is live, and so is its zone.
             unsafe { dat_lmr_free(self.handle) };
         }
     }

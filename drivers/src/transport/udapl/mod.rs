@@ -1,24 +1,31 @@
 //! The uDAPL driver's adapter, on DAT 2.0.
 //!
-//! Posting and polling happen in the caller's thread. Whatever may block does not: a thread for each
-//! open adapter takes its connection events, and short-lived ones accept and end connections.
+//! The caller's thread posts work and polls for completions. Calls that may block run elsewhere: each
+//! open adapter has an [event thread](event_thread) for its connection events, and short-lived
+//! workers accept connections and [tear them down](teardown).
+//!
+//! A [`Queue`] is one connection. It belongs to a [`Rail`], which listens on a [`Device`]. All rails
+//! of a process that use the same entry of DAT's [registry] share one device.
 
 mod address;
 mod dat;
 mod device;
+mod discovery;
 mod endpoint;
-mod ledger;
+mod event_thread;
+mod ia;
 mod library;
 mod mailbox;
 mod memory;
-mod news;
+mod private_data;
 mod queue;
+mod rail;
 mod registry;
-mod retire;
-mod site;
+mod routes;
 mod sockets;
-mod switchboard;
 mod system;
+mod teardown;
+mod tracker;
 
 use std::convert::Infallible;
 use std::io;
@@ -32,26 +39,77 @@ use rustix::event::epoll::EventFlags;
 
 use self::address::{Address, Provider};
 use self::device::Device;
-use self::mailbox::Port;
+use self::mailbox::{ConnectionRequest, Notice, PortState};
 use self::memory::Registration;
-use self::news::Caller;
 use self::queue::Queue;
+use self::rail::Rail;
 use self::registry::Entry;
-use self::site::Site;
 use crate::poller::Poller;
 use crate::transport::rdma::adapter::{
     Adapter, Completion, Interest, Key, Limits, Nearness, News, Piece, Receives, Work,
 };
 use crate::{Error, FoundRail, RdmaSettings};
 
-/// How long closing a rail waits for its endpoints to be freed.
-const CLOSING: Duration = Duration::from_secs(2);
+/// Closing a rail waits this long for its endpoints to be freed.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// The scm provider reports a refusal whenever its TCP connection fails. If the report takes longer
+/// than this, the real cause was that the host did not answer.
+const SLOWEST_REFUSAL: Duration = Duration::from_secs(2);
 
 pub(crate) struct Udapl {
-    site: Arc<Site>,
+    rail: Arc<Rail>,
     address: Address,
     subnet: Option<Ipv4Net>,
-    port: Port,
+    port: PortState,
+}
+
+/// A connection request that the driver has yet to accept or reject.
+pub(crate) struct Caller {
+    request: ConnectionRequest,
+    max_reads: u8,
+    /// This field comes last, so that the request is rejected before its service point is freed.
+    _rail: Arc<Rail>,
+}
+
+impl Udapl {
+    /// Applies a notice from another thread, and returns what the driver needs to know of it.
+    #[cold]
+    fn on_notice(&mut self, notice: Notice) -> Option<News<Caller>> {
+        let mut tracker = self.rail.tracker();
+        Some(match notice {
+            Notice::Request(request, data, _) => {
+                let caller =
+                    Caller { request, max_reads: data.max_reads, _rail: self.rail.clone() };
+                News::Caller(caller, data.payload)
+            }
+            Notice::Established(index, data) => {
+                let (key, endpoint) = (tracker.key(index)?, tracker.endpoint_mut(index));
+                // A peer that sends no private data is not rerail, and will fail the handshake.
+                let (data, dialled) = (data.unwrap_or_default(), endpoint.is_dialling());
+                match endpoint.on_established(data.max_reads) {
+                    Ok(()) => dialled.then_some(News::Connected(key, data.payload))?,
+                    Err(_) => News::Broken(key),
+                }
+            }
+            Notice::Refused(index, at) => {
+                let (key, endpoint) = (tracker.key(index)?, tracker.endpoint(index));
+                let is_certain = self.address.provider != Provider::Scm
+                    || at - endpoint.started_at()? < SLOWEST_REFUSAL;
+                let refused = is_certain && endpoint.is_dialling();
+                if refused { News::Refused(key) } else { News::Broken(key) }
+            }
+            Notice::Disconnected(index) => News::Broken(tracker.key(index)?),
+            Notice::Port(port) => {
+                self.port = port;
+                match port {
+                    PortState::Up => News::Changed,
+                    PortState::Down => News::Down,
+                    PortState::Gone => News::Gone,
+                }
+            }
+        })
+    }
 }
 
 impl Adapter for Udapl {
@@ -59,7 +117,7 @@ impl Adapter for Udapl {
     const NUMBER: u8 = 4;
 
     type Queue = Queue;
-    /// libdapl does not say which endpoint a shared receive was for.
+    /// Receive queues cannot be shared, as libdapl does not say which endpoint a receive was for.
     type Shared = Infallible;
     type Registration = Registration;
     type Caller = Caller;
@@ -68,7 +126,7 @@ impl Adapter for Udapl {
         _: &RdmaSettings,
         interest: &dyn Fn(&str) -> Interest,
     ) -> Result<Vec<FoundRail>, Error> {
-        registry::find(interest).map_err(Error::system("read DAT's registry"))
+        discovery::find_rails(interest).map_err(Error::system("read DAT's registry"))
     }
 
     fn open(
@@ -79,29 +137,29 @@ impl Adapter for Udapl {
         token: u64,
     ) -> io::Result<Self> {
         let device = Device::open(&Entry::of_rail(name)?)?;
-        let facts = device.query()?;
-        let host = match (registry::unfit(&facts), facts.host) {
+        let attributes = device.query()?;
+        let host = match (discovery::why_unusable(&attributes), attributes.host) {
             (None, Some(host)) => host,
             (problem, _) => return Err(io::Error::other(problem.unwrap_or_default())),
         };
         let former = former.and_then(Address::from_bytes).map(|former| former.qualifier);
-        let site = Arc::new(Site::open(device, former)?);
-        let port = site.device().board.port();
-        if port == Port::Gone {
+        let rail = Arc::new(Rail::open(device, former)?);
+        let port = rail.device().events().port_state();
+        if port == PortState::Gone {
             return Err(io::Error::other("its adapter has failed or gone"));
         }
-        let subnet = match facts.provider {
+        let subnet = match attributes.provider {
             Provider::Cma => system::subnet_of_address(host),
-            _ => facts.port.and_then(|port| system::subnet_of_port(&facts.device, &port)),
+            _ => attributes.port.and_then(|port| system::subnet_of_port(&attributes.device, &port)),
         };
-        let (provider, qualifier) = (facts.provider, site.qualifier);
+        let (provider, qualifier) = (attributes.provider, rail.qualifier());
         let address = Address { provider, host, qualifier, port: subnet.map(|it| it.addr()) };
-        poller.add(&site.mailbox.bell, token, EventFlags::IN)?;
-        Ok(Self { site, address, subnet, port })
+        poller.add(rail.mailbox().eventfd(), token, EventFlags::IN)?;
+        Ok(Self { rail, address, subnet, port })
     }
 
     fn close(&mut self, poller: &Poller) {
-        poller.remove(&self.site.mailbox.bell);
+        poller.remove(self.rail.mailbox().eventfd());
     }
 
     fn describe(address: &[u8]) -> Option<String> {
@@ -117,23 +175,22 @@ impl Adapter for Udapl {
     }
 
     fn limits(&self) -> Limits {
-        let facts = &self.site.device().facts;
-        let max_transfer = facts.max_transfer.min(facts.max_region);
+        let attributes = self.rail.device().attributes();
         Limits {
-            depth: facts.depth,
+            depth: attributes.depth,
             shared_depth: 0,
-            max_transfer,
-            immediate: facts.immediate,
-            acknowledges: !system::is_iwarp(&facts.device),
+            max_transfer: attributes.max_transfer.min(attributes.max_region),
+            immediate: attributes.has_immediate,
+            acknowledges: !system::is_iwarp(&attributes.device),
         }
     }
 
     fn is_up(&self) -> bool {
-        self.port == Port::Up
+        self.port == PortState::Up
     }
 
     fn register(&self, start: NonNull<u8>, len: usize, access: Access) -> io::Result<Registration> {
-        self.site.zone.register(start, len, access)
+        self.rail.zone().register(start, len, access)
     }
 
     fn create_shared(&mut self, _: u32) -> io::Result<Infallible> {
@@ -147,29 +204,30 @@ impl Adapter for Udapl {
         receives: u32,
         _: Option<&Infallible>,
     ) -> io::Result<Queue> {
-        Queue::new(&self.site, key, sends, receives)
+        Queue::new(&self.rail, key, sends, receives)
     }
 
     fn dial(&mut self, queue: &Queue, address: &[u8], private: &[u8]) -> io::Result<()> {
         let address =
-            Address::from_bytes(address).filter(|far| far.provider == self.address.provider);
+            Address::from_bytes(address).filter(|remote| remote.provider == self.address.provider);
         queue.dial(address.ok_or(io::ErrorKind::InvalidInput)?, private)
     }
 
     fn accept(&mut self, queue: &Queue, caller: Caller, private: &[u8]) -> io::Result<()> {
-        queue.accept(caller.request, caller.reads, private)
+        queue.accept(caller.request, caller.max_reads, private)
     }
 
     fn reject(&mut self, _: Caller) {}
 
-    /// DAT cannot hold RDMA back until now. Only the keys, which a stranger is never told, keep one out.
+    /// DAT cannot forbid RDMA until a peer is admitted. Only the memory keys keep a stranger out, as
+    /// it is never told them.
     fn admit(&mut self, queue: &Queue) -> io::Result<u32> {
-        Ok(queue.reads().min(self.site.ledger().accounts[queue.endpoint.account].far_reads))
+        Ok(queue.agreed_reads())
     }
 
     #[inline]
     unsafe fn post(&mut self, queue: &Queue, work: &[Work]) -> io::Result<()> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps the memory valid, as this method requires.
         unsafe { queue.post(work) }
     }
 
@@ -180,7 +238,7 @@ impl Adapter for Udapl {
         pieces: &[(u64, Piece)],
     ) -> io::Result<()> {
         match to {
-            // SAFETY: the caller's promise.
+            // SAFETY: the caller keeps the memory valid, as this method requires.
             Receives::Own(queue) => unsafe { queue.post_receives(pieces) },
             Receives::Shared(&never) => match never {},
         }
@@ -188,22 +246,16 @@ impl Adapter for Udapl {
 
     #[inline]
     fn poll(&mut self, completions: &mut Vec<Completion>) -> bool {
-        let mut ledger = self.site.ledger();
-        ledger.collect();
-        let any = !ledger.ready.is_empty();
-        if any {
-            ledger.notify(false);
-            completions.append(&mut ledger.ready);
-        }
-        any
+        self.rail.tracker().poll(completions)
     }
 
     #[inline]
     fn hear(&mut self, _: Duration, ready: bool, news: &mut Vec<News<Caller>>) {
         if ready {
-            self.site.answer_bell();
+            self.rail.on_wake_up();
         }
-        news.extend(self.site.mailbox.take().into_iter().filter_map(|letter| self.read(letter)));
+        let notices = self.rail.mailbox().take();
+        news.extend(notices.into_iter().filter_map(|notice| self.on_notice(notice)));
     }
 
     fn deadline(&self) -> Option<Duration> {
@@ -211,7 +263,7 @@ impl Adapter for Udapl {
     }
 
     fn arm(&mut self) -> bool {
-        self.site.ledger().notify(true)
+        self.rail.tracker().set_armed(true)
     }
 
     fn stop(&mut self, queue: &Queue) {
@@ -219,21 +271,22 @@ impl Adapter for Udapl {
     }
 
     fn is_stopping(&self, queue: &Queue) -> bool {
-        !self.site.ledger().accounts[queue.endpoint.account].quiet
+        !queue.is_quiescent()
     }
 
     fn destroy(&mut self, _: Queue) {}
 
     fn unfreed(&self) -> usize {
-        self.site.ledger().accounts.iter().filter(|(_, account)| account.key.is_none()).count()
+        self.rail.tracker().unfreed()
     }
 }
 
 impl Drop for Udapl {
     fn drop(&mut self) {
         if !library::is_inherited() {
-            // An adapter that has gone is dropped in the event loop.
-            self.site.close(if self.port == Port::Gone { Duration::ZERO } else { CLOSING });
+            // An adapter that has gone is dropped in the event loop, which must not wait.
+            let is_gone = self.port == PortState::Gone;
+            self.rail.close(if is_gone { Duration::ZERO } else { CLOSE_TIMEOUT });
         }
     }
 }

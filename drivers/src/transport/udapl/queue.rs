@@ -1,39 +1,44 @@
-//! A DAT endpoint: creating it, connecting it and stopping it.
+//! The driver's handle for one connection. It creates a DAT endpoint, connects it and stops it.
 
+use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
-use std::{io, mem};
 
 use super::address::Address;
 use super::dat::*;
-use super::endpoint::Endpoint;
-use super::ledger::Phase;
 use super::library;
-use super::mailbox::{Greeting, Letter, Request};
-use super::retire::Retiree;
-use super::site::Site;
+use super::mailbox::{ConnectionRequest, Notice};
+use super::private_data::PrivateData;
+use super::rail::Rail;
+use super::teardown::tear_down;
 use crate::transport::rdma::adapter::{Key, Piece, STOP_LIMIT, Work};
 
-/// The most RDMA reads under way in each direction.
-const MOST_READS: u32 = 16;
+/// At most this many RDMA reads are outstanding in each direction.
+const MAX_READS: u32 = 16;
 
 pub(crate) struct Queue {
-    site: Arc<Site>,
-    pub(super) endpoint: Endpoint,
-    /// Another thread is in `dat_cr_accept`.
+    rail: Arc<Rail>,
+    handle: Handle,
+    /// This is the endpoint's index in the rail's tracker.
+    index: usize,
+    /// A worker is in `dat_cr_accept`.
     is_accepting: Arc<AtomicBool>,
-    stopped: OnceLock<Instant>,
+    stopped_at: OnceLock<Instant>,
+}
+
+/// Returns how many reads at once this end serves, and would ask for.
+fn max_reads(rail: &Rail) -> u32 {
+    rail.device().attributes().max_reads.min(MAX_READS)
 }
 
 impl Queue {
-    pub(super) fn new(site: &Arc<Site>, key: Key, sends: u32, receives: u32) -> io::Result<Self> {
-        let device = site.device();
-        let reads = device.facts.reads.min(MOST_READS) as i32;
+    pub(super) fn new(rail: &Arc<Rail>, key: Key, sends: u32, receives: u32) -> io::Result<Self> {
+        let (device, reads) = (rail.device(), max_reads(rail) as i32);
         let attributes = DAT_EP_ATTR {
             service_type: DAT_SERVICE_TYPE_RC,
-            max_message_size: device.facts.max_transfer,
-            max_rdma_size: device.facts.max_transfer,
+            max_message_size: device.attributes().max_transfer,
+            max_rdma_size: device.attributes().max_transfer,
             qos: DAT_QOS_BEST_EFFORT,
             recv_completion_flags: DAT_COMPLETION_DEFAULT_FLAG,
             request_completion_flags: DAT_COMPLETION_DEFAULT_FLAG,
@@ -47,65 +52,52 @@ impl Queue {
             max_rdma_write_iov: 1,
             ..DAT_EP_ATTR::default()
         };
-        // SAFETY: the site frees the dispatchers before those.
-        let (account, evd) =
-            unsafe { site.ledger().open(device, site.cno, key, sends + receives) }?;
-        // SAFETY: they are all live, and the queue keeps them so.
-        let handle = Handle::create("dat_ep_create", |ep| unsafe {
-            let (ia, calls) = (device.ia.handle, device.board.calls());
-            dat_ep_create(ia, site.zone.handle, evd, evd, calls, &attributes, ep)
+        let (reservation, evd) = rail.reserve_completions(sends + receives)?;
+        let (ia, zone) = (device.ia().handle(), rail.zone().handle());
+        // SAFETY: the rail keeps all these objects live, and the queue keeps the rail.
+        let created = Handle::create("dat_ep_create", |ep| unsafe {
+            dat_ep_create(ia, zone, evd, evd, device.events().dispatcher(), &attributes, ep)
         });
-        let mut ledger = site.ledger();
-        let handle = handle.inspect_err(|_| {
-            (ledger.accounts[account].key, ledger.accounts[account].closed) = (None, true);
-            ledger.tidy(account);
-        })?;
-        ledger.accounts[account].handle = Some(handle);
-        drop(ledger);
-        device
-            .board
-            .with_routes(|routes| routes.endpoints.insert(handle, (site.mailbox.clone(), account)));
-        let (is_accepting, stopped) = Default::default();
-        Ok(Self {
-            site: site.clone(),
-            endpoint: Endpoint { handle, account },
-            is_accepting,
-            stopped,
-        })
+        let handle = match created {
+            Ok(handle) => handle,
+            Err(error) => {
+                rail.tracker().release(reservation);
+                return Err(error);
+            }
+        };
+        // SAFETY: the endpoint is new, and only `stop` has it freed.
+        let index = unsafe { rail.tracker().insert(handle, key, reservation) };
+        device.events().with_routes(|it| it.add_endpoint(handle, rail.mailbox().clone(), index));
+        let (is_accepting, stopped_at) = Default::default();
+        Ok(Self { rail: rail.clone(), handle, index, is_accepting, stopped_at })
     }
 
-    /// How many reads at once we answer, and would ask for.
-    pub(super) fn reads(&self) -> u32 {
-        self.site.device().facts.reads.min(MOST_READS)
+    /// Returns how many reads this end may have outstanding.
+    pub(super) fn agreed_reads(&self) -> u32 {
+        max_reads(&self.rail).min(self.rail.tracker().endpoint(self.index).remote_max_reads())
     }
 
-    fn greeting(&self, private: &[u8]) -> Vec<u8> {
-        Greeting { reads: self.reads() as u8, private: private.into() }.to_bytes()
+    /// Returns whether the queue is stopped, and will not touch memory again.
+    pub(super) fn is_quiescent(&self) -> bool {
+        self.rail.tracker().endpoint(self.index).is_quiescent()
     }
 
-    /// Leaves the phase `New`.
-    fn begin(&self, phase: Phase, far_reads: u8) -> io::Result<()> {
-        let account = &mut self.site.ledger().accounts[self.endpoint.account];
-        if account.phase != Phase::New {
-            return Err(io::ErrorKind::InvalidInput.into());
-        }
-        (account.began, account.far_reads) = (Some(Instant::now()), far_reads.into());
-        account.unanswered = phase == Phase::Dialling;
-        self.endpoint.advance(account, phase)
+    fn private_data(&self, payload: &[u8]) -> Vec<u8> {
+        PrivateData { max_reads: max_reads(&self.rail) as u8, payload: payload.into() }.to_bytes()
     }
 
     pub(super) fn dial(&self, address: Address, private: &[u8]) -> io::Result<()> {
-        self.begin(Phase::Dialling, 0)?;
-        let (mut host, mut greeting) = (address.socket_address(), self.greeting(private));
-        // SAFETY: it is live, and the provider copies the address and the private data.
+        self.rail.tracker().endpoint_mut(self.index).start_dialling()?;
+        let (mut host, mut data) = (address.socket_address(), self.private_data(private));
+        // SAFETY: the endpoint was not stopped, and the provider copies the address and the data.
         unsafe {
             dat_ep_connect(
-                self.endpoint.handle,
+                self.handle,
                 (&raw mut host).cast(),
                 address.qualifier.into(),
                 DAT_NO_TIMEOUT,
-                greeting.len() as i32,
-                greeting.as_mut_ptr().cast(),
+                data.len() as i32,
+                data.as_mut_ptr().cast(),
                 DAT_QOS_BEST_EFFORT,
                 DAT_CONNECT_DEFAULT_FLAG,
             )
@@ -113,28 +105,26 @@ impl Queue {
         .check("dat_ep_connect")
     }
 
-    /// In another thread, as on RoCE it may wait a second for the caller's link address.
-    pub(super) fn accept(&self, request: Request, far_reads: u8, private: &[u8]) -> io::Result<()> {
-        self.begin(Phase::Accepting, far_reads)?;
-        let (ep, mut greeting) = (self.endpoint.handle, self.greeting(private));
+    /// Accepts in a worker, because on RoCE the call may wait a second for the dialler's MAC address.
+    pub(super) fn accept(
+        &self,
+        request: ConnectionRequest,
+        remote_max_reads: u8,
+        private: &[u8],
+    ) -> io::Result<()> {
+        self.rail.tracker().endpoint_mut(self.index).start_accepting(remote_max_reads)?;
+        let (handle, mut data) = (self.handle, self.private_data(private));
         let is_accepting = self.is_accepting.clone();
         is_accepting.store(true, Ordering::SeqCst);
-        self.site.send_on_errand(move |site| {
-            // If this fails, libdapl has ended the request itself.
-            let request = mem::ManuallyDrop::new(request);
-            let (len, data) = (greeting.len() as i32, greeting.as_mut_ptr().cast());
-            // SAFETY: the request is unanswered, and the endpoint is not freed while it is accepting.
-            let status = unsafe { dat_cr_accept(request.0, ep, len, data) };
-            let accepted = status
-                .check("dat_cr_accept")
+        self.rail.spawn_worker(move |rail| {
+            // SAFETY: the teardown does not free the endpoint while `is_accepting` is set.
+            let accepted = unsafe { request.accept(handle, &mut data) }
                 .inspect_err(|error| tracing::debug!(%error, "cannot accept a connection"));
-            site.device().board.with_routes(|routes| {
-                if let Some(&(ref mailbox, account)) = routes.endpoints.get(&ep) {
-                    mailbox.post(match accepted {
-                        Ok(()) => Letter::Established(account, None),
-                        Err(_) => Letter::Ended(account),
-                    });
-                }
+            rail.device().events().with_routes(|routes| {
+                routes.notify(handle, |index| match accepted {
+                    Ok(()) => Notice::Established(index, None),
+                    Err(_) => Notice::Disconnected(index),
+                })
             });
             is_accepting.store(false, Ordering::SeqCst);
         });
@@ -142,36 +132,37 @@ impl Queue {
     }
 
     /// # Safety
-    /// As for [`Endpoint::post`].
+    /// The memory must stay valid, as [`Adapter::post`](crate::transport::rdma::adapter::Adapter::post) requires.
     #[inline]
     pub(super) unsafe fn post(&self, work: &[Work]) -> io::Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { self.endpoint.post(&mut self.site.ledger().accounts[self.endpoint.account], work) }
+        // SAFETY: the caller keeps the memory valid.
+        unsafe { self.rail.tracker().endpoint_mut(self.index).post(work) }
     }
 
     /// # Safety
-    /// As for [`Endpoint::post`].
+    /// The memory must stay valid, as for [`post`](Self::post).
     #[inline]
     pub(super) unsafe fn post_receives(&self, pieces: &[(u64, Piece)]) -> io::Result<()> {
-        let account = &mut self.site.ledger().accounts[self.endpoint.account];
-        // SAFETY: the caller's promise.
-        unsafe { self.endpoint.post_receives(account, pieces) }
+        // SAFETY: the caller keeps the memory valid.
+        unsafe { self.rail.tracker().endpoint_mut(self.index).post_receives(pieces) }
     }
 
-    /// Hands the endpoint to a thread that ends it. Returns when that was first done.
+    /// Hands the endpoint to a worker that tears it down. Returns the time of the first call.
     pub(super) fn stop(&self) -> Instant {
-        *self.stopped.get_or_init(|| {
-            let Endpoint { handle, account } = self.endpoint;
-            self.site.device().board.with_routes(|routes| routes.endpoints.remove(&handle));
-            self.site.mailbox.retain(|letter| !letter.is_about(account));
-            let mut ledger = self.site.ledger();
-            let phase = mem::replace(&mut ledger.accounts[account].phase, Phase::Stopped);
-            if matches!(phase, Phase::New | Phase::Dialling) {
-                ledger.write_off(account);
+        *self.stopped_at.get_or_init(|| {
+            let (handle, index) = (self.handle, self.index);
+            self.rail.device().events().with_routes(|routes| routes.remove_endpoint(handle));
+            self.rail.mailbox().retain(|notice| !notice.is_about(index));
+            let mut tracker = self.rail.tracker();
+            let may_have_work = tracker.endpoint_mut(index).stop();
+            if !may_have_work {
+                tracker.quiesce(index);
             }
-            drop(ledger);
-            let (endpoint, is_accepting) = (self.endpoint, self.is_accepting.clone());
-            self.site.send_on_errand(move |site| Retiree { site, endpoint }.retire(&is_accepting));
+            drop(tracker);
+            let is_accepting = self.is_accepting.clone();
+            // SAFETY: the endpoint is stopped and has no route, and this closure runs only once.
+            self.rail
+                .spawn_worker(move |rail| unsafe { tear_down(rail, handle, index, &is_accepting) });
             Instant::now()
         })
     }
@@ -179,16 +170,9 @@ impl Queue {
 
 impl Drop for Queue {
     fn drop(&mut self) {
-        if library::is_inherited() {
-            return;
+        if !library::is_inherited() {
+            let timeout = STOP_LIMIT.saturating_sub(self.stop().elapsed());
+            self.rail.wait_until_quiescent(self.index, timeout).on_queue_dropped(self.index);
         }
-        let (limit, account) =
-            (STOP_LIMIT.saturating_sub(self.stop().elapsed()), self.endpoint.account);
-        let (mut ledger, _) = (self.site.quietened)
-            .wait_timeout_while(self.site.ledger(), limit, |ledger| !ledger.accounts[account].quiet)
-            .unwrap_or_else(PoisonError::into_inner);
-        let key = ledger.accounts[account].key.take();
-        ledger.ready.retain(|completion| completion.key != key);
-        ledger.tidy(account);
     }
 }

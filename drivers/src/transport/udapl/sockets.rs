@@ -9,18 +9,19 @@ use rustix::io::{FdFlags, fcntl_setfd};
 
 use crate::private::Private;
 
-/// How far above its qualifier a service point's port is.
+/// A service point's TCP port is its qualifier plus this offset.
 pub(super) const PORT_OFFSET: u16 = 1000;
 
-/// Visits each socket of this process that is at `address`, and a copy of it. Only the copy is
-/// sure to stay what it is, as the provider's thread may close the other.
+/// Visits each socket of this process that is bound to `address`, with its descriptor and a duplicate.
+/// Only the duplicate is safe to use, as the provider's thread may close the original.
 fn each_at(address: SocketAddrV4, mut visit: impl FnMut(RawFd, TcpStream)) {
     let is_there = |socket: &TcpStream| socket.local_addr().ok() == Some(SocketAddr::V4(address));
     for entry in fs::read_dir("/proc/self/fd").into_iter().flatten().flatten() {
         let Some(number) = entry.file_name().to_str().and_then(|it| it.parse().ok()) else {
             continue;
         };
-        // SAFETY: it is only asked for its address and copied, which harms no other descriptor that gets its number.
+        // SAFETY: the descriptor is never closed here, only queried and duplicated. That harms no other
+        // file that may have got its number.
         let socket = ManuallyDrop::new(unsafe { TcpStream::from_raw_fd(number) });
         if is_there(&socket)
             && let Some(copy) = socket.try_clone().ok().filter(is_there)
@@ -30,7 +31,8 @@ fn each_at(address: SocketAddrV4, mut visit: impl FnMut(RawFd, TcpStream)) {
     }
 }
 
-/// The provider's listening socket, which no child keeps while this lives. Drop it before the service point.
+/// The provider's listening socket. While this value lives, no child process inherits the socket.
+/// It must be dropped before the service point is freed.
 pub(super) struct Listener {
     address: SocketAddrV4,
     socket: Option<Private<BorrowedFd<'static>>>,
@@ -41,7 +43,7 @@ impl Listener {
         let mut private = None;
         each_at(address, |number, copy| {
             if rustix::net::sockopt::socket_acceptconn(copy.as_fd()) == Ok(true) {
-                // SAFETY: the provider keeps it open until the service point is freed.
+                // SAFETY: the provider keeps the socket open until the service point is freed.
                 let socket = unsafe { BorrowedFd::borrow_raw(number) };
                 let _ = fcntl_setfd(socket, FdFlags::CLOEXEC);
                 private.get_or_insert_with(|| Private::new(socket));
@@ -50,13 +52,13 @@ impl Listener {
         Self { address, socket: private }
     }
 
-    /// Stops it, and cuts short the callers that it has let in. Says whether they have all gone.
+    /// Shuts down the listener and the sockets that it has accepted. Returns whether those are all closed.
     ///
-    /// The provider would hand the request of such a caller to the service point even after that has been freed.
-    pub fn shut(&self) -> bool {
+    /// The provider would hand a request from such a socket to the service point even after that is freed.
+    pub fn shut_down(&self) -> bool {
         let (own, mut is_alone) = (self.socket.as_ref().map(|socket| socket.as_raw_fd()), true);
         each_at(self.address, |number, copy| {
-            // Were both directions shut, the provider would free a request that we have yet to reject.
+            // Were both directions shut, the provider would free a request that is yet to be rejected.
             let _ = copy.shutdown(Shutdown::Read);
             is_alone &= Some(number) == own;
         });
