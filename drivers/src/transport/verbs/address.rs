@@ -1,4 +1,5 @@
-//! Where a port is, as a way in carries it: a kind, the number of its datagram queue pair in 3 bytes, and a route.
+//! The address of a port. A card encodes it as a kind, the 3-byte number of the port's datagram
+//! queue pair, and a route.
 
 use std::fmt;
 use std::net::{Ipv4Addr, Ipv6Addr};
@@ -7,7 +8,7 @@ use ipnet::IpNet;
 
 use crate::transport::rdma::adapter::Nearness;
 
-pub(super) const LONGEST: usize = 22;
+pub(super) const MAX_LEN: usize = 22;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Route {
@@ -42,7 +43,7 @@ impl Route {
         }
     }
 
-    /// The GID, if packets carry it.
+    /// Returns the GID, if packets carry it.
     pub fn gid(self) -> Option<Ipv6Addr> {
         match self {
             Self::Local { .. } => None,
@@ -50,10 +51,15 @@ impl Route {
         }
     }
 
-    /// How near `far` is to this route, whose IP subnet is given if it has one.
-    pub fn nearness(self, subnet: Option<IpNet>, far: Self, same_host: bool) -> Option<Nearness> {
-        match (self, far) {
-            _ if self == far && same_host => Some(Nearness::Subnet(0)),
+    /// Returns `None` if this route cannot reach `remote`. `subnet` is this route's IP subnet, if it has one.
+    pub fn nearness(
+        self,
+        subnet: Option<IpNet>,
+        remote: Self,
+        same_host: bool,
+    ) -> Option<Nearness> {
+        match (self, remote) {
+            _ if self == remote && same_host => Some(Nearness::Subnet(0)),
             // Separate fabrics often keep the default prefix, so an equal one proves nothing.
             (Self::Local { subnet: ours, .. }, Self::Local { subnet, .. }) => {
                 (ours == subnet).then_some(Nearness::Unknown)
@@ -152,25 +158,26 @@ mod tests {
         ] {
             let address = Address { route, number: 0x01_0203 };
             assert_eq!((&address.encode()[..], Address::decode(bytes)), (bytes, Some(address)));
-            assert!(bytes.len() <= LONGEST && Address::decode(&bytes[..bytes.len() - 1]).is_none());
+            assert!(bytes.len() <= MAX_LEN && Address::decode(&bytes[..bytes.len() - 1]).is_none());
         }
     }
 
     #[test]
     fn only_like_routes_pair() {
         let (ours, subnet) = (Route::RoceV2(gid("::ffff:10.0.0.1")), "10.0.0.1/24".parse().ok());
-        let to = |far| ours.nearness(subnet, far, false);
+        let to = |remote| ours.nearness(subnet, remote, false);
         assert_eq!(to(Route::RoceV2(gid("::ffff:10.0.0.2"))), Some(Nearness::Subnet(3)));
         assert_eq!(to(Route::RoceV2(gid("::ffff:10.0.1.2"))), Some(Nearness::Unknown));
-        for far in [
+        for remote in [
             Route::RoceV2(gid("fd00::2")),
             Route::RoceV1(gid("::ffff:10.0.0.2")),
             Route::local(1, gid("fe80::1")),
         ] {
-            assert_eq!(to(far), None);
+            assert_eq!(to(remote), None);
         }
-        let to =
-            |far| Route::local(1, gid("fe80::1")).nearness(None, Route::local(2, gid(far)), false);
+        let to = |remote| {
+            Route::local(1, gid("fe80::1")).nearness(None, Route::local(2, gid(remote)), false)
+        };
         assert_eq!([to("fe80::2"), to("fe80:0:0:1::2")], [Some(Nearness::Unknown), None]);
     }
 }

@@ -1,4 +1,4 @@
-//! Work as libibverbs takes it: linked lists of requests, so that many share one doorbell.
+//! Builds the linked lists of work requests that libibverbs takes, so that many share one doorbell.
 
 use std::ptr;
 
@@ -6,14 +6,14 @@ use ibverbs_sys::{self as sys, ibv_send_flags as Flags, ibv_wr_opcode as Opcode}
 
 use crate::transport::rdma::adapter::{Operation, Piece, Target, Work};
 
-/// Space that is used again for each chain. A chain is valid until the next is made.
+/// The space in which chains are built. A chain is valid until the next one is built.
 #[derive(Default)]
 pub(super) struct Chains {
     sends: Vec<(sys::ibv_send_wr, sys::ibv_sge)>,
     receives: Vec<(sys::ibv_recv_wr, sys::ibv_sge)>,
 }
 
-// SAFETY: its pointers lead only into its own vectors, and are never read here.
+// SAFETY: the pointers lead only into this value's own vectors, which move with it.
 unsafe impl Send for Chains {}
 
 pub(super) fn scatter(piece: Piece) -> sys::ibv_sge {
@@ -21,7 +21,7 @@ pub(super) fn scatter(piece: Piece) -> sys::ibv_sge {
 }
 
 fn request(work: &Work, inline: u32) -> sys::ibv_send_wr {
-    let (opcode, far, is_packet) = match work.operation {
+    let (opcode, remote, is_packet) = match work.operation {
         Operation::Send => (Opcode::IBV_WR_SEND, Target::default(), true),
         Operation::Write { to, immediate: true } => (Opcode::IBV_WR_RDMA_WRITE_WITH_IMM, to, true),
         Operation::Write { to, immediate: false } => (Opcode::IBV_WR_RDMA_WRITE, to, false),
@@ -37,12 +37,12 @@ fn request(work: &Work, inline: u32) -> sys::ibv_send_wr {
             | flag(is_packet && work.piece.len <= inline, Flags::IBV_SEND_INLINE),
         ..Default::default()
     };
-    (request.wr.rdma.remote_addr, request.wr.rdma.rkey) = (far.address, far.key);
+    (request.wr.rdma.remote_addr, request.wr.rdma.rkey) = (remote.address, remote.key);
     request
 }
 
 impl Chains {
-    /// `work` is not empty. Packets of up to `inline` bytes are copied into their requests.
+    /// `work` must not be empty. Packets of up to `inline` bytes are copied into their requests.
     #[inline]
     pub fn sends(&mut self, work: &[Work], inline: u32) -> *mut sys::ibv_send_wr {
         self.sends.clear();
@@ -53,7 +53,7 @@ impl Chains {
         })
     }
 
-    /// `pieces` is not empty.
+    /// `pieces` must not be empty.
     #[inline]
     pub fn receives(&mut self, pieces: &[(u64, Piece)]) -> *mut sys::ibv_recv_wr {
         self.receives.clear();

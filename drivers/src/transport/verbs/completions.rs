@@ -7,24 +7,23 @@ use std::sync::Arc;
 
 use ibverbs_sys::{self as sys, ibv_wc_opcode as Opcode};
 
-use super::objects::{CompletionQueue, Domain, Room};
+use super::objects::{CompletionQueue, Domain, Reservation};
 use crate::transport::rdma::adapter::{Completion, Key, Outcome};
 
 const BATCH: usize = 32;
 
 pub(super) struct Completions {
-    /// Each with whether its next completion will make an event.
+    /// Each queue comes with whether it is armed, so that its next completion raises an event.
     queues: Vec<(Arc<CompletionQueue>, bool)>,
-    /// The size of the last, and the largest that the adapter has.
-    size: u32,
-    largest: u32,
-    /// By the number of the queue pair, which even a failed completion has.
-    pub keys: BTreeMap<u32, Key>,
+    last_size: u32,
+    max_size: u32,
+    /// The keys are found by the number of the queue pair, which even a failed completion has.
+    keys: BTreeMap<u32, Key>,
     space: [sys::ibv_wc; BATCH],
 }
 
 fn outcome(completion: &sys::ibv_wc) -> Outcome {
-    // The opcode of a failed one is undefined.
+    // The opcode of a failed completion is undefined.
     match completion.error().map_or(Ok(completion.opcode()), Err) {
         Ok(Opcode::IBV_WC_RECV) => Outcome::Received(completion.len() as u32),
         Ok(Opcode::IBV_WC_RECV_RDMA_WITH_IMM) => Outcome::Written,
@@ -38,30 +37,46 @@ fn outcome(completion: &sys::ibv_wc) -> Outcome {
 }
 
 impl Completions {
-    pub fn new(largest: u32) -> Self {
+    pub fn new(max_size: u32) -> Self {
         Self {
             queues: Vec::new(),
-            size: 0,
-            largest,
+            last_size: 0,
+            max_size,
             keys: BTreeMap::new(),
             space: Default::default(),
         }
     }
 
-    pub fn claim(&mut self, domain: &Arc<Domain>, entries: u32) -> io::Result<Room> {
-        if let Some(room) = self.queues.iter().find_map(|(queue, _)| queue.claim(entries)) {
-            return Ok(room);
-        }
-        // Some adapters add an entry and round up to a power of two.
-        let size = ((2 * self.size).max(4 * entries).next_power_of_two() - 1).min(self.largest);
-        let queue = CompletionQueue::new(domain, size)?;
-        let room = queue.claim(entries).ok_or(io::ErrorKind::OutOfMemory)?;
-        self.queues.push((queue, false));
-        self.size = size;
-        Ok(room)
+    pub fn add_queue_pair(&mut self, number: u32, key: Key) {
+        self.keys.insert(number, key);
     }
 
-    /// Says whether some queue filled its batch.
+    pub fn remove_queue_pair(&mut self, number: u32) {
+        self.keys.remove(&number);
+    }
+
+    /// Returns the driver's name for the queue pair with this number.
+    pub fn key(&self, number: u32) -> Option<Key> {
+        self.keys.get(&number).copied()
+    }
+
+    /// Reserves entries in some completion queue, and adds a queue if none has room.
+    pub fn reserve(&mut self, domain: &Arc<Domain>, entries: u32) -> io::Result<Reservation> {
+        if let Some(reservation) = self.queues.iter().find_map(|(queue, _)| queue.reserve(entries))
+        {
+            return Ok(reservation);
+        }
+        // Some adapters add an entry and round up to a power of two.
+        let size =
+            ((2 * self.last_size).max(4 * entries).next_power_of_two() - 1).min(self.max_size);
+        let queue = CompletionQueue::new(domain, size)?;
+        let reservation = queue.reserve(entries).ok_or(io::ErrorKind::OutOfMemory)?;
+        self.queues.push((queue, false));
+        self.last_size = size;
+        Ok(reservation)
+    }
+
+    /// Appends a batch of completions from each queue. Returns whether some queue may have more.
     #[inline]
     pub fn poll(&mut self, completions: &mut Vec<Completion>) -> io::Result<bool> {
         let mut more = false;
@@ -85,8 +100,8 @@ impl Completions {
         unarmed.try_for_each(|(queue, armed)| queue.notify().map(|()| *armed = true))
     }
 
-    /// A queue has made its event.
-    pub fn disarm(&mut self, raw: *mut sys::ibv_cq) {
-        self.queues.iter_mut().for_each(|(queue, armed)| *armed &= queue.raw.get() != raw);
+    /// Records that a queue has raised its event, and so is no longer armed.
+    pub fn on_event(&mut self, raw: *mut sys::ibv_cq) {
+        self.queues.iter_mut().for_each(|(queue, armed)| *armed &= queue.raw() != raw);
     }
 }

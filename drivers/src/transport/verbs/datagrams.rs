@@ -1,5 +1,5 @@
 //! The unreliable queue pair at which a port is dialled. It is off the fast path: its completion
-//! queue always makes events, and is polled only after one.
+//! queue is always armed, and is polled only after an event.
 
 use std::collections::VecDeque;
 use std::io;
@@ -9,26 +9,26 @@ use ibverbs_sys as sys;
 use rerail_core::Access;
 
 use super::chains::{Chains, scatter};
-use super::objects::{CompletionQueue, Domain, Handle, Region};
+use super::objects::{AddressHandle, CompletionQueue, Domain, Region};
 use super::queue_pair::{QUEUE_KEY, QueuePair};
 use crate::transport::rdma::block::Block;
 
 /// A receive begins with room for a global header.
 const HEADER: usize = 40;
 const SLOT: usize = 128;
-pub(super) const LONGEST: usize = SLOT - HEADER;
+pub(super) const MAX_LEN: usize = SLOT - HEADER;
 
-/// The slots for receives come first. The id of any work is its slot.
+/// The slots for receives arrived first. The id of any work is its slot.
 const RECEIVES: usize = 40;
 const SENDS: usize = 24;
 
 pub(super) struct Datagrams {
-    pub pair: QueuePair,
+    pair: QueuePair,
     completions: Arc<CompletionQueue>,
     block: Block<Region>,
     port: u8,
-    /// The handles of the sends that are under way, oldest first, and how many there have been.
-    sending: VecDeque<Arc<Handle>>,
+    /// The outstanding sends keep their address handles alive here, oldest first.
+    sending: VecDeque<Arc<AddressHandle>>,
     sent: usize,
     chains: Chains,
 }
@@ -37,11 +37,11 @@ impl Datagrams {
     pub fn new(domain: &Arc<Domain>, port: u8) -> io::Result<Self> {
         let slots = RECEIVES + SENDS;
         let completions = CompletionQueue::new(domain, slots as u32)?;
-        let room = completions.claim(slots as u32).ok_or(io::ErrorKind::OutOfMemory)?;
+        let reservation = completions.reserve(slots as u32).ok_or(io::ErrorKind::OutOfMemory)?;
         let mut datagrams = Self {
             pair: QueuePair::new(
                 sys::ibv_qp_type::IBV_QPT_UD,
-                room,
+                reservation,
                 SENDS as u32,
                 RECEIVES as u32,
                 None,
@@ -59,7 +59,7 @@ impl Datagrams {
         datagrams.start().map(|()| datagrams)
     }
 
-    /// Any failed work stops a queue pair, so this begins afresh at the same address.
+    /// Any failed work stops a queue pair, so this starts it again at the same address.
     fn restart(&mut self) -> io::Result<()> {
         self.pair.reset()?;
         while !self.completions.poll(&mut [Default::default(); SENDS])?.is_empty() {}
@@ -82,18 +82,23 @@ impl Datagrams {
         unsafe { self.pair.post_receives(self.chains.receives(&pieces)) }
     }
 
+    /// Returns the number of the queue pair, which is part of the port's address.
+    pub fn number(&self) -> u32 {
+        self.pair.number()
+    }
+
     pub fn has_room(&self) -> bool {
         self.sending.len() < SENDS
     }
 
-    /// Sends to the queue pair with this number, unless there is no room. Then it is as if lost.
-    pub fn send(&mut self, handle: &Arc<Handle>, number: u32, bytes: &[u8]) {
+    /// Sends to the queue pair with this number. If there is no room, the datagram is dropped.
+    pub fn send(&mut self, handle: &Arc<AddressHandle>, number: u32, bytes: &[u8]) {
         if !self.has_room() {
             return;
         }
         let slot = RECEIVES + self.sent % SENDS;
-        let range = slot * SLOT..slot * SLOT + bytes.len().min(LONGEST);
-        // SAFETY: sends complete in order, and fewer than a turn of the slots are under way.
+        let range = slot * SLOT..slot * SLOT + bytes.len().min(MAX_LEN);
+        // SAFETY: sends complete in order, and fewer than `SENDS` are outstanding, so the slot is free.
         unsafe { self.block.bytes_mut(range.clone()) }.copy_from_slice(&bytes[..range.len()]);
         let mut entry = scatter(self.block.piece(range));
         let mut request = sys::ibv_send_wr {
@@ -105,7 +110,7 @@ impl Datagrams {
             ..Default::default()
         };
         (request.wr.ud.ah, request.wr.ud.remote_qpn, request.wr.ud.remote_qkey) =
-            (handle.raw.get(), number, QUEUE_KEY);
+            (handle.raw(), number, QUEUE_KEY);
         // SAFETY: the slot and the handle are kept until the completion.
         if unsafe { self.pair.post(&mut request) }.is_ok() {
             self.sending.push_back(handle.clone());
@@ -113,25 +118,25 @@ impl Datagrams {
         }
     }
 
-    /// All that has come. After an error the adapter is of no more use.
+    /// Returns all datagrams that have arrived. After an error the adapter is unusable.
     pub fn receive(&mut self) -> io::Result<Vec<Vec<u8>>> {
         self.completions.notify()?;
-        let (mut come, mut space) = (Vec::new(), [Default::default(); RECEIVES + SENDS]);
+        let (mut arrived, mut space) = (Vec::new(), [Default::default(); RECEIVES + SENDS]);
         let completions = self.completions.poll(&mut space)?;
         for completion in completions {
             let slot = completion.wr_id() as usize;
             if !completion.is_valid() {
-                return self.restart().map(|()| come);
+                return self.restart().map(|()| arrived);
             } else if slot < RECEIVES {
                 let range =
                     slot * SLOT + HEADER..slot * SLOT + completion.len().clamp(HEADER, SLOT);
-                // SAFETY: its receive is complete.
-                come.push(unsafe { self.block.bytes(range) }.to_vec());
+                // SAFETY: the slot's receive has completed, so the adapter no longer writes to it.
+                arrived.push(unsafe { self.block.bytes(range) }.to_vec());
                 self.post_receives([slot])?;
             } else {
                 self.sending.pop_front();
             }
         }
-        Ok(come)
+        Ok(arrived)
     }
 }

@@ -5,21 +5,21 @@ mod chains;
 mod completions;
 mod datagrams;
 mod devices;
-mod dialling;
 mod events;
+mod manager;
 mod objects;
 mod paths;
+mod port;
+mod port_state;
 mod queue_pair;
 
 use std::cell::Cell;
 use std::io;
-use std::path::PathBuf;
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::time::Duration;
 
 use ibverbs_sys as sys;
-use ipnet::IpNet;
 use rerail_core::Access;
 use rustix::event::epoll::EventFlags;
 
@@ -27,9 +27,12 @@ use self::address::Address;
 use self::chains::Chains;
 use self::completions::Completions;
 use self::datagrams::Datagrams;
-use self::dialling::{Caller, Dialling};
-use self::objects::{Domain, Region, SharedQueue};
+use self::events::{AsyncEvent, next_async_event, next_completion_event};
+use self::manager::{ConnectionManager, ConnectionRequest};
+use self::objects::{Domain, Region, SharedReceiveQueue};
 use self::paths::Paths;
+use self::port::Port;
+use self::port_state::PortState;
 use self::queue_pair::QueuePair;
 use crate::poller::Poller;
 use crate::transport::rdma::adapter::{
@@ -37,44 +40,76 @@ use crate::transport::rdma::adapter::{
 };
 use crate::{Error, FoundRail, RdmaSettings};
 
-/// The most that is asked to go inline. More makes every work request larger.
-const INLINE: u32 = 128;
+/// Queue pairs ask to send this many bytes inline. More would make every work request larger.
+const MAX_INLINE: u32 = 128;
 
-/// The most reads under way on one connection, if the adapter allows so many.
-const READS: i32 = 16;
+/// At depth this many RDMA reads are outstanding on a connection. The adapter may allow fewer.
+const MAX_READS: i32 = 16;
 
 pub(crate) struct Queue {
     pair: Arc<QueuePair>,
     key: Key,
-    /// The name of its end of the dial, once it has one.
-    call: Cell<Option<u64>>,
+    /// The connection manager assigns this id when the queue dials or accepts.
+    connection: Cell<Option<u64>>,
 }
 
 pub(crate) struct Verbs {
-    dialling: Dialling,
+    manager: ConnectionManager,
     completions: Completions,
     chains: Chains,
     domain: Arc<Domain>,
-    port: u8,
-    /// See [`Device::listing`](devices::Device::listing).
-    listing: PathBuf,
-    settings: RdmaSettings,
+    port: Port,
     limits: Limits,
     inline: u32,
-    subnet: Option<IpNet>,
-    up: bool,
-    /// When to look at a port that is down.
-    look_at: Option<Duration>,
-    /// Why it is of no more use, and whether the driver has been told.
+    /// This is the error that made the adapter unusable, and whether the driver has been told.
     failure: Option<(io::Error, bool)>,
     now: Duration,
 }
 
 impl Verbs {
-    fn note(&mut self, result: io::Result<()>) {
+    /// Keeps the first error, which makes the adapter unusable.
+    fn record_failure(&mut self, result: io::Result<()>) {
         if let Err(error) = result {
             self.failure.get_or_insert((error, false));
         }
+    }
+
+    /// Reads every event and every datagram. After an error the adapter is unusable.
+    #[cold]
+    fn read_events(&mut self, news: &mut Vec<News<ConnectionRequest>>) -> io::Result<()> {
+        while let Some(queue) = next_completion_event(&self.domain) {
+            self.completions.on_event(queue);
+        }
+        let (own_port, mut port_changed) = (i32::from(self.port.number()), false);
+        while let Some(event) = next_async_event(self.domain.context())? {
+            let key = |number| self.completions.key(number);
+            match event {
+                AsyncEvent::QueuePairFailed(number) => news.extend(key(number).map(News::Broken)),
+                AsyncEvent::LastReceiveTaken(number) => news.extend(key(number).map(News::Quiet)),
+                AsyncEvent::PortFailed(port) if port == own_port => {
+                    // The port may be back already, but what was in flight is best sent again.
+                    news.push(News::Down);
+                    self.port.on_failure();
+                    port_changed = true;
+                }
+                AsyncEvent::PortChanged(port) => port_changed |= port == own_port,
+                AsyncEvent::Fatal => {
+                    return Err(io::Error::other("the device has reported a fatal error"));
+                }
+                AsyncEvent::PortFailed(_) | AsyncEvent::Other => {}
+            }
+        }
+        if port_changed {
+            self.refresh_port(news)?;
+        }
+        self.manager.receive(self.now, self.port.source(), news)
+    }
+
+    fn refresh_port(&mut self, news: &mut Vec<News<ConnectionRequest>>) -> io::Result<()> {
+        if self.port.refresh(self.domain.context(), self.now, news)? {
+            self.manager.forget_paths();
+        }
+        Ok(())
     }
 }
 
@@ -84,9 +119,9 @@ impl Adapter for Verbs {
     const REFUSES: bool = false;
 
     type Queue = Queue;
-    type Shared = Arc<SharedQueue>;
+    type Shared = Arc<SharedReceiveQueue>;
     type Registration = Region;
-    type Caller = Caller;
+    type Caller = ConnectionRequest;
 
     fn find(
         settings: &RdmaSettings,
@@ -98,7 +133,7 @@ impl Adapter for Verbs {
         }))
     }
 
-    /// Its address holds the number of a queue pair, which the adapter chooses.
+    /// The former address cannot be kept, as it holds a queue pair number that the adapter chooses.
     fn open(
         name: &str,
         _: Option<&[u8]>,
@@ -106,39 +141,32 @@ impl Adapter for Verbs {
         poller: &Poller,
         token: u64,
     ) -> io::Result<Self> {
-        let (context, port, listing) = devices::open(name)?;
-        let (device, state) = (context.attributes()?, context.port(port, settings)?);
+        let (context, port, sysfs_file) = devices::open(name)?;
+        let (device, state) = (context.attributes()?, PortState::query(&context, port, settings)?);
         let domain = Arc::new(Domain::new(context)?);
-        let reads = READS.min(device.max_qp_rd_atom).min(device.max_qp_init_rd_atom) as u8;
-        let source = state.source.filter(|_| state.active);
-        let dialling = Dialling::new(
+        let reads = MAX_READS.min(device.max_qp_rd_atom).min(device.max_qp_init_rd_atom) as u8;
+        let manager = ConnectionManager::new(
             Datagrams::new(&domain, port)?,
             Paths::new(&domain, port, settings),
-            state.source,
             reads,
         );
         domain.event_sources().try_for_each(|source| poller.add(source, token, EventFlags::IN))?;
         // One completion queue must hold a send queue and a receive queue.
-        let most = |work: i32| work.min(device.max_cqe / 2).max(0) as u32;
+        let depth = |work: i32| work.min(device.max_cqe / 2).max(0) as u32;
         Ok(Self {
-            dialling,
+            manager,
             completions: Completions::new(device.max_cqe as u32),
             chains: Chains::default(),
             domain,
-            port,
-            listing,
-            settings: settings.clone(),
+            port: Port::new(port, sysfs_file, settings, state),
             limits: Limits {
-                depth: most(device.max_qp_wr),
-                shared_depth: if device.max_srq > 0 { most(device.max_srq_wr) } else { 0 },
+                depth: depth(device.max_qp_wr),
+                shared_depth: if device.max_srq > 0 { depth(device.max_srq_wr) } else { 0 },
                 max_transfer: state.max_message,
                 immediate: true,
                 acknowledges: true,
             },
-            inline: INLINE,
-            subnet: state.source.and_then(|source| source.subnet()),
-            up: source.is_some(),
-            look_at: source.is_none().then_some(Duration::ZERO),
+            inline: MAX_INLINE,
             failure: None,
             now: Duration::ZERO,
         })
@@ -153,15 +181,11 @@ impl Adapter for Verbs {
     }
 
     fn address(&self) -> Vec<u8> {
-        self.dialling.address()
+        self.manager.address(self.port.source())
     }
 
     fn nearness(&self, address: &[u8], same_host: bool) -> Option<Nearness> {
-        self.dialling.source?.route.nearness(
-            self.subnet,
-            Address::decode(address)?.route,
-            same_host,
-        )
+        self.port.nearness(Address::decode(address)?.route, same_host)
     }
 
     #[inline]
@@ -170,7 +194,7 @@ impl Adapter for Verbs {
     }
 
     fn is_up(&self) -> bool {
-        self.up
+        self.port.is_up()
     }
 
     fn register(&self, start: NonNull<u8>, len: usize, access: Access) -> io::Result<Region> {
@@ -178,7 +202,7 @@ impl Adapter for Verbs {
     }
 
     fn create_shared(&mut self, depth: u32) -> io::Result<Self::Shared> {
-        SharedQueue::new(self.completions.claim(&self.domain, depth)?).map(Arc::new)
+        SharedReceiveQueue::new(self.completions.reserve(&self.domain, depth)?).map(Arc::new)
     }
 
     fn create(
@@ -189,38 +213,50 @@ impl Adapter for Verbs {
         shared: Option<&Self::Shared>,
     ) -> io::Result<Queue> {
         let receives = if shared.is_some() { 0 } else { receives };
-        let room = self.completions.claim(&self.domain, sends + receives)?;
+        let reservation = self.completions.reserve(&self.domain, sends + receives)?;
         let pair = QueuePair::new(
             sys::ibv_qp_type::IBV_QPT_RC,
-            room,
+            reservation,
             sends,
             receives,
             shared,
             self.inline,
         )?;
-        self.inline = pair.inline;
-        pair.initialise(self.port)?;
-        self.completions.keys.insert(pair.number, key);
-        Ok(Queue { pair: Arc::new(pair), key, call: Cell::new(None) })
+        self.inline = pair.max_inline();
+        pair.initialise(self.port.number())?;
+        self.completions.add_queue_pair(pair.number(), key);
+        Ok(Queue { pair: Arc::new(pair), key, connection: Cell::new(None) })
     }
 
     fn dial(&mut self, queue: &Queue, address: &[u8], private: &[u8]) -> io::Result<()> {
         let to = Address::decode(address).ok_or(io::ErrorKind::AddrNotAvailable)?;
-        queue.call.set(Some(self.dialling.dial(self.now, queue.key, &queue.pair, to, private)?));
+        let source = self.port.source();
+        let id = self.manager.dial(self.now, source, queue.key, &queue.pair, to, private)?;
+        queue.connection.set(Some(id));
         Ok(())
     }
 
-    fn accept(&mut self, queue: &Queue, caller: Caller, private: &[u8]) -> io::Result<()> {
-        queue.call.set(Some(self.dialling.accept(queue.key, &queue.pair, caller, private)?));
+    fn accept(
+        &mut self,
+        queue: &Queue,
+        request: ConnectionRequest,
+        private: &[u8],
+    ) -> io::Result<()> {
+        let id =
+            self.manager.accept(self.port.source(), queue.key, &queue.pair, request, private)?;
+        queue.connection.set(Some(id));
         Ok(())
     }
 
-    fn reject(&mut self, caller: Caller) {
-        self.dialling.reject(caller);
+    fn reject(&mut self, request: ConnectionRequest) {
+        self.manager.reject(self.port.source(), request);
     }
 
     fn admit(&mut self, queue: &Queue) -> io::Result<u32> {
-        queue.pair.admit().map(|()| queue.call.get().map_or(0, |call| self.dialling.reads(call)))
+        queue
+            .pair
+            .admit()
+            .map(|()| queue.connection.get().map_or(0, |id| self.manager.agreed_reads(id)))
     }
 
     fn lands_in_order(&self, queue: &Queue) -> bool {
@@ -229,8 +265,8 @@ impl Adapter for Verbs {
 
     #[inline]
     unsafe fn post(&mut self, queue: &Queue, work: &[Work]) -> io::Result<()> {
-        // SAFETY: the chain has just been made, and the caller answers for the memory.
-        unsafe { queue.pair.post(self.chains.sends(work, queue.pair.inline)) }
+        // SAFETY: the chain has just been built, and the caller keeps the memory valid.
+        unsafe { queue.pair.post(self.chains.sends(work, queue.pair.max_inline())) }
     }
 
     #[inline]
@@ -241,9 +277,9 @@ impl Adapter for Verbs {
     ) -> io::Result<()> {
         let chain = self.chains.receives(pieces);
         match to {
-            // SAFETY: as in `post`.
+            // SAFETY: the chain has just been built, and the caller keeps the memory valid.
             Receives::Own(queue) => unsafe { queue.pair.post_receives(chain) },
-            // SAFETY: the same.
+            // SAFETY: the chain has just been built, and the caller keeps the memory valid.
             Receives::Shared(shared) => unsafe { shared.post(chain) },
         }
     }
@@ -251,49 +287,49 @@ impl Adapter for Verbs {
     #[inline]
     fn poll(&mut self, completions: &mut Vec<Completion>) -> bool {
         self.completions.poll(completions).unwrap_or_else(|error| {
-            self.note(Err(error));
+            self.record_failure(Err(error));
             false
         })
     }
 
     #[inline]
-    fn hear(&mut self, now: Duration, ready: bool, news: &mut Vec<News<Caller>>) {
+    fn hear(&mut self, now: Duration, ready: bool, news: &mut Vec<News<ConnectionRequest>>) {
         self.now = now;
         if ready {
-            let taken = self.take_events(news);
-            self.note(taken);
+            let result = self.read_events(news);
+            self.record_failure(result);
         }
-        if self.look_at.take_if(|due| now >= *due).is_some() {
-            let looked = self.look_at_port(news);
-            self.note(looked);
+        if self.port.deadline().is_some_and(|due| now >= due) {
+            let result = self.refresh_port(news);
+            self.record_failure(result);
         }
-        if self.dialling.due.is_some_and(|due| now >= due) {
-            self.dialling.request(now);
+        if self.manager.deadline().is_some_and(|due| now >= due) {
+            self.manager.send_requests(now, self.port.source());
         }
-        if let Some((error, told @ false)) = &mut self.failure {
-            tracing::debug!(%error, "an adapter is of no more use");
+        if let Some((error, reported @ false)) = &mut self.failure {
+            tracing::debug!(%error, "an adapter is unusable");
             news.push(News::Gone);
-            *told = true;
+            *reported = true;
         }
     }
 
     fn deadline(&self) -> Option<Duration> {
-        let untold = matches!(self.failure, Some((_, false))).then_some(Duration::ZERO);
-        [self.look_at, self.dialling.due, untold].into_iter().flatten().min()
+        let unreported = matches!(self.failure, Some((_, false))).then_some(Duration::ZERO);
+        [self.port.deadline(), self.manager.deadline(), unreported].into_iter().flatten().min()
     }
 
     fn arm(&mut self) -> bool {
         let armed = self.completions.arm();
-        self.note(armed);
+        self.record_failure(armed);
         self.failure.is_none()
     }
 
     fn stop(&mut self, queue: &Queue) {
         queue.pair.stop();
-        queue.call.take().inspect(|&call| self.dialling.hang_up(call));
+        queue.connection.take().inspect(|&id| self.manager.disconnect(id));
     }
 
     fn destroy(&mut self, queue: Queue) {
-        self.completions.keys.remove(&queue.pair.number);
+        self.completions.remove_queue_pair(queue.pair.number());
     }
 }

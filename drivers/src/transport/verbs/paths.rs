@@ -1,4 +1,4 @@
-//! Address handles for the ports that we dial or that dial us.
+//! A cache of address handles for the remote ports that this one dials or is dialled by.
 //!
 //! On RoCE, making a handle or connecting a queue pair waits for ARP, and for a whole second if the
 //! rail is cut. So a handle is made on another thread, and a queue pair is connected only while a
@@ -13,76 +13,82 @@ use std::time::{Duration, Instant};
 use ibverbs_sys as sys;
 
 use super::address::Route;
-use super::devices::Source;
-use super::objects::{Domain, Handle};
+use super::objects::{AddressHandle, Domain};
+use super::port_state::Source;
 use crate::RdmaSettings;
 
-/// How long a handle is used for new connections, from its first.
-const RECENT: Duration = Duration::from_secs(2);
+/// A handle serves new connections for this long after its first use.
+const LIFETIME: Duration = Duration::from_secs(2);
 
-/// How long the event loop waits for the other thread, which is enough if the neighbour is known.
+/// The event loop waits this long for the other thread, which is enough if the neighbour is known.
 const WAIT: Duration = Duration::from_millis(1);
 
-/// The most handles that are being made at once.
-const MOST_THREADS: usize = 32;
+/// At most this many handles are being created at once.
+const MAX_THREADS: usize = 32;
 
 #[derive(Clone)]
 pub(super) struct Path {
-    pub handle: Arc<Handle>,
+    pub handle: Arc<AddressHandle>,
     pub attributes: sys::ibv_ah_attr,
 }
 
 pub(super) struct Paths {
     domain: Arc<Domain>,
-    /// All of a path but its two ends.
-    blank: sys::ibv_ah_attr,
+    /// These attributes are the same for every path.
+    template: sys::ibv_ah_attr,
     known: BTreeMap<Route, (Path, Duration)>,
-    sought: BTreeMap<Route, JoinHandle<io::Result<Path>>>,
+    resolving: BTreeMap<Route, JoinHandle<io::Result<Path>>>,
 }
 
 impl Paths {
     pub fn new(domain: &Arc<Domain>, port_num: u8, settings: &RdmaSettings) -> Self {
-        let mut blank =
+        let mut template =
             sys::ibv_ah_attr { port_num, sl: settings.service_level, ..Default::default() };
-        (blank.grh.hop_limit, blank.grh.traffic_class) = (64, settings.traffic_class);
-        Self { domain: domain.clone(), blank, known: BTreeMap::new(), sought: BTreeMap::new() }
+        (template.grh.hop_limit, template.grh.traffic_class) = (64, settings.traffic_class);
+        Self {
+            domain: domain.clone(),
+            template,
+            known: BTreeMap::new(),
+            resolving: BTreeMap::new(),
+        }
     }
 
-    /// Our own address has changed.
-    pub fn forget(&mut self) {
+    pub fn clear(&mut self) {
         self.known.clear();
-        self.sought.clear();
+        self.resolving.clear();
     }
 
-    /// A recent path, or `None` if there is none yet. Ask again.
+    /// Returns a recent path. `None` means that there is none yet, and the caller should ask again.
     pub fn find(&mut self, now: Duration, source: Source, to: Route) -> Option<Path> {
         self.known.retain(|_, (_, until)| now < *until);
         if let Some((path, _)) = self.known.get(&to) {
             return Some(path.clone());
         }
-        let mut attributes = sys::ibv_ah_attr { dlid: to.lid(), ..self.blank };
+        let mut attributes = sys::ibv_ah_attr { dlid: to.lid(), ..self.template };
         if let Some(gid) = to.gid() {
             (attributes.is_global, attributes.grh.dgid.raw) = (1, gid.octets());
             attributes.grh.sgid_index = source.gid_index;
         }
         let domain = self.domain.clone();
-        let make =
-            move || Ok(Path { handle: Arc::new(Handle::new(&domain, attributes)?), attributes });
-        let made = if to.lid() == 0 { self.seek(to, make)? } else { make() };
+        let make = move || {
+            Ok(Path { handle: Arc::new(AddressHandle::new(&domain, attributes)?), attributes })
+        };
+        let made = if to.lid() == 0 { self.resolve(to, make)? } else { make() };
         let path = made.inspect_err(|error| tracing::debug!(%error, %to, "no path")).ok()?;
-        self.known.insert(to, (path.clone(), now + RECENT));
+        self.known.insert(to, (path.clone(), now + LIFETIME));
         Some(path)
     }
 
-    fn seek(
+    /// Runs `make` in a thread, unless one is running for `to` already. Returns its result once it has one.
+    fn resolve(
         &mut self,
         to: Route,
         make: impl FnOnce() -> io::Result<Path> + Send + 'static,
     ) -> Option<io::Result<Path>> {
-        if self.sought.len() >= MOST_THREADS {
-            self.sought.retain(|&route, thread| route == to || !thread.is_finished());
+        if self.resolving.len() >= MAX_THREADS {
+            self.resolving.retain(|&route, thread| route == to || !thread.is_finished());
         }
-        if !self.sought.contains_key(&to) && self.sought.len() < MOST_THREADS {
+        if !self.resolving.contains_key(&to) && self.resolving.len() < MAX_THREADS {
             let (began, thread) = (
                 Instant::now(),
                 thread::Builder::new().name("rerail-path".into()).spawn(make).ok()?,
@@ -90,9 +96,9 @@ impl Paths {
             while !thread.is_finished() && began.elapsed() < WAIT {
                 thread::yield_now();
             }
-            self.sought.insert(to, thread);
+            self.resolving.insert(to, thread);
         }
-        self.sought.get(&to).filter(|thread| thread.is_finished())?;
-        self.sought.remove(&to)?.join().ok()
+        self.resolving.get(&to).filter(|thread| thread.is_finished())?;
+        self.resolving.remove(&to)?.join().ok()
     }
 }

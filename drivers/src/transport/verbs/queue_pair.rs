@@ -1,4 +1,4 @@
-//! Queue pairs: making them, changing their state, and posting to them.
+//! Creates queue pairs, changes their state, and posts work to them.
 
 use std::ffi::c_int;
 use std::sync::Arc;
@@ -6,10 +6,10 @@ use std::{io, ptr};
 
 use ibverbs_sys::{self as sys, ibv_qp_attr_mask as Mask, ibv_qp_state as State};
 
-use super::objects::{Context, Raw, Room, SharedQueue, check};
+use super::objects::{Context, Raw, Reservation, SharedReceiveQueue, check};
 
 /// One try lasts 4.096 µs × 2^14, so an adapter gives a dead link up after half a second. The engine
-/// is sooner where the peer answers on another, and a false alarm costs one restart.
+/// notices sooner if the peer answers on another link, and a false alarm costs only one restart.
 const TIMEOUT: u8 = 14;
 const RETRIES: u8 = 6;
 
@@ -22,43 +22,42 @@ pub(super) const QUEUE_KEY: u32 = 0x7272_6c01;
 
 pub(super) struct QueuePair {
     raw: Raw<sys::ibv_qp>,
-    pub number: u32,
-    /// The longest payload that can be copied into a work request.
-    pub inline: u32,
-    room: Room,
-    _shared: Option<Arc<SharedQueue>>,
+    number: u32,
+    max_inline: u32,
+    reservation: Reservation,
+    _shared: Option<Arc<SharedReceiveQueue>>,
 }
 
-/// What two ends of a reliable connection have agreed.
+/// The parameters on which the two ends of a reliable connection have agreed.
 #[derive(Clone, Copy)]
-pub(super) struct Far {
+pub(super) struct ConnectionParameters {
     pub path: sys::ibv_ah_attr,
-    pub number: u32,
+    pub remote_number: u32,
     pub mtu: u8,
-    /// The first packet sequence number, in both directions.
-    pub sequence: u32,
-    /// How many reads may be under way, in each direction.
-    pub reads: u8,
+    /// Packet sequence numbers start here in both directions.
+    pub first_sequence: u32,
+    /// This many RDMA reads may be outstanding in each direction.
+    pub max_reads: u8,
 }
 
 impl QueuePair {
-    /// `room` must have an entry for each send, and for each receive that is not `shared`.
+    /// `reservation` must have an entry for each send, and for each receive that is not `shared`.
     pub fn new(
         kind: sys::ibv_qp_type::Type,
-        room: Room,
+        reservation: Reservation,
         sends: u32,
         receives: u32,
-        shared: Option<&Arc<SharedQueue>>,
+        shared: Option<&Arc<SharedReceiveQueue>>,
         inline: u32,
     ) -> io::Result<Self> {
         let mut wanted = sys::ibv_qp_init_attr {
-            send_cq: room.queue.raw.get(),
-            recv_cq: shared.map_or(&room, |shared| &shared.room).queue.raw.get(),
-            srq: shared.map_or(ptr::null_mut(), |shared| shared.raw.get()),
+            send_cq: reservation.queue().raw(),
+            recv_cq: shared.map_or(reservation.queue(), |shared| shared.completion_queue()).raw(),
+            srq: shared.map_or(ptr::null_mut(), |shared| shared.raw()),
             qp_type: kind,
             ..Default::default()
         };
-        // No attribute says how much can go inline, so we ask for less until it is granted.
+        // No attribute says how much can go inline, so the loop asks for less until it succeeds.
         let mut inline = inline;
         let raw = loop {
             wanted.cap = sys::ibv_qp_cap {
@@ -68,23 +67,33 @@ impl QueuePair {
                 max_recv_sge: receives.min(1),
                 max_inline_data: inline,
             };
-            // SAFETY: the domain and the queues that it names outlive it.
+            // SAFETY: the queue pair holds the domain and the queues that it names, which so outlive it.
             match Raw::new(unsafe {
-                sys::ibv_create_qp(room.queue.domain.protection.get(), &mut wanted)
+                sys::ibv_create_qp(reservation.domain().protection(), &mut wanted)
             }) {
                 Err(_) if inline > 0 => inline = if inline > 32 { inline / 2 } else { 0 },
                 made => break made?,
             }
         };
-        // SAFETY: it has just been made.
+        // SAFETY: the queue pair has just been created.
         let number = unsafe { (*raw.get()).qp_num };
         Ok(Self {
             raw,
             number,
-            inline: inline.min(wanted.cap.max_inline_data),
-            room,
+            max_inline: inline.min(wanted.cap.max_inline_data),
+            reservation,
             _shared: shared.cloned(),
         })
+    }
+
+    pub fn number(&self) -> u32 {
+        self.number
+    }
+
+    /// Returns the length of the longest payload that can be copied into a work request.
+    #[inline]
+    pub fn max_inline(&self) -> u32 {
+        self.max_inline
     }
 
     fn modify(
@@ -95,25 +104,25 @@ impl QueuePair {
     ) -> io::Result<()> {
         let mask = mask.iter().fold(Mask::IBV_QP_STATE, |all, &one| all | one);
         let mut attributes = sys::ibv_qp_attr { qp_state, ..attributes };
-        // SAFETY: the queue pair is ours.
+        // SAFETY: this value owns the queue pair.
         check(unsafe { sys::ibv_modify_qp(self.raw.get(), &mut attributes, mask.0 as c_int) })
     }
 
-    /// Lets a reliable one take receives. The far end may not read or write yet.
+    /// Lets a reliable queue pair take receives. The remote end may not read or write yet.
     pub fn initialise(&self, port_num: u8) -> io::Result<()> {
         let mask = [Mask::IBV_QP_PKEY_INDEX, Mask::IBV_QP_PORT, Mask::IBV_QP_ACCESS_FLAGS];
         self.modify(State::IBV_QPS_INIT, sys::ibv_qp_attr { port_num, ..Default::default() }, &mask)
     }
 
-    pub fn connect(&self, far: Far) -> io::Result<()> {
+    pub fn connect(&self, agreed: ConnectionParameters) -> io::Result<()> {
         let attributes = sys::ibv_qp_attr {
-            ah_attr: far.path,
-            path_mtu: far.mtu.into(),
-            dest_qp_num: far.number,
-            rq_psn: far.sequence,
-            sq_psn: far.sequence,
-            max_dest_rd_atomic: far.reads,
-            max_rd_atomic: far.reads,
+            ah_attr: agreed.path,
+            path_mtu: agreed.mtu.into(),
+            dest_qp_num: agreed.remote_number,
+            rq_psn: agreed.first_sequence,
+            sq_psn: agreed.first_sequence,
+            max_dest_rd_atomic: agreed.max_reads,
+            max_rd_atomic: agreed.max_reads,
             min_rnr_timer: RNR_TIMER,
             timeout: TIMEOUT,
             retry_cnt: RETRIES,
@@ -139,7 +148,7 @@ impl QueuePair {
         self.modify(State::IBV_QPS_RTS, attributes, &to_send)
     }
 
-    /// Lets the far end read and write.
+    /// Lets the remote end read and write.
     pub fn admit(&self) -> io::Result<()> {
         use sys::ibv_access_flags as Flags;
         let qp_access_flags = (Flags::IBV_ACCESS_REMOTE_READ | Flags::IBV_ACCESS_REMOTE_WRITE).0;
@@ -147,12 +156,12 @@ impl QueuePair {
         self.modify(State::IBV_QPS_RTS, attributes, &[Mask::IBV_QP_ACCESS_FLAGS])
     }
 
-    /// Makes it as new, with no work posted and the same number. Some adapters (irdma) cannot start it again.
+    /// Discards all posted work, and keeps the number. Some adapters (irdma) cannot start the queue pair again.
     pub fn reset(&self) -> io::Result<()> {
         self.modify(State::IBV_QPS_RESET, Default::default(), &[])
     }
 
-    /// Makes a new datagram one ready.
+    /// Makes a new or reset datagram queue pair ready to send and receive.
     pub fn start_datagrams(&self, port_num: u8) -> io::Result<()> {
         let attributes = sys::ibv_qp_attr { port_num, qkey: QUEUE_KEY, ..Default::default() };
 
@@ -165,13 +174,13 @@ impl QueuePair {
         self.modify(State::IBV_QPS_RTS, attributes, &[Mask::IBV_QP_SQ_PSN])
     }
 
-    /// Moves it to the error state. That fails only on a dead adapter, where it is as good as there.
+    /// Moves the queue pair to the error state. That fails only on a dead adapter, which does no more work anyway.
     pub fn stop(&self) {
         let _ = self.modify(State::IBV_QPS_ERR, Default::default(), &[]);
     }
 
     pub fn lands_in_order(&self) -> bool {
-        // SAFETY: the queue pair is ours.
+        // SAFETY: this value owns the queue pair.
         unsafe {
             sys::ibv_query_qp_data_in_order(
                 self.raw.get(),
@@ -182,49 +191,32 @@ impl QueuePair {
     }
 
     fn context(&self) -> &Context {
-        &self.room.queue.domain.context
+        self.reservation.domain().context()
     }
 
     /// # Safety
-    /// As for [`Adapter::post`](crate::transport::rdma::adapter::Adapter::post). Every pointer in the chain must be valid.
+    /// Every pointer in the chain must be valid. The memory must stay valid, as
+    /// [`Adapter::post`](crate::transport::rdma::adapter::Adapter::post) requires.
     #[inline]
     pub unsafe fn post(&self, first: *mut sys::ibv_send_wr) -> io::Result<()> {
         let post = self.context().operations().post_send.ok_or(io::ErrorKind::Unsupported)?;
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees the chain and its memory.
         check(unsafe { post(self.raw.get(), first, &mut ptr::null_mut()) })
     }
 
     /// # Safety
-    /// The same.
+    /// The chain and its memory must be valid, as for [`post`](Self::post).
     #[inline]
     pub unsafe fn post_receives(&self, first: *mut sys::ibv_recv_wr) -> io::Result<()> {
         let post = self.context().operations().post_recv.ok_or(io::ErrorKind::Unsupported)?;
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees the chain and its memory.
         check(unsafe { post(self.raw.get(), first, &mut ptr::null_mut()) })
     }
 }
 
 impl Drop for QueuePair {
     fn drop(&mut self) {
-        // SAFETY: it is ours, and each of its events was acknowledged as it was read.
+        // SAFETY: this value owns the queue pair, and each of its events was acknowledged as it was read.
         unsafe { sys::ibv_destroy_qp(self.raw.get()) };
-    }
-}
-
-impl SharedQueue {
-    /// # Safety
-    /// As for [`QueuePair::post`].
-    #[inline]
-    pub(super) unsafe fn post(&self, first: *mut sys::ibv_recv_wr) -> io::Result<()> {
-        let post = self
-            .room
-            .queue
-            .domain
-            .context
-            .operations()
-            .post_srq_recv
-            .ok_or(io::ErrorKind::Unsupported)?;
-        // SAFETY: the caller's promise.
-        check(unsafe { post(self.raw.get(), first, &mut ptr::null_mut()) })
     }
 }
