@@ -7,6 +7,8 @@
 //! To send messages or to write a driver, see `rerail-drivers` and `rerail-core`.
 
 #[doc(hidden)]
+pub mod command;
+#[doc(hidden)]
 pub mod model;
 #[doc(hidden)]
 pub mod sim;

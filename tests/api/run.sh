@@ -29,7 +29,7 @@ for crate in core drivers harness; do
 done
 
 # This builds the command with the features that `cargo test` has, and so seldom anew.
-cargo test --no-run --test e2e
+cargo test --no-run --test model
 rerail=$target/debug/rerail
 for command in '' $("$rerail" -h | sed -En '/^  help /d; s/^  ([a-z]+) .*/\1/p'); do
     # Of each argument, all but its description.

@@ -12,7 +12,7 @@ as_root=()
 if ((EUID != 0)); then as_root=(sudo); fi
 
 # This builds the command with the features that `cargo test` has, and so seldom anew.
-cargo test --no-run --test e2e
+cargo test --no-run --test model
 cargo build -p rerail-provider
 
 [[ -x $venv/bin/pip ]] || python3 -m venv "$venv"

@@ -11,7 +11,7 @@ use std::{fs, thread};
 use crate::process::{Process, number, rerail_under, wait_until};
 use crate::stream::{MIB, Stream};
 
-const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/network.sh");
+const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/network.sh");
 
 /// The two hosts of `network.sh`, which go when this is dropped.
 struct Network(String);

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal};
 use serde_json::Value;
 
-pub const RERAIL: &str = env!("CARGO_BIN_EXE_rerail");
+pub const RERAIL: &str = env!("CARGO_BIN_EXE_rerail-under-test");
 
 /// Only a hang takes this long. It is below the default peer timeout, so an end that learns of a
 /// failure only by that timeout counts as hung.

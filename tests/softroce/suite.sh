@@ -6,16 +6,15 @@ cd "$(dirname "$0")/../.."
 
 vm_run=$PWD/tests/softroce/vm-run
 each_alone=$PWD/tests/softroce/each-alone.sh
-features=(--features 'verbs,udapl')
 
 # Takes the kernel, the time limit, and options for the tests.
 suite() {
     local runner="target.'cfg(unix)'.runner = ['$vm_run', '-k', '$1', '-t', '$2', '$each_alone']"
-    cargo test --config "$runner" -p rerail-harness "${features[@]}" --test rdma -- \
+    cargo test --config "$runner" -p rerail-tests --features rdma --test rdma -- \
         --ignored "${@:3}"
 }
 
-cargo test -p rerail-drivers "${features[@]}" --lib -- --include-ignored rdma:: verbs:: udapl::
+cargo test -p rerail-drivers --features verbs,udapl --lib -- --include-ignored rdma:: verbs:: udapl::
 if [[ ${1-} != --full ]]; then
     suite linux-image-amd64 2400 --skip full_
     exit

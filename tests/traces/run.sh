@@ -13,7 +13,7 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
 # This builds the command with the features that `cargo test` has, and so seldom anew.
-cargo test --no-run --test e2e
+cargo test --no-run --test model
 cargo build --bin rerail --release
 rerail=$target/release/rerail
 

@@ -8,10 +8,10 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use rerail_harness::model::{Bounds, Counterexample, Space};
 
 use super::options::threads;
 use super::terminal::{Format, progress_bar};
+use crate::model::{Bounds, Counterexample, Space};
 
 /// A longer counterexample is printed without its middle.
 const STEPS_SHOWN: usize = 120;

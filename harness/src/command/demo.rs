@@ -12,13 +12,13 @@ use rerail_drivers::{Config, RailSpec};
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
+use super::error::usage;
 use super::links::Links;
 use super::options::{PartnerOptions, RailOptions, set_peer_timeout};
 use super::outage::{Outage, OutageReport, Stage, use_two_loopback_rails};
 use super::partner::{self, Partner};
 use super::terminal::Format;
 use super::transfer::{self, BLOCK_SIZE, Sender, Sink, Source};
-use super::usage;
 
 /// The executable is repeated to at least this length.
 const DEFAULT_LEN: usize = 128 << 20;

@@ -1,10 +1,11 @@
-//! The subcommands, and the exit status that they share.
+//! The `rerail` command and its subcommands.
 
 mod bench;
 mod black_hole;
 mod check;
 mod demo;
 mod end;
+mod error;
 mod links;
 mod meeting;
 mod options;
@@ -15,16 +16,24 @@ mod recv;
 mod replay;
 mod send;
 mod sim;
-pub mod terminal;
+mod terminal;
 mod transfer;
 mod view;
 
-use std::fmt::Display;
 use std::process::ExitCode;
 
-/// What `rerail` is asked to do.
+use clap::Parser;
+
+/// Tagged messaging over several network rails that survives the failure of a rail.
+#[derive(Debug, Parser)]
+#[command(name = "rerail", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
 #[derive(Debug, clap::Subcommand)]
-pub enum Command {
+enum Command {
     /// Move a file between two processes while a rail is cut and mended.
     Demo(demo::Args),
     /// Send a file to `rerail recv`, over every rail that reaches it.
@@ -46,7 +55,7 @@ pub enum Command {
 }
 
 impl Command {
-    pub fn run(self) -> anyhow::Result<ExitCode> {
+    fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Self::Demo(args) => demo::run(args),
             Self::Send(args) => send::run(args),
@@ -61,17 +70,11 @@ impl Command {
     }
 }
 
-/// Bad usage or a bad input file, as opposed to work that failed.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-struct Usage(String);
-
-/// An error that ends the command with status 2.
-pub fn usage(text: impl Display) -> anyhow::Error {
-    Usage(text.to_string()).into()
-}
-
-pub fn exit_code(error: &anyhow::Error) -> ExitCode {
-    let bad_setting = error.downcast_ref().is_some_and(rerail_drivers::Error::is_usage);
-    ExitCode::from(if bad_setting || error.is::<Usage>() { 2 } else { 1 })
+/// Runs the subcommand that the process's arguments name, and returns its exit status.
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    terminal::start_logging().and_then(|()| cli.command.run()).unwrap_or_else(|error| {
+        terminal::note(format_args!("error: {error:#}"));
+        error::exit_code(&error)
+    })
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use rerail_drivers::{Config, JobKey, RailSpec};
 
-use super::usage;
+use super::error::usage;
 
 const LONGEST_KEY: u64 = 64 << 10;
 

@@ -9,7 +9,7 @@ use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressFinish, 
 use serde::Serialize;
 use tracing_subscriber::EnvFilter;
 
-use super::usage;
+use super::error::usage;
 
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 

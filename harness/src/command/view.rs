@@ -7,11 +7,11 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Context;
-use rerail_harness::view::{Gatherer, Survey, ViewError};
 
+use super::error::usage;
 use super::replay::{open, unreadable};
 use super::terminal::{note, sanitised};
-use super::usage;
+use crate::view::{Gatherer, Survey, ViewError};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {

@@ -20,12 +20,12 @@ use anyhow::Context;
 use rerail_drivers::{Config, PeerId, RailSpec};
 
 use super::end::End;
+use super::error::usage;
 use super::meeting::{self, Purpose};
 use super::options::{PartnerOptions, PeerOptions, seconds};
 use super::outage::use_two_loopback_rails;
 use super::partner::{self, Partner};
 use super::terminal::{Format, progress_bar};
-use super::usage;
 use cores::Role;
 use report::Report;
 use speed::Speed;

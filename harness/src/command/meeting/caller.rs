@@ -11,7 +11,7 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use super::{Call, Greeting, Greetings, Purpose, SignedCard, add_peer, verdict};
 use crate::command::end::End;
-use crate::command::usage;
+use crate::command::error::usage;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 /// The longest wait for a connection, or for the next bytes on it, before another is tried.

@@ -9,12 +9,12 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Context;
-use rerail_harness::trace::{Mode, Request, replay};
 
 use self::printer::Printer;
 use self::verdict::Verdict;
+use super::error::usage;
 use super::terminal::progress_bar;
-use super::usage;
+use crate::trace::{Mode, Request, replay};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {

@@ -5,12 +5,12 @@ use std::ops::ControlFlow;
 
 use rerail_core::trace::Note;
 use rerail_core::trace::read::{Call, Head, LinkName, Outcome};
-use rerail_harness::trace::{Concerns, Event, Happening, Names, Replayed, Words};
 use serde::Serialize;
 
 use super::Args;
 use super::verdict::Verdict;
 use crate::command::terminal::sanitised;
+use crate::trace::{Concerns, Event, Happening, Names, Replayed, Words};
 
 #[derive(Serialize)]
 #[serde(untagged)]

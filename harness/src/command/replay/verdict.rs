@@ -2,9 +2,8 @@
 
 use std::fmt;
 
-use rerail_harness::trace::{Difference, Report};
-
 use crate::command::terminal::sanitised;
+use crate::trace::{Difference, Report};
 
 #[derive(serde::Serialize)]
 pub struct Verdict<'a> {

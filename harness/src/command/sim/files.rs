@@ -6,12 +6,11 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use rerail_harness::sim::{Scenario, Verdict};
-
 use super::Args;
 use super::shrink::Breach;
+use crate::command::error::usage;
 use crate::command::terminal::{note, progress_bar, sanitised};
-use crate::command::usage;
+use crate::sim::{Scenario, Verdict};
 
 #[derive(Default, serde::Serialize)]
 struct Run {

@@ -11,12 +11,12 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Context;
-use rerail_harness::sim::Scenario;
-use rerail_harness::trace::Writer;
 
+use super::error::usage;
 use super::options::threads;
 use super::terminal::Format;
-use super::usage;
+use crate::sim::Scenario;
+use crate::trace::Writer;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {

@@ -6,10 +6,9 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use rerail_harness::sim::{Scenario, Shrunk, Violation};
-
 use crate::command::options::seconds;
 use crate::command::terminal::{note, progress_bar, sanitised};
+use crate::sim::{Scenario, Shrunk, Violation};
 
 #[derive(Debug, clap::Args)]
 #[group(id = "shrinking")]

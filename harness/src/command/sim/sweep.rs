@@ -5,11 +5,11 @@ use std::ops::Range;
 use std::sync::Mutex;
 
 use indicatif::ProgressBar;
-use rerail_harness::sim::{Coverage, Scenario, Violation};
 
 use super::Args;
 use super::shrink::Breach;
 use crate::command::terminal::progress_bar;
+use crate::sim::{Coverage, Scenario, Violation};
 
 /// The sweep stops once it has found this many violations.
 const MOST_VIOLATIONS: usize = 20;

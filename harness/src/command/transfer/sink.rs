@@ -15,7 +15,7 @@ use tempfile::{Builder, TempPath};
 
 use super::{Tally, wait_until};
 use crate::command::end::Outbox;
-use crate::command::usage;
+use crate::command::error::usage;
 
 const TEMPORARY_PREFIX: &str = ".rerail-";
 

@@ -14,7 +14,7 @@ use rustix::io::Errno;
 
 use super::{BLOCK_SIZE, Tally, wait_until};
 use crate::command::end::Outbox;
-use crate::command::usage;
+use crate::command::error::usage;
 
 pub struct Source {
     file: File,
