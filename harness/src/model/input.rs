@@ -74,7 +74,11 @@ impl Turn<'_> {
                 self.emit(name, Packet::Reply(reply[..accepted.reply].to_vec()));
                 let Some(connection) = accepted.connection else { return Ok(()) };
                 let fresh = floor_in(&reply[..accepted.reply], name.rail) == Some(connection.epoch);
-                ensure!(fresh, Terms, "{name} comes up in an epoch that is not its link's floor");
+                ensure!(
+                    fresh,
+                    Capabilities,
+                    "{name} comes up in an epoch that is not its link's floor"
+                );
                 self.echo(connection);
                 self.open(name, connection, Phase::Up)
             }
@@ -129,7 +133,11 @@ impl Turn<'_> {
         if arrival == Arrival::Dead {
             return Ok(());
         }
-        ensure!(phase == Phase::Up, Terms, "a frame is taken from a connection that is not up");
+        ensure!(
+            phase == Phase::Up,
+            Capabilities,
+            "a frame is taken from a connection that is not up"
+        );
         if Frame::of(frame) == Some(Frame::Envelope) {
             process.ledger.arrive(frame)?;
         }

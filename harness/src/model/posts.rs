@@ -20,7 +20,7 @@ impl Turn<'_> {
         let up = |&place: &usize| self.process.sockets[place].phase == Phase::Up;
         let Some(place) = self.place_of(connection).filter(up) else {
             return Err(Violation::new(
-                Rule::Terms,
+                Rule::Capabilities,
                 format!("{connection:?} posts, but is not up"),
             ));
         };

@@ -94,7 +94,7 @@ impl Process {
         let mut engine = Engine::new(identity(side), space.settings()).expect(VALID);
         let peer = engine.add_peer(identity(1 - side), true).expect(VALID);
         for (id, transport) in (0..).map(RailId).zip(space.rails) {
-            engine.set_rail(id, space.terms(*transport)).expect(VALID);
+            engine.set_rail(id, space.capabilities(*transport)).expect(VALID);
             engine.add_link(peer, id, id).expect(VALID);
         }
         Self {

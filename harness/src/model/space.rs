@@ -113,7 +113,7 @@ impl Space {
         settings
     }
 
-    pub(super) fn terms(&self, transport: Transport) -> Rail {
+    pub(super) fn capabilities(&self, transport: Transport) -> Rail {
         let mut rail = Rail::default();
         rail.methods = match transport {
             Transport::Stream => Methods::empty(),

@@ -78,7 +78,11 @@ impl Turn<'_> {
     }
 
     pub fn open(&mut self, name: Name, connection: Connection, phase: Phase) -> Checked {
-        ensure!(self.place_of(connection).is_none(), Terms, "{connection:?} is connected twice");
+        ensure!(
+            self.place_of(connection).is_none(),
+            Capabilities,
+            "{connection:?} is connected twice"
+        );
         let (sockets, unfinished, reads) = (&mut self.process.sockets, Vec::new(), Vec::new());
         sockets.push(Socket {
             name,

@@ -1,222 +1,249 @@
-//! The applications: they make the scenario's calls, and at the end whatever calls finish the work.
+//! The simulated application, which makes calls on its engine and has the checker judge the results.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
+use std::time::Duration;
 
 use rerail_core::{
-    CallError, Completion, Envelope, Message, PeerId, ReceiveId, RequestError, Selector, Storage,
+    CallError, Claim, Completion, Envelope, Message, PeerId, ReceiveId, RequestError, Selector,
+    Storage,
 };
 
-use super::check::{Checked, Far, Rule, Violation, ensure};
+use super::host::{Host, log};
 use super::outcome::Mark;
-use super::scenario::{Call, Receive, Request, Scenario, Send};
-use super::world::World;
-use super::{NEVER, Nanos, nanos};
+use super::peers::{Peers, check_refusal};
+use super::scenario::{Lie, Receive, Request, Send};
+use super::time::{Nanos, nanos};
+use super::violation::{Checked, ensure};
 
-/// What a peer has yet to call. A call that must wait holds up only those of its own kind.
-#[derive(Debug, Default)]
-pub(super) struct Script {
-    /// Sends, receives, and the rest.
-    queues: [VecDeque<Call>; 3],
-    /// When the first of each is due.
-    due: [Nanos; 3],
-    /// It also receives each message that arrives and finds no receive.
-    pub sweeps: bool,
+/// A message that has been claimed, and is to be received at `due`.
+#[derive(Clone, Copy, Debug)]
+struct PendingClaim {
+    due: Nanos,
+    /// This is `None` only under [`Lie::LooseClaim`].
+    claim: Option<Claim>,
+    message: usize,
+    receive: Receive,
 }
 
-impl Script {
-    pub fn new(scenario: &Scenario, peer: usize) -> Self {
-        let mut calls: Vec<_> = scenario.calls.iter().filter(|call| call.peer == peer).collect();
-        calls.sort_by_key(|call| call.at);
-        let mut script = Self { due: [NEVER; 3], ..Self::default() };
-        calls.into_iter().filter(|call| call.times > 0).for_each(|&call| script.push(call));
-        script
-    }
-
-    pub fn push(&mut self, call: Call) {
-        let queue = match call.request {
-            Request::Send(_) => 0,
-            Request::Receive(_) => 1,
-            _ => 2,
-        };
-        if self.queues[queue].is_empty() {
-            self.due[queue] = nanos(call.at);
-        }
-        self.queues[queue].push_back(call);
-    }
-
-    /// Takes note that the first call of a queue has been made once.
-    fn advance(&mut self, queue: usize) {
-        let calls = &mut self.queues[queue];
-        calls[0].times -= 1;
-        if calls[0].times == 0 {
-            calls.pop_front();
-        }
-        self.due[queue] = calls.front().map_or(NEVER, |call| nanos(call.at));
-    }
-
-    #[inline]
-    pub fn next_after(&self, now: Nanos) -> Nanos {
-        self.due.iter().fold(NEVER, |next, &at| if at > now { next.min(at) } else { next })
-    }
-
-    pub fn has_sends(&self) -> bool {
-        !self.queues[0].is_empty()
-    }
+/// A method that returns a `bool` returns false if its call found a table full, and must be made again.
+pub(super) struct Application {
+    contexts: BTreeSet<u32>,
+    claims: VecDeque<PendingClaim>,
 }
 
-pub(super) fn selector(from: Option<PeerId>, receive: Receive) -> Selector {
+fn selector(from: Option<PeerId>, receive: Receive) -> Selector {
     let mut selector =
         Selector::any_source(receive.tag).context(receive.context).ignore(receive.ignore);
     (selector.source, selector.rdma) = (from, !receive.no_rdma);
     selector
 }
 
-impl<S: Storage> World<'_, S> {
-    /// Makes the calls that are due and have room. Says whether there were any.
-    pub fn make_calls(&mut self, process: usize) -> Checked<bool> {
-        let (peer, mut called) = (self.processes[process].peer, self.operate(process)?);
-        called |= self.receive_claimed(process)?;
-        // Nobody can dial a peer that does not listen, so it must make itself known.
-        if !self.scenario.peers[peer].settings.listens {
-            for far in (0..self.latest.len()).filter(|&far| far != peer) {
-                let known = self.processes[process].known[far];
-                called |= self.address(process, far)?.is_some_and(|id| Some(id) != known);
-            }
-        }
-        for queue in 0..3 {
-            while self.scripts[peer].due[queue] <= self.now
-                && self.call(process, self.scripts[peer].queues[queue][0].request)?
-            {
-                called = true;
-                self.inspect(process)?;
-                self.scripts[peer].advance(queue);
-            }
-        }
-        while self.scripts[peer].sweeps
-            && let Some(receive) = self.ledger.receive_for_unmatched(process)
-            && self.receive(process, None, receive)?
-        {
-            called = true;
-        }
-        Ok(called)
+impl Application {
+    pub fn new() -> Self {
+        Self { contexts: BTreeSet::from([0]), claims: VecDeque::new() }
     }
 
-    /// Says whether the call is dealt with.
-    fn call(&mut self, process: usize, request: Request) -> Checked<bool> {
+    /// Makes one call of a scenario. A call for a peer that cannot be added is dropped.
+    pub fn call<S: Storage>(
+        &mut self,
+        host: &mut Host<S>,
+        peers: &mut Peers,
+        request: Request,
+    ) -> Checked<bool> {
         match request {
             Request::Send(send) => {
-                self.address(process, send.to)?.map_or(Ok(true), |to| self.send(process, to, send))
+                if let Some(to) = peers.id_of(host, send.to)? {
+                    return self.send(host, peers, to, send);
+                }
             }
             Request::Receive(receive) => {
-                // The last slot is for sweeping, which no order of calls can then block.
-                let slots = self.scenario.capacities(self.processes[process].peer).0;
-                if self.processes[process].engine.usage().receives + 1 >= slots {
+                // The last slot is kept for the simulator's own receives, so that no order of
+                // calls can block them.
+                let slots = host.env.scenario.capacities(host.peer).0;
+                if host.engine.usage().receives + 1 >= slots {
                     return Ok(false);
                 }
-                match receive.from.map(|from| self.address(process, from)).transpose()? {
-                    Some(None) => Ok(true),
-                    source => self.receive(process, source.flatten(), receive),
+                match receive.from.map(|from| peers.id_of(host, from)).transpose()? {
+                    Some(None) => {}
+                    source => return self.receive(host, peers, source.flatten(), receive),
                 }
             }
-            Request::Close(peer, timeout) => self.close_to(process, peer, timeout).map(|()| true),
-            Request::Probe(receive) => self.probe(process, receive, None).map(|()| true),
-            Request::Claim(receive, wait) => {
-                self.probe(process, receive, Some(wait)).map(|()| true)
+            Request::Close(peer, timeout) => peers.close(host, peer, timeout)?,
+            Request::Probe(receive) => self.probe(host, peers, receive, None)?,
+            Request::Claim(receive, hold) => self.probe(host, peers, receive, Some(hold))?,
+            Request::CancelSend(back) => cancel_send(host, back)?,
+            Request::CancelReceive(back) => cancel_receive(host, back)?,
+            Request::RemoveContext(context) => self.remove_context(host, context)?,
+            Request::Remove(peer, timeout) => {
+                if let Some(id) = peers.id_of(host, peer)? {
+                    peers.remove(host, id, timeout)?;
+                }
             }
-            Request::CancelSend(back) => self.cancel_send(process, back).map(|()| true),
-            Request::CancelReceive(back) => self.cancel_receive(process, back).map(|()| true),
-            Request::RemoveContext(context) => self.remove_context(process, context).map(|()| true),
-            Request::Remove(peer, timeout) => match self.address(process, peer)? {
-                Some(id) => self.remove(process, id, timeout).map(|()| true),
-                None => Ok(true),
-            },
-            Request::Add(peer) => {
-                self.add(process, peer);
-                Ok(true)
-            }
+            Request::Add(peer) => peers.add(host, peer),
         }
+        Ok(true)
     }
 
-    /// Adds a context that a call needs, once the engine has shown that it lacks it.
-    pub fn need_context(&mut self, index: usize, context: u32) -> Checked {
-        let process = &mut self.processes[index];
-        if process.contexts.insert(context) {
-            let probed = process.engine.probe(Selector::any_source(0).context(context));
-            let (refused, added) =
-                (Err(CallError::UnknownContext), process.engine.add_context(context));
-            ensure!(
-                probed == refused && added.is_ok(),
-                Order,
-                "context {context}: {probed:?}, {added:?}"
-            );
+    /// Adds a context that a call needs, after checking that the engine refuses calls without it.
+    fn ensure_context<S: Storage>(&mut self, host: &mut Host<S>, context: u32) -> Checked {
+        if self.contexts.insert(context) {
+            let probed = host.engine.probe(Selector::any_source(0).context(context));
+            let added = host.engine.add_context(context);
+            let as_expected = probed == Err(CallError::UnknownContext) && added.is_ok();
+            ensure!(as_expected, Order, "context {context}: {probed:?}, {added:?}");
             let any = Receive { context, ignore: u64::MAX, ..Receive::default() };
-            self.mark_if(self.ledger.oldest_fitting(index, None, any).is_some(), Mark::ContextLate);
+            let has_message = host.env.checker.has_unmatched(host.process, any);
+            host.env.stats.mark_if(has_message, Mark::ContextLate);
         }
         Ok(())
     }
 
-    fn remove_context(&mut self, process: usize, context: u32) -> Checked {
-        let process = &mut self.processes[process];
-        let known = context != 0 && process.contexts.remove(&context);
-        let removed = process.engine.remove_context(context);
+    fn remove_context<S: Storage>(&mut self, host: &mut Host<S>, context: u32) -> Checked {
+        let known = context != 0 && self.contexts.remove(&context);
+        let removed = host.engine.remove_context(context);
         ensure!(removed.is_ok() == known, Order, "removing context {context} gives {removed:?}");
-        self.mark_if(known, Mark::ContextRemoved);
+        host.env.stats.mark_if(known, Mark::ContextRemoved);
         Ok(())
     }
 
-    fn send(&mut self, process: usize, to: PeerId, send: Send) -> Checked<bool> {
-        self.need_context(process, send.context)?;
+    fn send<S: Storage>(
+        &mut self,
+        host: &mut Host<S>,
+        peers: &mut Peers,
+        to: PeerId,
+        send: Send,
+    ) -> Checked<bool> {
+        self.ensure_context(host, send.context)?;
         let mut message = Message::new(to, send.tag).context(send.context).flags(send.flags);
         message.data = send.data;
-        let (far, buffer) = (self.far(process, to), self.ledger.next_send_buffer());
-        match self.processes[process].engine.send(message, buffer, send.len) {
-            Ok(id) => self.ledger.send(process, far, id, send)?,
-            Err(error) => return self.refused(process, Some(far), error),
+        let (remote, buffer) = (peers.remote(host, to), host.env.checker.next_send_buffer());
+        match host.engine.send(message, buffer, send.len) {
+            Ok(id) => host.env.checker.on_send(host.process, remote, id, send)?,
+            Err(error) => return check_refusal(host, Some(remote), error),
         }
-        tracing::debug!("{:?} process {process} calls {send:?} with {buffer:?}", self.time());
+        log!(host, "calls {send:?} with {buffer:?}");
         Ok(true)
     }
 
-    fn receive(&mut self, process: usize, from: Option<PeerId>, receive: Receive) -> Checked<bool> {
-        self.need_context(process, receive.context)?;
-        let far = from.map(|from| self.far(process, from));
-        let (selector, buffer) = (selector(from, receive), self.ledger.next_receive_buffer());
-        match self.processes[process].engine.receive(selector, buffer, receive.capacity) {
-            Ok(id) => self.ledger.receive(process, far, id, receive),
-            Err(error @ CallError::Full) => return self.refused(process, far, error),
+    pub fn receive<S: Storage>(
+        &mut self,
+        host: &mut Host<S>,
+        peers: &mut Peers,
+        from: Option<PeerId>,
+        receive: Receive,
+    ) -> Checked<bool> {
+        self.ensure_context(host, receive.context)?;
+        let remote = from.map(|from| peers.remote(host, from));
+        let buffer = host.env.checker.next_receive_buffer();
+        match host.engine.receive(selector(from, receive), buffer, receive.capacity) {
+            Ok(id) => host.env.checker.on_receive(host.process, remote, id, receive),
             Err(error) => {
-                self.ledger.check_found(process, far, receive, None)?;
-                return self.refused(process, far, error);
+                if error != CallError::Full {
+                    host.env.checker.check_probe(host.process, remote, receive, None)?;
+                }
+                return check_refusal(host, remote, error);
             }
         }
-        tracing::debug!("{:?} process {process} calls {receive:?} with {buffer:?}", self.time());
+        log!(host, "calls {receive:?} with {buffer:?}");
         Ok(true)
     }
 
-    pub fn refused(&mut self, process: usize, far: Option<Far>, error: CallError) -> Checked<bool> {
-        match error {
-            CallError::Full => {
-                self.mark(Mark::TableFull);
-                Ok(false)
-            }
-            CallError::PeerEnded(end) => self.ledger.check_end(process, far, end).map(|()| true),
-            _ => Err(Violation::new(Rule::Scenario, format!("a call is refused: {error}"))),
+    /// Probes for a message. With a time to `hold` the message for, it claims the message instead.
+    fn probe<S: Storage>(
+        &mut self,
+        host: &mut Host<S>,
+        peers: &mut Peers,
+        receive: Receive,
+        hold: Option<Duration>,
+    ) -> Checked {
+        let from = match receive.from.map(|from| peers.id_of(host, from)).transpose()? {
+            Some(None) => return Ok(()),
+            source => source.flatten(),
+        };
+        self.ensure_context(host, receive.context)?;
+        let (remote, selector) =
+            (from.map(|from| peers.remote(host, from)), selector(from, receive));
+        let result = if hold.is_some() && !host.env.lies(Lie::LooseClaim) {
+            host.engine.claim(selector).map(|found| found.map(|(claim, got)| (Some(claim), got)))
+        } else {
+            host.engine.probe(selector).map(|found| found.map(|got| (None, got)))
+        };
+        log!(host, "probes {receive:?}: {result:?}");
+        let found = result.unwrap_or_default();
+        let shown = found.map(|(_, got)| (peers.remote(host, got.source), got));
+        let message = host.env.checker.check_probe(host.process, remote, receive, shown)?;
+        if let Err(error) = result {
+            return check_refusal(host, remote, error).map(drop);
         }
+        host.env.stats.mark(if found.is_some() { Mark::ProbeHit } else { Mark::ProbeMissed });
+        if let (Some(hold), Some(message), Some((claim, _))) = (hold, message, found) {
+            host.env.stats.mark(Mark::Claimed);
+            host.env.checker.on_claim(host.process, message);
+            let due = host.env.now() + nanos(hold);
+            self.claims.push_back(PendingClaim { due, claim, message, receive });
+        }
+        Ok(())
     }
 
-    pub fn received(&mut self, process: usize, done: Completion<ReceiveId, Envelope>) -> Checked {
-        self.idle_events = 0;
-        let mut source = None;
-        if let Ok(envelope) | Err(RequestError::Truncated(envelope)) = done.result {
-            self.mark_if(done.result.is_err(), Mark::Truncated);
-            self.outcome.received.push((self.time(), envelope.tag));
-            let far = self.far(process, envelope.source);
-            self.mark_if(far.process == process, Mark::SentToSelf);
-            self.mark_if(far.meeting > 0, Mark::NewMeeting);
-            source = Some(far);
-        }
-        let ended = matches!(done.result, Err(RequestError::PeerEnded(_)));
-        self.mark_if(ended && self.ledger.waits_for_anyone(done.buffer), Mark::WildcardEnded);
-        self.ledger.received(process, source, done)
+    /// Returns when the oldest claimed message is to be received.
+    #[inline]
+    pub fn next_claim(&self) -> Option<Nanos> {
+        self.claims.front().map(|pending| pending.due)
     }
+
+    /// Receives the oldest claimed message if that is due, and returns whether it did.
+    pub fn receive_claimed<S: Storage>(&mut self, host: &mut Host<S>) -> Checked<bool> {
+        let due = self.claims.front().filter(|pending| pending.due <= host.env.now());
+        let Some(&PendingClaim { claim: Some(claim), message, receive, .. }) = due else {
+            return Ok(false);
+        };
+        let buffer = host.env.checker.next_receive_buffer();
+        let id = match host.engine.receive_claimed(claim, buffer, receive.capacity) {
+            Ok(id) => id,
+            Err(error) => return check_refusal(host, None, error),
+        };
+        self.claims.pop_front();
+        host.env.checker.on_receive_claimed(host.process, id, receive, message);
+        let again = host.engine.receive_claimed(claim, buffer, receive.capacity);
+        ensure!(again == Err(CallError::UnknownClaim), Once, "{claim:?} is received twice");
+        Ok(true)
+    }
+}
+
+fn cancel_send<S: Storage>(host: &mut Host<S>, back: usize) -> Checked {
+    let Some((send, id)) = host.env.checker.recent_send(host.process, back) else { return Ok(()) };
+    let cancelled = host.engine.cancel_send(id) || host.env.lies(Lie::FalseCancel);
+    log!(host, "cancels {id:?}: {cancelled}");
+    host.env.stats.mark(if cancelled { Mark::SendCancelled } else { Mark::CancelTooLate });
+    if cancelled { host.env.checker.on_send_cancelled(send) } else { Ok(()) }
+}
+
+fn cancel_receive<S: Storage>(host: &mut Host<S>, back: usize) -> Checked {
+    let Some((receive, id)) = host.env.checker.recent_receive(host.process, back) else {
+        return Ok(());
+    };
+    let cancelled = host.engine.cancel_receive(id);
+    log!(host, "cancels {id:?}: {cancelled}");
+    host.env.stats.mark(if cancelled { Mark::ReceiveCancelled } else { Mark::CancelTooLate });
+    host.env.checker.on_cancel_receive(receive, cancelled)
+}
+
+/// Counts and checks the completion of a receive.
+pub(super) fn on_received<S: Storage>(
+    host: &mut Host<S>,
+    peers: &mut Peers,
+    done: Completion<ReceiveId, Envelope>,
+) -> Checked {
+    let mut source = None;
+    if let Ok(envelope) | Err(RequestError::Truncated(envelope)) = done.result {
+        let remote = *source.insert(peers.remote(host, envelope.source));
+        let stats = &mut host.env.stats;
+        stats.on_received(host.env.clock.elapsed(), envelope.tag);
+        stats.mark_if(done.result.is_err(), Mark::Truncated);
+        stats.mark_if(remote.process == host.process, Mark::SentToSelf);
+        stats.mark_if(remote.generation > 0, Mark::NewSession);
+    }
+    let (env, ended) = (&mut *host.env, matches!(done.result, Err(RequestError::PeerEnded(_))));
+    env.stats.mark_if(ended && env.checker.waits_for_anyone(done.buffer), Mark::WildcardEnded);
+    env.checker.on_received(env.now(), host.process, source, done)
 }

@@ -1,6 +1,6 @@
-//! A map for a handful of entries, which a scan finds sooner than a tree does.
+//! A map for a handful of entries, among which a scan is quicker than a tree.
 
-/// Its entries are in the order of their keys.
+/// The entries are sorted by their keys.
 #[derive(Debug)]
 pub(super) struct Map<K, V>(Vec<(K, V)>);
 
@@ -16,7 +16,7 @@ impl<K: Copy + Ord, V: Copy> Map<K, V> {
         self.0.iter().find(|entry| entry.0 == key).map(|entry| entry.1)
     }
 
-    /// Returns the value that it replaces.
+    /// Returns the value that the key had before, if any.
     pub fn insert(&mut self, key: K, value: V) -> Option<V> {
         let old = self.remove(key);
         self.0.insert(self.0.partition_point(|entry| entry.0 < key), (key, value));
@@ -24,8 +24,8 @@ impl<K: Copy + Ord, V: Copy> Map<K, V> {
     }
 
     pub fn remove(&mut self, key: K) -> Option<V> {
-        let place = self.0.iter().position(|entry| entry.0 == key)?;
-        Some(self.0.remove(place).1)
+        let index = self.0.iter().position(|entry| entry.0 == key)?;
+        Some(self.0.remove(index).1)
     }
 
     pub fn entries(&self) -> &[(K, V)] {

@@ -1,4 +1,4 @@
-//! The simulator: a driver on a virtual clock, with a checker that holds each run to the promise.
+//! The simulator. It runs engines on a virtual clock, and checks that each run keeps the promise.
 //!
 //! ```
 //! use rerail_harness::sim::Scenario;
@@ -6,47 +6,59 @@
 //! let outcome = Scenario::random(7).run().expect("the promise holds");
 //! assert!(outcome.steps > 0);
 //! ```
+//!
+//! A run is built in layers, and each layer uses only those below it:
+//!
+//! | layer | modules |
+//! | --- | --- |
+//! | the course of a run | `run`, `at_rest`, `world` |
+//! | one process around its engine | `process`, with `application`, `operator`, `driver`, `peers`, `script`, `observer` and `inspector` |
+//! | adapters and wires | `fabric` |
+//! | what all of those share | `env`, with `clock`, `inbox`, `faults`, `triggers`, `check` and `stats` |
+//! | plain data | `scenario`, `expect`, `outcome`, `violation` |
 
 mod application;
+mod at_rest;
 mod check;
 mod clock;
 mod driver;
+mod env;
 mod expect;
+mod fabric;
 mod faults;
 mod file;
-mod input;
+mod host;
+mod inbox;
+mod inspector;
+mod judge;
 mod map;
-mod meetings;
-mod network;
+mod observer;
 mod operator;
 mod outcome;
-mod phases;
-mod posts;
-mod probes;
+mod packet;
+mod peers;
+mod process;
 mod random;
-mod recording;
+mod run;
 mod scenario;
+mod script;
 mod shrink;
+mod stats;
+mod step;
+mod time;
 mod triggers;
+mod units;
+pub(crate) mod violation;
 mod world;
 
-pub(crate) use check::{Checked, ensure};
-pub use check::{Rule, Violation};
-pub use expect::Verdict;
 pub use file::FileError;
+pub use judge::Verdict;
 pub use outcome::{Coverage, Outcome};
 pub use scenario::{
-    Among, Call, Direction, Fault, FaultKind, Frame, Lie, Network, Peer, Port, Rails, Receive,
-    Request, Scenario, Send, Step, Tables, Trigger,
+    Among, Call, Direction, Fault, FaultKind, Lie, Network, Peer, Port, Rails, Receive, Request,
+    Scenario, Send, Tables, Trigger,
 };
 pub use shrink::Shrunk;
-
-/// Virtual time, and lengths of it.
-type Nanos = u64;
-
-const NEVER: Nanos = Nanos::MAX;
-
-#[inline]
-fn nanos(duration: std::time::Duration) -> Nanos {
-    duration.as_secs().saturating_mul(1_000_000_000).saturating_add(duration.subsec_nanos().into())
-}
+pub use step::{Frame, Step};
+pub(crate) use violation::{Checked, ensure};
+pub use violation::{Rule, Violation};

@@ -1,16 +1,16 @@
-//! What a run that kept the promise did.
+//! The outcome of a run that kept the promise.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use rerail_core::{LinkReport, PeerEnd};
 
-use super::Nanos;
-use super::scenario::{Frame, Step};
+use super::step::{Frame, Step};
+use super::time::Nanos;
 
 macro_rules! marks {
     ($($mark:ident = $name:literal,)*) => {
-        /// A hardship, counted when it has an effect and not when it is merely arranged.
+        /// A fault or a hard case. It is counted when it has an effect, not when it is merely scheduled.
         #[derive(Clone, Copy, Debug)]
         pub(super) enum Mark { $($mark,)* }
 
@@ -72,7 +72,7 @@ marks! {
     Removed = "peer_removed",
     RemovedInFlight = "removed_with_data_in_flight",
     MessageDropped = "removal_dropped_message",
-    NewMeeting = "message_in_new_meeting",
+    NewSession = "message_in_new_meeting",
     WildcardEnded = "close_ended_wildcard",
     Observed = "observations",
     Dumped = "dumps",
@@ -82,7 +82,7 @@ marks! {
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct Coverage {
-    /// Faults that had an effect, and other hardships.
+    /// Faults that had an effect, and other hard cases.
     pub faults: BTreeMap<&'static str, u64>,
     /// The engines' [paths](rerail_core::Engine::paths).
     pub paths: BTreeMap<&'static str, u64>,
@@ -104,7 +104,7 @@ impl Coverage {
         tally(&mut self.paths, other.paths);
     }
 
-    /// The names of what never happened.
+    /// Returns the names of the things that never happened.
     pub fn unreached(&self) -> Vec<&'static str> {
         let counts = self.faults.iter().chain(&self.paths);
         counts.filter(|&(_, &count)| count == 0).map(|(&name, _)| name).collect()
@@ -115,19 +115,19 @@ impl Coverage {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Outcome {
-    /// What it reached.
+    /// The faults and the recovery paths that it reached.
     pub coverage: Coverage,
     /// When each receive got its message, and that message's tag.
     pub received: Vec<(Duration, u64)>,
     /// When a link passed its probation, and on which rail.
     pub restored: Vec<(Duration, usize)>,
-    /// Which peer saw another end, and why.
+    /// Each peer that saw another one end, with the reason.
     pub ended: Vec<(usize, PeerEnd)>,
     /// Each peer's links at the end.
     pub links: Vec<(usize, LinkReport)>,
-    /// The steps that could have triggered a fault.
+    /// The number of steps that could have triggered a fault.
     pub steps: u64,
-    /// Those of them up to the end of the scenario's own work, if it observes: who took them, and when.
+    /// Those steps with their times and peers, if the scenario observes.
     pub trace: Vec<(Duration, usize, Step)>,
     /// How many faults were triggered.
     pub triggered: usize,
@@ -135,53 +135,48 @@ pub struct Outcome {
     pub most_messages: u32,
     /// The most bytes that one driver held in stashes at a time.
     pub most_stashed: u64,
-    /// The places of the faults that were never triggered.
+    /// The indices of the faults that were never triggered.
     pub(super) unfired: Vec<usize>,
     pub(super) own: OwnWork,
     pub(super) backlog: Option<Backlog>,
-    /// By the number of their kind.
+    /// The counters for each kind of frame, at the number that the kind has on the wire.
     pub(super) frames: [FrameCounts; Frame::ALL.len() + 1],
 }
 
 impl Outcome {
-    #[inline]
-    pub(super) fn frames_of(&mut self, frame: Option<Frame>) -> &mut FrameCounts {
-        &mut self.frames[frame.map_or(0, |frame| frame as usize)]
-    }
-
     pub(super) fn own_receives(&self) -> &[(Duration, u64)] {
         &self.received[..self.own.received]
     }
 }
 
-/// What became of the scenario's own requests, before the simulator added any.
+/// The results of the scenario's own requests, before the simulator added any.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct OwnWork {
     pub received: usize,
     pub sent: u64,
-    /// Those that ended with their peer.
+    /// This many requests ended with their peer.
     pub failed: u64,
-    /// When the last one completed.
+    /// The last request completed at this time.
     pub finished: Option<Nanos>,
 }
 
-/// What waited when the first fault struck.
+/// The work that waited when the first fault struck.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Backlog {
-    /// Sends with something that had not left yet.
+    /// These sends had something that had not left yet.
     pub sends: u64,
-    /// Receives that were matched, and lacked bytes.
+    /// These receives were matched, and lacked bytes.
     pub receives: u64,
-    /// Connections whose drivers had no room for more.
+    /// These connections had no room for another post.
     pub links: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct FrameCounts {
     pub posted: u64,
-    /// Those of them from before the simulator added its own calls.
+    /// This many were posted before the simulator added its own calls.
     pub own: u64,
-    pub taken: u64,
-    /// Taken in, though their connection was fenced before they finished.
+    pub received: u64,
+    /// This many were received, though their connection was fenced before their sends completed.
     pub unconfirmed: u64,
 }

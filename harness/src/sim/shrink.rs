@@ -1,8 +1,10 @@
-//! Making a scenario that fails as small as it can be. Each edit is made to its file, and is kept
-//! only if that file fails the same check.
+//! Makes a scenario that fails as small as it can be. Each edit is made to the scenario's file, and
+//! is kept only if that file fails the same check.
 
-use super::file::{Draft, Entry, Item, Unit, Value};
-use super::{Scenario, Violation};
+use super::file::{Draft, Entry, Item, Value};
+use super::scenario::Scenario;
+use super::units::Unit;
+use super::violation::Violation;
 
 /// A smaller scenario, and how it fails.
 #[derive(Clone, Debug)]
@@ -10,9 +12,9 @@ use super::{Scenario, Violation};
 pub struct Shrunk {
     /// The scenario.
     pub scenario: Scenario,
-    /// The same check fails as at first, though its details differ.
+    /// Its violation, which comes from the same check as the original one.
     pub violation: Violation,
-    /// No single edit is left that keeps the failure. Otherwise shrinking was stopped early.
+    /// Whether no single edit is left that keeps the failure. If not, shrinking was stopped early.
     pub minimal: bool,
 }
 
@@ -44,7 +46,7 @@ struct Shrinker<F> {
 }
 
 impl<F: FnMut() -> bool> Shrinker<F> {
-    /// Says whether the edit was kept.
+    /// Tries an edit, and returns whether it was kept.
     fn attempt(&mut self, edit: impl FnOnce(&mut Vec<Entry>)) -> bool {
         if !self.best.minimal {
             return false;
@@ -64,7 +66,8 @@ impl<F: FnMut() -> bool> Shrinker<F> {
         true
     }
 
-    /// In runs of half of them, then a quarter, down to one. Rails have numbers, and go another way.
+    /// Tries to remove runs of entries: half of them at a time, then a quarter, down to one.
+    /// Rails are left to `remove_each`, which renumbers them.
     fn remove_entries(&mut self) {
         let first = self.draft.0.iter().rposition(|entry| entry.section == "rail").unwrap_or(0) + 1;
         let mut run = (self.draft.0.len() - first).div_ceil(2);
@@ -75,12 +78,13 @@ impl<F: FnMut() -> bool> Shrinker<F> {
                 self.attempt(|entries| drop(entries.drain(start..end)));
                 end = start;
             }
-            // A send and its receive often go only together.
+            // A send and its receive can often be removed only together.
             run = if run == 3 { 2 } else { run / 2 };
         }
     }
 
-    /// What names a peer or a rail goes with it, or else moves to one that stays.
+    /// Tries to remove each peer or each rail. The entries that name it are removed too, or else
+    /// are moved to one that stays.
     fn remove_each(&mut self, unit: Unit) {
         let count = |scenario: &Scenario| match unit {
             Unit::Peer => scenario.peers.len() as u64,
@@ -88,16 +92,18 @@ impl<F: FnMut() -> bool> Shrinker<F> {
         };
         for gone in (0..count(&self.best.scenario)).rev() {
             let left = count(&self.best.scenario) - 1;
-            let mut heirs = [None].into_iter().chain((0..left).map(Some));
+            let mut replacements = [None].into_iter().chain((0..left).map(Some));
             let _ = left > 0
-                && heirs.any(|heir| self.attempt(|entries| remove(entries, unit, gone, heir)));
+                && replacements.any(|replacement| {
+                    self.attempt(|entries| remove(entries, unit, gone, replacement))
+                });
         }
     }
 
     fn simplify_items(&mut self) {
         for entry in 0..self.draft.0.len() {
             for item in (0..self.draft.0[entry].items.len()).rev() {
-                // With the same peer left unnamed, it could not be renumbered.
+                // A key that names a peer stays even at its default, or it could not be renumbered.
                 let Item { key, ref value } = self.draft.0[entry].items[item];
                 let names = matches!(value, Value::Number(Unit::Peer | Unit::Rail, _));
                 let optional = key == "from" || self.draft.0[entry].section == "fault";
@@ -118,7 +124,7 @@ impl<F: FnMut() -> bool> Shrinker<F> {
     }
 }
 
-/// Lower values to try, the boldest first. All are round, so there are few steps to the lowest.
+/// Returns lower values to try, the lowest first. All are round, so the minimum is reached in few steps.
 fn lower(unit: Unit, value: u64) -> impl Iterator<Item = u64> {
     let round = |value: u64| value - value % 10u64.pow(value.max(1).ilog10());
     let mut values =
@@ -131,18 +137,19 @@ fn lower(unit: Unit, value: u64) -> impl Iterator<Item = u64> {
     values.into_iter().filter(move |&lower| lower < value && unit != Unit::Flag)
 }
 
-/// `heir` is a number from after the removal.
-fn remove(entries: &mut Vec<Entry>, unit: Unit, gone: u64, heir: Option<u64>) {
+/// Removes the peer or rail `gone`, and renumbers the others. Its calls and faults move to
+/// `replacement`, which is a number from after the removal, or are removed if there is none.
+fn remove(entries: &mut Vec<Entry>, unit: Unit, gone: u64, replacement: Option<u64>) {
     if unit == Unit::Rail {
         entries.remove(1 + gone as usize);
     }
     entries.retain_mut(|entry| {
-        let heir = heir.filter(|_| matches!(entry.section, "call" | "fault"));
+        let replacement = replacement.filter(|_| matches!(entry.section, "call" | "fault"));
         entry.items.iter_mut().all(|item| {
             match &mut item.value {
                 Value::Number(_, peers) if item.key == "peers" && unit == Unit::Peer => *peers -= 1,
-                Value::Number(of, number) if *of == unit && *number == gone => match heir {
-                    Some(heir) => *number = heir,
+                Value::Number(of, number) if *of == unit && *number == gone => match replacement {
+                    Some(replacement) => *number = replacement,
                     None => return false,
                 },
                 Value::Number(of, number) if *of == unit => *number -= u64::from(*number > gone),

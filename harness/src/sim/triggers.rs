@@ -1,101 +1,115 @@
-//! Counting steps and bytes until a fault is due.
+//! Counts steps and bytes until a fault is due.
 
-use rerail_core::Storage;
-
-use super::scenario::{Among, Fault, Step, Trigger};
-use super::world::World;
-use super::{Nanos, nanos};
+use super::faults::PortId;
+use super::scenario::{Among, Fault, Trigger};
+use super::step::Step;
+use super::time::{Nanos, nanos};
 
 /// A fault that waits for its trigger.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Armed {
-    /// Among the scenario's faults.
-    pub place: usize,
-    /// `None` for bytes.
+struct Armed {
+    /// This is the fault's index in the scenario.
+    fault: usize,
+    /// This is `None` if the trigger counts bytes.
     step: Option<Step>,
-    /// How many steps or bytes are still to come.
+    /// This many steps or bytes are still to come.
     left: u64,
     among: Among,
     delay: Nanos,
 }
 
-impl Among {
-    fn has(&self, peer: usize, rail: usize, now: Nanos) -> bool {
-        self.peer.is_none_or(|only| only == peer)
-            && self.rail.is_none_or(|only| only == rail)
-            && nanos(self.since) <= now
+impl Armed {
+    fn watches(&self, port: PortId, now: Nanos) -> bool {
+        self.among.peer.is_none_or(|peer| peer == port.peer)
+            && self.among.rail.is_none_or(|rail| rail == port.rail)
+            && nanos(self.among.since) <= now
     }
 }
 
-impl<S: Storage> World<'_, S> {
-    pub fn arm_faults(&mut self) {
-        for (place, &fault @ Fault { among, .. }) in self.scenario.faults.iter().enumerate() {
-            let (step, left, delay) = match fault.trigger {
-                Trigger::At(at) => {
-                    self.trigger(fault, nanos(at), 0, 0);
-                    continue;
-                }
+/// The faults whose triggers have just fired, each as its index in the scenario and its delay.
+pub(super) type Fired = Vec<(usize, Nanos)>;
+
+#[derive(Debug)]
+pub(super) struct Triggers {
+    armed: Vec<Armed>,
+    counts_bytes: bool,
+    disarmed: bool,
+}
+
+impl Triggers {
+    /// Arms the faults that wait for steps or for bytes.
+    pub fn new(faults: &[Fault]) -> Self {
+        let arm = |(fault, &Fault { trigger, among, .. })| {
+            let (step, left, delay) = match trigger {
+                Trigger::At(_) => return None,
                 Trigger::Bytes { bytes, delay } => (None, bytes.max(1), delay),
                 Trigger::Step { step, skip, delay } => (Some(step), skip.saturating_add(1), delay),
             };
-            self.faults.counts_bytes |= step.is_none();
-            self.faults.armed.push(Armed { place, step, left, among, delay: nanos(delay) });
+            Some(Armed { fault, step, left, among, delay: nanos(delay) })
+        };
+        let armed: Vec<_> = faults.iter().enumerate().filter_map(arm).collect();
+        Self {
+            counts_bytes: armed.iter().any(|armed| armed.step.is_none()),
+            armed,
+            disarmed: false,
         }
     }
 
-    /// From now on no fault is triggered.
-    pub fn disarm(&mut self) {
-        self.faults.disarmed = true;
-        self.outcome.frames.iter_mut().for_each(|frames| frames.own = frames.posted);
-        self.outcome.unfired = self.faults.armed.drain(..).map(|armed| armed.place).collect();
+    /// Stops all triggers, and returns the indices of the faults that never fired.
+    pub fn disarm(&mut self) -> Vec<usize> {
+        self.disarmed = true;
+        self.armed.drain(..).map(|armed| armed.fault).collect()
     }
 
-    /// A driver takes a step at an end.
-    pub fn step(&mut self, end: usize, taken: Step) {
-        if self.faults.disarmed {
-            return;
-        }
-        self.outcome.steps += 1;
-        if self.scenario.observe {
-            self.outcome.trace.push((self.time(), self.ends[end].peer, taken));
-        }
-        self.count(end, 1, self.now, |step| step == Some(taken) || step == Some(Step::Any));
-    }
-
-    /// How many bytes an end can put on its wire before a fault is due.
     #[inline]
-    pub fn bytes_to_fault(&self, end: usize) -> u64 {
-        if !self.faults.counts_bytes {
+    pub fn is_disarmed(&self) -> bool {
+        self.disarmed
+    }
+
+    /// Returns how many bytes a port can send before a fault is due.
+    #[inline]
+    pub fn bytes_to_fault(&self, port: PortId, now: Nanos) -> u64 {
+        if !self.counts_bytes {
             return u64::MAX;
         }
-        let (peer, rail) = (self.ends[end].peer, self.ends[end].rail);
-        let counts = |armed: &&Armed| armed.step.is_none() && armed.among.has(peer, rail, self.now);
-        self.faults.armed.iter().filter(counts).map(|armed| armed.left).min().unwrap_or(u64::MAX)
+        let counts = |armed: &&Armed| armed.step.is_none() && armed.watches(port, now);
+        self.armed.iter().filter(counts).map(|armed| armed.left).min().unwrap_or(u64::MAX)
     }
 
-    /// An end puts bytes on its wire, the last of them at `left`.
     #[inline]
-    pub fn count_bytes(&mut self, end: usize, bytes: u64, left: Nanos) {
-        if self.faults.counts_bytes {
-            self.count(end, bytes, left, |step| step.is_none());
+    pub fn on_step(&mut self, port: PortId, now: Nanos, taken: Step) -> Fired {
+        self.count(port, now, 1, |step| step == Some(taken) || step == Some(Step::Any))
+    }
+
+    /// `bytes` must not exceed [`bytes_to_fault`](Self::bytes_to_fault).
+    #[inline]
+    pub fn on_bytes(&mut self, port: PortId, now: Nanos, bytes: u64) -> Fired {
+        if self.counts_bytes {
+            self.count(port, now, bytes, |step| step.is_none())
+        } else {
+            Vec::new()
         }
     }
 
     #[inline]
-    fn count(&mut self, end: usize, amount: u64, at: Nanos, counts: impl Fn(Option<Step>) -> bool) {
-        let (peer, rail, mut fires) = (self.ends[end].peer, self.ends[end].rail, false);
-        for armed in &mut self.faults.armed {
-            if counts(armed.step) && armed.among.has(peer, rail, self.now) {
+    fn count(
+        &mut self,
+        port: PortId,
+        now: Nanos,
+        amount: u64,
+        counts: impl Fn(Option<Step>) -> bool,
+    ) -> Fired {
+        let mut fires = false;
+        for armed in &mut self.armed {
+            if counts(armed.step) && armed.watches(port, now) {
                 armed.left -= amount;
                 fires |= armed.left == 0;
             }
         }
-        if fires {
-            for armed in
-                self.faults.armed.extract_if(.., |armed| armed.left == 0).collect::<Vec<_>>()
-            {
-                self.trigger(self.scenario.faults[armed.place], at + armed.delay, peer, rail);
-            }
+        if !fires {
+            return Vec::new();
         }
+        let fired = self.armed.extract_if(.., |armed| armed.left == 0);
+        fired.map(|armed| (armed.fault, armed.delay)).collect()
     }
 }

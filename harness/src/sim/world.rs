@@ -1,307 +1,273 @@
-//! The state of a run, and its virtual clock.
+//! The whole state of a run, and the loop that fires its timers.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::time::Duration;
+use rerail_core::trace::Note;
+use rerail_core::{Instant, Storage, Suspension, Waiting};
 
-use rand::SeedableRng;
-use rand_pcg::Pcg64Mcg;
-use rerail_core::{
-    Connection, Engine, Fixed, Growable, Identity, MAX_HEADER, PeerId, Rail, RailId, RegionId,
-    Stash, Storage,
-};
+use super::check::RequestId;
+use super::clock::Timer;
+use super::env::Env;
+use super::fabric::{Fabric, State};
+use super::faults::{Injection, PortId};
+use super::inspector::Inspector;
+use super::outcome::{Backlog, Mark, Outcome};
+use super::process::{self, Process};
+use super::scenario::{Call, FaultKind, Network, Peer, Request, Scenario};
+use super::script::Script;
+use super::time::{Nanos, nanos};
+use super::violation::{Checked, Rule, Violation, ensure};
+use crate::trace::Writer;
 
-use super::application::Script;
-use super::check::{Checked, Far, Ledger, Rule, Steps, Violation, ensure};
-use super::clock::{Timer, Timers};
-use super::faults::Faults;
-use super::input::Input;
-use super::map::Map;
-use super::network::End;
-use super::operator::Orders;
-use super::outcome::{MARK_NAMES, Mark, Outcome, tally};
-use super::posts::Region;
-use super::probes::Held;
-use super::scenario::{Network, Scenario, Tables};
-use super::{Nanos, nanos};
-use crate::trace::{Traced, Writer};
-
-/// More events than this in a row, with no request completing, are a livelock.
-const MOST_IDLE_EVENTS: u64 = 20_000_000;
-
-/// One incarnation of a peer. Its place in the world's list is its incarnation number.
-pub(super) struct Process<S: Storage> {
-    pub peer: usize,
-    pub engine: Box<Traced<S>>,
-    pub turn_at: Option<Nanos>,
-    /// The last deadline for which a timer was set. Turn after turn, it asks for the same one.
-    alarm: Nanos,
-    reaction: Nanos,
-    pub inputs: VecDeque<Input>,
-    /// Local completions on their way, in the order in which they are due.
-    pub completions: VecDeque<(Nanos, Input)>,
-    /// The ends that have not been restarted.
-    pub ends: Map<Connection, usize>,
-    /// Ends that may have something to pull.
-    pub ready: Vec<usize>,
-    /// The keys of its regions.
-    pub regions: BTreeMap<RegionId, usize>,
-    pub stashes: BTreeMap<Stash, Vec<u8>>,
-    pub stashed: u64,
-    /// The incarnation of each peer that its application talks to.
-    pub known: Vec<Option<PeerId>>,
-    /// What each name that its engine has given stands for, void ones included.
-    pub names: Map<PeerId, Far>,
-    /// The peers that it has removed, until their messages are dropped.
-    pub removing: BTreeSet<PeerId>,
-    pub contexts: BTreeSet<u32>,
-    pub claims: VecDeque<Held>,
-    /// What its operator has told its engine.
-    pub orders: Orders,
-    /// Whether that is anything at all.
-    pub ordered: bool,
-    pub steps: Steps,
-}
+/// More timers than this in a row, with no request completing, are a livelock.
+const MAX_IDLE_TIMERS: u64 = 20_000_000;
 
 pub(super) struct World<'a, S: Storage> {
-    pub scenario: &'a Scenario,
-    pub writer: Option<&'a Writer>,
-    pub now: Nanos,
-    timers: Timers,
-    /// How many timers have been set.
-    pub serial: u64,
-    pub idle_events: u64,
-    pub rng: Pcg64Mcg,
-    /// Apart from `rng`, so that looking inside an engine changes nothing else.
-    pub inspections: Pcg64Mcg,
-    pub processes: Vec<Process<S>>,
-    /// When a process last turned from one incarnation of a peer to a later one.
-    pub moved_on_at: Nanos,
-    /// The latest process of each peer, and what the peer has yet to call.
-    pub latest: Vec<usize>,
-    pub scripts: Vec<Script>,
-    /// Both ends of every connection. Their places differ in the lowest bit.
-    pub ends: Vec<End>,
-    /// By key. `None` once withdrawn.
-    pub regions: Vec<Option<Region>>,
-    /// Emptied buffers of pieces, to be used again.
-    pub spare: Vec<Vec<u8>>,
-    /// Where engines write their headers.
-    pub header: [u8; MAX_HEADER],
-    /// The longest pause that needs no reason.
-    pub usual_pause: Nanos,
-    pub faults: Faults,
-    pub ledger: Ledger<'a>,
-    marks: [u64; MARK_NAMES.len()],
-    pub outcome: Outcome,
+    env: Env<'a>,
+    fabric: Fabric,
+    /// Every incarnation of every peer is here, dead ones too.
+    processes: Vec<Process<S>>,
+    /// Each peer has one script.
+    scripts: Vec<Script>,
+    inspector: Inspector,
+    writer: Option<&'a Writer>,
+    /// This many timers have fired since a request last completed.
+    idle_timers: u64,
+    /// A stall timer or a rail can keep everything waiting for this long.
+    longest_normal_pause: Nanos,
 }
 
-impl Scenario {
-    /// Runs it, then lets the faults heal and all work finish. Every run of it goes the same way.
-    ///
-    /// # Errors
-    /// If the promise is broken, an engine panics, or the scenario cannot be run.
-    pub fn run(&self) -> Result<Outcome, Violation> {
-        self.run_with(None)
-    }
-
-    /// The same as [`run`](Self::run), and records each process as one end of a trace.
-    ///
-    /// # Errors
-    /// As for `run`. The trace then ends with the violation.
-    pub fn record(&self, writer: &Writer) -> Result<Outcome, Violation> {
-        self.run_with(Some(writer))
-    }
-
-    fn run_with(&self, writer: Option<&Writer>) -> Result<Outcome, Violation> {
-        match self.tables {
-            Tables::Growable => World::<Growable>::new(self, writer).run(),
-            Tables::Fixed => World::<Fixed<24, 72, 8, 16>>::new(self, writer).run(),
-        }
-    }
-
-    /// How many receives, and how many messages, a peer's engine can hold.
-    pub(super) fn capacities(&self, peer: usize) -> (u32, u32) {
-        let settings = &self.peers[peer].settings;
-        match self.tables {
-            Tables::Growable => (settings.max_requests, settings.unmatched_messages),
-            Tables::Fixed => (settings.max_requests.min(8), settings.unmatched_messages.min(16)),
-        }
-    }
-
-    /// What a peer's port on a rail says of itself.
-    pub(super) fn terms(&self, peer: usize, rail: usize) -> Rail {
-        let mut ports = self.peers[peer].ports.iter();
-        ports.find(|port| port.rail == rail).map(|port| port.terms).unwrap_or_default()
-    }
-
-    /// A peer's own number for a rail, if it is on it.
-    pub(super) fn port(&self, peer: usize, rail: usize) -> Option<RailId> {
-        let place = self.peers[peer].ports.iter().position(|port| port.rail == rail)?;
-        Some(RailId(place as u8))
-    }
+fn longest_normal_pause(scenario: &Scenario) -> Nanos {
+    let of_peer = |peer: &Peer| nanos(peer.settings.stall_timeout + 2 * peer.reaction);
+    let of_rail =
+        |rail: &Network| nanos(rail.latency + rail.completion_time + rail.fence_time) + 1_000_000;
+    scenario.peers.iter().map(of_peer).chain(scenario.rails.iter().map(of_rail)).max().unwrap_or(0)
 }
 
 impl<'a, S: Storage> World<'a, S> {
-    fn new(scenario: &'a Scenario, writer: Option<&'a Writer>) -> Self {
+    /// With a `writer`, each process is recorded as one end of a trace, and faults are its notes.
+    pub fn new(scenario: &'a Scenario, writer: Option<&'a Writer>) -> Self {
         Self {
-            scenario,
-            writer,
-            now: 0,
-            timers: Timers::default(),
-            serial: 0,
-            idle_events: 0,
-            rng: Pcg64Mcg::seed_from_u64(scenario.seed),
-            inspections: Pcg64Mcg::seed_from_u64(!scenario.seed),
+            env: Env::new(scenario),
+            fabric: Fabric::new(scenario.seed),
             processes: Vec::new(),
-            moved_on_at: 0,
-            latest: vec![0; scenario.peers.len()],
             scripts: (0..scenario.peers.len()).map(|peer| Script::new(scenario, peer)).collect(),
-            ends: Vec::new(),
-            regions: Vec::new(),
-            spare: Vec::new(),
-            header: [0; MAX_HEADER],
-            usual_pause: scenario.usual_pause(),
-            faults: Faults::default(),
-            ledger: Ledger::new(scenario),
-            marks: [0; MARK_NAMES.len()],
-            outcome: Outcome::default(),
+            inspector: Inspector::new(scenario.seed),
+            writer,
+            idle_timers: 0,
+            longest_normal_pause: longest_normal_pause(scenario),
         }
     }
 
-    fn run(mut self) -> Result<Outcome, Violation> {
-        let result = catch_unwind(AssertUnwindSafe(|| self.run_phases())).unwrap_or_else(|panic| {
-            let text = panic.downcast_ref::<String>().map(String::as_str);
-            let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or_default();
-            Err(Violation::new(Rule::NoPanic, text.to_owned()))
-        });
-        if let Err(mut violation) = result {
-            violation.at = self.time();
-            self.record_violation(&violation);
-            if matches!(violation.rule, Rule::Progress | Rule::Mended | Rule::Quiet | Rule::NoLeak)
-            {
-                let dump = |process: usize| self.processes[process].engine.dump().to_string();
-                violation.dump = self.ledger.living().map(dump).collect();
-            }
-            self.processes.iter().for_each(|process| tracing::trace!("{:?}", process.engine));
-            return Err(*violation);
-        }
-        let mut outcome = self.outcome;
-        outcome.triggered = self.faults.triggered;
-        tally(&mut outcome.coverage.faults, MARK_NAMES.iter().copied().zip(self.marks));
-        for Process { peer, engine, .. } in &self.processes {
-            tally(&mut outcome.coverage.paths, engine.paths());
-            let links = engine.peers().flat_map(|far| engine.links(far));
-            outcome.links.extend(links.map(|link| (*peer, link)));
-        }
-        Ok(outcome)
+    pub fn env(&self) -> &Env<'a> {
+        &self.env
+    }
+
+    pub fn fabric(&self) -> &Fabric {
+        &self.fabric
+    }
+
+    pub fn process(&self, index: usize) -> &Process<S> {
+        &self.processes[index]
+    }
+
+    /// Starts a process for each peer, and schedules the timed faults.
+    pub fn start(&mut self) -> Checked {
+        (0..self.scripts.len()).try_for_each(|peer| self.spawn(peer))?;
+        self.env.schedule_timed_faults();
+        Ok(())
     }
 
     /// Starts a new incarnation of a peer.
-    pub fn spawn(&mut self, peer: usize) -> Checked {
-        let (index, spec) = (self.processes.len(), &self.scenario.peers[peer]);
-        let unusable = |error| Violation::new(Rule::Scenario, format!("peer {peer}: {error}"));
-        let identity = Identity { id: peer as u64, incarnation: index as u64 };
-        let engine = Engine::new(identity, spec.settings.clone()).map_err(unusable)?;
-        let mut engine = Box::new(Traced::new(engine));
-        for (id, port) in spec.ports.iter().enumerate() {
-            engine.set_rail(RailId(id as u8), port.terms).map_err(unusable)?;
+    fn spawn(&mut self, peer: usize) -> Checked {
+        let index = self.processes.len();
+        let mut process = Process::new(self.env.scenario, peer, index)?;
+        if let Some(writer) = self.writer {
+            let name = match self.processes.iter().filter(|other| other.peer() == peer).count() {
+                0 => format!("peer {peer}"),
+                earlier => format!("peer {peer} (life {})", earlier + 1),
+            };
+            process.record(self.env.scenario, writer, &name);
         }
-        engine.set_observing(self.scenario.observe);
-        self.processes.push(Process {
-            peer,
-            engine,
-            turn_at: None,
-            alarm: 0,
-            reaction: nanos(spec.reaction).max(1),
-            inputs: VecDeque::new(),
-            completions: VecDeque::new(),
-            ends: Map::default(),
-            ready: Vec::new(),
-            regions: BTreeMap::new(),
-            stashes: BTreeMap::new(),
-            stashed: 0,
-            known: vec![None; self.scenario.peers.len()],
-            names: Map::default(),
-            removing: BTreeSet::new(),
-            contexts: BTreeSet::from([0]),
-            claims: VecDeque::new(),
-            orders: Orders::default(),
-            ordered: false,
-            steps: Steps::default(),
-        });
-        self.record_process();
-        self.latest[peer] = index;
-        self.ledger.spawn(peer);
-        // The others may want to make themselves known to it.
-        (0..=index).for_each(|process| self.wake(process, self.now));
+        self.processes.push(process);
+        self.env.add_process(peer);
+        // The others are woken too, as those that do not listen must dial the new one.
+        (0..=index).for_each(|process| self.env.wake(process));
         Ok(())
     }
 
-    #[inline]
-    pub fn network(&self, end: usize) -> &'a Network {
-        &self.scenario.rails[self.ends[end].rail]
-    }
-
-    pub fn time(&self) -> Duration {
-        Duration::from_nanos(self.now)
-    }
-
-    #[inline]
-    pub fn mark(&mut self, mark: Mark) {
-        self.marks[mark as usize] += 1;
-    }
-
-    #[inline]
-    pub fn mark_if(&mut self, happened: bool, mark: Mark) {
-        self.marks[mark as usize] += u64::from(happened);
-    }
-
-    #[inline]
-    pub fn schedule(&mut self, at: Nanos, timer: Timer, place: usize) {
-        self.serial += 1;
-        self.timers.push(at, timer, place);
-    }
-
-    /// Makes sure that a process runs its loop once it has noticed what happens at `at`.
-    #[inline]
-    pub fn wake(&mut self, index: usize, at: Nanos) {
-        let process = &mut self.processes[index];
-        let at = at.max(self.now) + process.reaction;
-        if process.turn_at.is_none_or(|planned| at < planned) {
-            process.turn_at = Some(at);
-            if at != process.alarm {
-                if at > self.now + process.reaction {
-                    process.alarm = at;
-                }
-                self.schedule(at, Timer::Turn, index);
-            }
-        }
-    }
-
-    /// Moves the clock on to `until`.
+    /// Fires the timers up to `until`, and moves the clock there.
     pub fn advance(&mut self, until: Nanos) -> Checked {
-        while let Some((at, timer, place)) = self.timers.pop_due(until) {
-            self.check_pause(at - self.now)?;
-            (self.now, self.ledger.now) = (at, at);
-            self.idle_events += 1;
-            ensure!(self.idle_events < MOST_IDLE_EVENTS, Progress, "busy, but nothing completes");
+        while let Some((at, timer, index)) = self.env.clock.pop_due(until) {
+            self.move_clock(at)?;
+            self.idle_timers += 1;
+            ensure!(self.idle_timers < MAX_IDLE_TIMERS, Progress, "busy, but nothing completes");
+            let (env, fabric) = (&mut self.env, &mut self.fabric);
             match timer {
-                Timer::Turn => {
-                    self.turn(place)?;
-                    self.processes[place].engine.flush();
-                }
-                Timer::Complete => self.release_completions(place),
-                Timer::Transmit => self.transmit(place)?,
-                Timer::Deliver => self.deliver(place)?,
-                Timer::Fail => self.fail(place, Mark::RetriesRanOut),
-                Timer::Fence => self.end_fence(place),
-                Timer::Strike => self.strike(place),
-                Timer::Mend => self.mend(place)?,
+                Timer::Turn => self.turn(index)?,
+                Timer::Completion => env.on_completion_due(index),
+                Timer::Transmit => fabric.transmit(env, index)?,
+                Timer::Deliver => self.deliver(index)?,
+                Timer::RetriesExhausted => fabric.fail(env, index, Mark::RetriesRanOut),
+                Timer::FenceEnd => fabric.end_fence(env, index),
+                Timer::FaultStart => self.start_fault(index),
+                Timer::FaultEnd => self.end_fault(index)?,
             }
         }
-        self.check_pause(until - self.now)?;
-        (self.now, self.ledger.now) = (until, until);
+        self.move_clock(until)
+    }
+
+    /// Moves the clock over a pause in which nothing happens. Without faults, a long pause while a
+    /// message is in transfer means that the message waits for a keepalive: a wake-up was lost.
+    #[inline]
+    fn move_clock(&mut self, to: Nanos) -> Checked {
+        let (pause, checker) = (to - self.env.now(), &self.env.checker);
+        // A peer that has closed may hold the last slot of a tiny table until it is given up.
+        if pause > self.longest_normal_pause
+            && self.env.faults.triggered() == 0
+            && !checker.lives().has_any_closed()
+        {
+            let waiting = checker.in_transfer();
+            ensure!(waiting.is_none(), WakeUp, "nothing happens for {pause} ns to {waiting:?}");
+        }
+        self.env.clock.advance_to(to);
         Ok(())
+    }
+
+    fn turn(&mut self, index: usize) -> Checked {
+        let (process, completions) = (&mut self.processes[index], self.env.checker.completions());
+        let script = &mut self.scripts[process.peer()];
+        process.turn(&mut self.env, &mut self.fabric, script, &mut self.inspector)?;
+        process.flush_trace();
+        if self.env.checker.completions() != completions {
+            self.idle_timers = 0;
+        }
+        Ok(())
+    }
+
+    fn deliver(&mut self, from: usize) -> Checked {
+        let is_suspended =
+            |process: usize| self.processes[process].engine().suspension() == Suspension::Suspended;
+        self.fabric.deliver(&mut self.env, from, &is_suspended)
+    }
+
+    fn start_fault(&mut self, index: usize) {
+        let fault = self.env.faults.activate(index);
+        tracing::debug!("{:?} {fault:?}", self.env.clock.elapsed());
+        let process = self.env.checker.lives().latest(fault.peer);
+        self.record_fault(&fault, process);
+        if !self.env.stats.has_backlog() && !self.env.scenario.optional_faults {
+            self.env.stats.set_backlog(self.backlog());
+        }
+        let (env, fabric) = (&mut self.env, &mut self.fabric);
+        env.checker.lives_mut().on_fault(fault.lasts);
+        env.stats.mark_if(fault.is_repeat, Mark::Flap);
+        let recovering = fabric.ends().iter().any(|end| end.state() == State::Fencing);
+        env.stats.mark_if(recovering, Mark::DuringRecovery);
+        if fault.is_by_operator() {
+            env.wake(process);
+        } else if matches!(fault.kind, FaultKind::Kill | FaultKind::Restart) {
+            env.stats.mark_if(env.checker.lives().is_alive(process), Mark::Killed);
+            process::kill(env, fabric, process);
+        } else {
+            fabric.inject(env, &fault);
+            let mut ports = env.scenario.peers[fault.peer].ports.iter();
+            let all_cut =
+                ports.all(|port| env.faults.is_cut(PortId { peer: fault.peer, rail: port.rail }));
+            env.stats.mark_if(fault.is_cut() && all_cut, Mark::AllRailsDown);
+        }
+    }
+
+    fn end_fault(&mut self, index: usize) -> Checked {
+        let fault @ Injection { kind, peer, .. } = self.env.faults.deactivate(index);
+        tracing::debug!("{:?} {kind:?} at peer {peer} is over", self.env.clock.elapsed());
+        let process = self.env.checker.lives().latest(peer);
+        if fault.is_by_operator() {
+            self.env.wake(process);
+        }
+        if kind == FaultKind::Restart && !self.env.checker.lives().is_alive(process) {
+            self.env.stats.mark(Mark::Restarted);
+            self.spawn(peer)?;
+        }
+        // The fault may have held packets up.
+        (0..self.fabric.ends().len()).try_for_each(|end| self.deliver(end))
+    }
+
+    /// Notes a fault in the trace of its process, unless the fault is on a rail that the peer lacks.
+    fn record_fault(&mut self, fault: &Injection, process: usize) {
+        let port = fault.rail.map(|rail| self.env.scenario.port(fault.peer, rail));
+        if self.writer.is_some() && port != Some(None) {
+            let [from, until] = [self.env.now(), fault.until].map(Instant::from_nanos);
+            let (rail, text) = (port.flatten(), &format!("{:?}", fault.kind));
+            self.processes[process].note(Note::Fault { from, until, rail, text });
+            self.processes[process].flush_trace();
+        }
+    }
+
+    /// Counts the work that is waiting just now.
+    fn backlog(&self) -> Backlog {
+        let mut backlog = Backlog::default();
+        for request in self.env.checker.requests() {
+            match (request.id, request.explain(self.processes[request.process].engine())) {
+                (RequestId::Send(_), Some(Waiting::Turn | Waiting::PeerCredit | Waiting::Link)) => {
+                    backlog.sends += 1
+                }
+                (RequestId::Receive(_), Some(Waiting::Bytes(_))) => backlog.receives += 1,
+                _ => {}
+            }
+        }
+        let connections = self.processes.iter().flat_map(|process| process.driver().connections());
+        let full = connections.filter(|&&(_, end)| !self.fabric.end(end).has_room());
+        Backlog { links: full.count() as u64, ..backlog }
+    }
+
+    /// Ends the scenario's own work. From now on each peer receives every message that is left.
+    pub fn end_own_work(&mut self) {
+        self.env.end_own_work();
+        for (peer, script) in self.scripts.iter_mut().enumerate() {
+            script.start_receiving_all();
+            self.env.wake(self.env.checker.lives().latest(peer));
+        }
+    }
+
+    /// Adds a call that a process is to make at once.
+    pub fn call_now(&mut self, process: usize, request: Request) {
+        let (at, peer) = (self.env.clock.elapsed(), self.processes[process].peer());
+        self.scripts[peer].push(Call { at, peer, times: 1, request });
+        self.env.wake(process);
+    }
+
+    /// Returns whether a process has sends that it has not been able to start.
+    pub fn has_unstarted_sends(&self, process: usize) -> bool {
+        self.scripts[self.processes[process].peer()].has_sends()
+    }
+
+    /// Has every living process close to the peers that have died while they were suspended.
+    pub fn close_to_dead(&mut self) -> Checked {
+        for process in self.env.checker.lives().living().collect::<Vec<_>>() {
+            self.processes[process].close_to_dead(&mut self.env, &mut self.fabric)?;
+        }
+        Ok(())
+    }
+
+    pub fn into_outcome(self) -> Outcome {
+        let mut stats = self.env.stats;
+        self.processes
+            .iter()
+            .for_each(|process| stats.add_engine(process.peer(), process.engine()));
+        stats.finish(self.env.faults.triggered())
+    }
+
+    /// Adds the time and the engines' dumps to a violation, and ends the trace with it.
+    pub fn into_violation(mut self, mut violation: Violation) -> Violation {
+        violation.at = self.env.clock.elapsed();
+        self.processes.iter_mut().for_each(Process::flush_trace);
+        if let Some(process) = self.processes.first_mut() {
+            process.note(Note::Remark(Instant::from_nanos(self.env.now()), &violation.to_string()));
+        }
+        if matches!(violation.rule, Rule::Progress | Rule::Mended | Rule::Quiet | Rule::NoLeak) {
+            let dump = |process: usize| self.processes[process].engine().dump().to_string();
+            violation.dump = self.env.checker.lives().living().map(dump).collect();
+        }
+        self.processes.iter().for_each(|process| tracing::trace!("{:?}", process.engine()));
+        violation
     }
 }

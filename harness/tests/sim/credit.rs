@@ -41,9 +41,9 @@ fn p3_a_flood_stays_within_the_limits_and_leaves_room_for_others() {
 
 #[test]
 fn l2_both_ends_can_run_out_of_the_smallest_window() {
-    let mut terms = Rail::default();
-    terms.window = 4;
-    let mut scenario = Scenario::new(2, &[Network::verbs(GIGABYTE)], terms);
+    let mut capabilities = Rail::default();
+    capabilities.window = 4;
+    let mut scenario = Scenario::new(2, &[Network::verbs(GIGABYTE)], capabilities);
     for peer in [0, 1] {
         scenario.call(ms(0), peer, 2000, Request::Send(Send { to: 1 - peer, ..Send::default() }));
         scenario.call(ms(0), peer, 2000, Request::Receive(Receive::default()));

@@ -48,9 +48,9 @@ fn ms(milliseconds: u64) -> Duration {
 fn pair(bandwidths: &[u64], methods: Methods) -> Scenario {
     let network = if methods.is_empty() { Network::stream } else { Network::verbs };
     let rails: Vec<_> = bandwidths.iter().map(|&bandwidth| network(bandwidth)).collect();
-    let mut terms = Rail::default();
-    terms.methods = methods;
-    Scenario::new(2, &rails, terms)
+    let mut capabilities = Rail::default();
+    capabilities.methods = methods;
+    Scenario::new(2, &rails, capabilities)
 }
 
 fn send(tag: u64, len: u64) -> Request {

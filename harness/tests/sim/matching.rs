@@ -14,7 +14,7 @@ fn m1_rails_of_very_different_speed_keep_the_send_order() {
     let mut scenario = pair(&[GIGABYTE; 2], Methods::empty());
     scenario.rails[0].latency = ms(1);
     // The slow rail is the preferred one, and fills first. The first message brings both links up.
-    scenario.peers[0].ports[0].terms.window = 8;
+    scenario.peers[0].ports[0].capabilities.window = 8;
     (0..20_000).for_each(|tag| scenario.call(ms(20 * tag.min(1)), 0, 1, send(tag, 8)));
     scenario.call(ms(0), 1, 20_000, Request::Receive(ANY_TAG));
     let outcome = run(&scenario);

@@ -17,8 +17,8 @@ fn s3_two_rails_reach_95_percent_of_their_sum() {
 fn s1_a_lower_class_carries_data_only_while_the_higher_is_down() {
     let mut scenario = transfer(pair(&[GIGABYTE; 2], Methods::GET), 1, 0);
     for peer in &mut scenario.peers {
-        peer.ports[0].terms.class = 1;
-        peer.ports[1].terms.methods = Methods::empty();
+        peer.ports[0].capabilities.class = 1;
+        peer.ports[1].capabilities.methods = Methods::empty();
     }
     scenario.call(ms(10), 0, 1, send(1, 8 * MIB));
     scenario.call(ms(10), 1, 1, receive(1, 8 * MIB));

@@ -1,85 +1,95 @@
-//! What must still happen, and the calls that would let the rest happen.
+//! Finds the work that must still happen, and the calls that would let the rest happen.
 
-use super::requests::fits;
-use super::{Far, Ledger, Receiving, Sending};
+use std::fmt::Debug;
+
+use super::records::{ReceiveRecord, SendRecord};
+use super::{Checker, Remote};
 use crate::sim::outcome::OwnWork;
 use crate::sim::scenario::{Receive, Send};
 
-impl Ledger<'_> {
-    fn posted(&self, process: usize) -> impl Iterator<Item = &Receiving> {
-        self.lives[process].posted.iter().map(|&receive| &self.receives[receive])
+impl Checker<'_> {
+    fn posted(&self, process: usize) -> impl Iterator<Item = &ReceiveRecord> {
+        self.queues[process].posted.iter().map(|&receive| &self.receives[receive])
     }
 
-    /// Whether a posted receive of `process` names `far`, which can still answer it.
-    pub fn waits_for(&self, process: usize, far: Far) -> bool {
-        self.are_partners(process, far) && self.posted(process).any(|r| r.from == Some(far))
+    /// Returns whether a posted receive of `process` names `remote`, which can still answer it.
+    pub fn waits_for(&self, process: usize, remote: Remote) -> bool {
+        self.lives.are_partners(process, remote)
+            && self.posted(process).any(|r| r.from == Some(remote))
     }
 
-    /// Something that must happen with no further call.
-    pub fn owed(&self) -> Option<String> {
-        let is_owed = |message: &&Sending| {
+    /// Describes a request that must make progress with no further call, if there is one.
+    pub fn overdue(&self) -> Option<String> {
+        let is_send_due = |message: &&SendRecord| {
             let (from, to) = (message.request.process, message.to);
-            let open = message.request.result.is_none() && self.is_alive(from);
+            let open = message.request.result.is_none() && self.lives.is_alive(from);
             if message.receive.is_some()
                 || message.request.cancelled
-                || !self.are_partners(from, to)
+                || !self.lives.are_partners(from, to)
             {
                 return open;
             }
             !message.claimed
-                && !self.lives[to.process].exhausted.contains(&message.source())
-                && self.posted(to.process).any(|posted| fits(posted.from, &posted.receive, message))
+                && !self.lives.has_reported_exhaustion(to.process, message.source())
+                && self.posted(to.process).any(|posted| message.fits(posted.from, &posted.receive))
         };
-        let is_due = |receive: &&Receiving| {
+        let is_receive_due = |receive: &&ReceiveRecord| {
             let process = receive.request.process;
-            let hopeless = || receive.from.is_some_and(|from| !self.are_partners(process, from));
-            let open = receive.request.result.is_none() && self.is_alive(process);
+            let hopeless =
+                || receive.from.is_some_and(|from| !self.lives.are_partners(process, from));
+            let open = receive.request.result.is_none() && self.lives.is_alive(process);
             open && (receive.message.is_some() || receive.request.cancelled || hopeless())
         };
-        let send = self.sends.iter().find(is_owed).map(|message| format!("{message:?} is stuck"));
+        let send =
+            self.sends.iter().find(is_send_due).map(|message| format!("{message:?} is stuck"));
         send.or_else(|| {
-            let Receiving { request, receive, message, .. } = self.receives.iter().find(is_due)?;
+            let ReceiveRecord { request, receive, message, .. } =
+                self.receives.iter().find(is_receive_due)?;
             Some(format!("{receive:?} of process {} is stuck with {message:?}", request.process))
         })
     }
 
-    /// A message that is matched, and whose send is not complete.
-    pub(super) fn in_transfer(&self) -> Option<&Sending> {
+    /// Finds a message that is matched, and whose send is not complete.
+    pub fn in_transfer(&self) -> Option<&impl Debug> {
         self.sends
             .iter()
             .find(|message| message.receive.is_some() && message.request.result.is_none())
     }
 
-    /// A message that could be received, and is not.
+    /// Describes a message that could be received and is not, if there is one.
     pub fn undelivered(&self) -> Option<String> {
-        let unmatched = self.living().find_map(|process| self.lives[process].unmatched.front());
-        let on_its_way = |message: &&Sending| {
+        let unmatched =
+            self.lives.living().find_map(|process| self.queues[process].unmatched.front());
+        let on_its_way = |message: &&SendRecord| {
             message.receive.is_none()
                 && !message.request.cancelled
-                && self.are_partners(message.request.process, message.to)
+                && self.lives.are_partners(message.request.process, message.to)
         };
         let message = unmatched.map(|&message| &self.sends[message]);
         Some(format!("{:?} is not received", message.or(self.sends.iter().find(on_its_way))?))
     }
 
-    /// A receive for the oldest unmatched message of a process.
+    /// Returns a receive for the oldest unmatched message of a process.
     pub fn receive_for_unmatched(&self, process: usize) -> Option<Receive> {
         let Send { context, tag, len, .. } =
-            self.sends[*self.lives[process].unmatched.front()?].send;
+            self.sends[*self.queues[process].unmatched.front()?].send;
         Some(Receive { context, tag, capacity: len, ..Receive::default() })
     }
 
-    /// For each posted receive that anyone can answer: its number, who can, and with what.
+    /// Returns a send for each posted receive that some process can answer, with the receive's index
+    /// and that process.
     pub fn sends_for_posted(&self) -> Vec<(usize, usize, Send)> {
-        let posted = self.living().flat_map(|process| &self.lives[process].posted);
+        let posted = self.lives.living().flat_map(|process| &self.queues[process].posted);
         let answer = |&index: &usize| {
-            let Receiving { request, from, receive, .. } = &self.receives[index];
+            let ReceiveRecord { request, from, receive, .. } = &self.receives[index];
             let Receive { context, tag, capacity: len, .. } = *receive;
-            let mut partners = self.partners(request.process);
+            let mut partners = self.lives.partners(request.process);
             let sender = partners
-                .find(|&far| from.map_or(far.process != request.process, |from| from == far))?
+                .find(|&remote| {
+                    from.map_or(remote.process != request.process, |from| from == remote)
+                })?
                 .process;
-            let to = self.lives[request.process].peer;
+            let to = self.lives.peer_of(request.process);
             Some((index, sender, Send { to, context, tag, len, ..Send::default() }))
         };
         posted.filter_map(answer).collect()
@@ -98,8 +108,8 @@ impl Ledger<'_> {
         }
     }
 
-    /// How many receives of a process have no message.
+    /// Returns how many receives of a process have no message.
     pub fn posted_count(&self, process: usize) -> usize {
-        self.lives[process].posted.len()
+        self.queues[process].posted.len()
     }
 }

@@ -1,6 +1,6 @@
-//! What a measure must be.
+//! The values that an expectation allows a measure to have.
 
-use crate::sim::file::Unit;
+use crate::sim::units::Unit;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::sim) enum Bound {
@@ -9,7 +9,7 @@ pub(in crate::sim) enum Bound {
     AtMost(u64),
     Above(u64),
     Below(u64),
-    /// With both ends.
+    /// The range includes both ends.
     Between(u64, u64),
 }
 

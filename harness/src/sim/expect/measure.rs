@@ -1,12 +1,13 @@
-//! What can be measured of a run. The names are part of the file format.
+//! The measures that can be taken of a run. Their names are part of the file format.
 
 use std::sync::LazyLock;
 
-use rerail_core::{Engine, Growable, Identity, LinkCounters, PeerEnd, Settings};
+use rerail_core::{Engine, Growable, Identity, LinkCounters, PeerEnd, RailId, Settings};
 
-use crate::sim::file::{STEPS, Unit};
-use crate::sim::outcome::{FrameCounts, MARK_NAMES};
-use crate::sim::{Frame, Outcome, Scenario, Step, nanos};
+use crate::sim::outcome::{FrameCounts, MARK_NAMES, Outcome};
+use crate::sim::step::{Frame, STEPS, Step};
+use crate::sim::time::nanos;
+use crate::sim::units::Unit;
 
 #[derive(Clone, Copy, Debug)]
 enum Source {
@@ -20,10 +21,8 @@ enum Source {
 
 #[derive(Debug)]
 pub(in crate::sim) struct Measure {
-    pub name: String,
-    pub unit: Unit,
-    /// It can be taken for one peer or rail.
-    pub of_links: bool,
+    name: String,
+    unit: Unit,
     source: Source,
 }
 
@@ -81,7 +80,7 @@ pub(in crate::sim) fn catalogue() -> &'static [Measure] {
             count(format!("posted_{name}"), Source::Frames(frame, |frames| frames.own));
             count(
                 format!("lost_{name}"),
-                Source::Frames(frame, |frames| frames.posted.saturating_sub(frames.taken)),
+                Source::Frames(frame, |frames| frames.posted.saturating_sub(frames.received)),
             );
             count(
                 format!("unconfirmed_{name}"),
@@ -95,33 +94,33 @@ pub(in crate::sim) fn catalogue() -> &'static [Measure] {
             .iter()
             .flat_map(Engine::paths)
             .for_each(|(name, _)| count(name.into(), Source::Path));
-        let measure = |(name, unit, source)| Measure {
-            name,
-            unit,
-            of_links: matches!(source, Source::Links(_)),
-            source,
-        };
+        let measure = |(name, unit, source)| Measure { name, unit, source };
         all.into_iter().map(measure).collect()
     });
     &ALL
 }
 
 impl Measure {
-    /// `None` for the time of something that never happened.
-    pub fn take(
-        &self,
-        scenario: &Scenario,
-        outcome: &Outcome,
-        peer: Option<usize>,
-        rail: Option<usize>,
-    ) -> Option<u64> {
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn unit(&self) -> Unit {
+        self.unit
+    }
+
+    /// Returns whether the measure is a sum over links, and so can be taken for one peer or rail.
+    pub fn is_per_link(&self) -> bool {
+        matches!(self.source, Source::Links(_))
+    }
+
+    /// Returns `None` for the time of something that never happened. A sum over links includes those
+    /// that `selects` accepts, given a link's peer and that peer's number for the rail.
+    pub fn take(&self, outcome: &Outcome, selects: impl Fn(usize, RailId) -> bool) -> Option<u64> {
         match self.source {
             Source::Run(take) => take(outcome),
             Source::Links(counter) => {
-                let links = outcome.links.iter().filter(|(at, link)| {
-                    peer.is_none_or(|peer| peer == *at)
-                        && rail.is_none_or(|rail| scenario.port(*at, rail) == Some(link.local))
-                });
+                let links = outcome.links.iter().filter(|(peer, link)| selects(*peer, link.local));
                 Some(links.map(|(_, link)| counter(&link.counters)).sum())
             }
             Source::Frames(frame, count) => Some(count(&outcome.frames[frame as usize])),

@@ -1,4 +1,4 @@
-//! A scenario as the entries of a file: what is printed, and what shrinking edits.
+//! A scenario as the entries of a file. Printing shows these entries, and shrinking edits them.
 
 use std::fmt;
 use std::mem::discriminant;
@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use rerail_core::Rail;
 
-use super::form::{Form, Keys, NONE, Number, Unit, Words};
+use super::form::{Form, Keys, NONE, Number, Words};
+use super::keys::{self, VERSION};
 use super::words::{CALLS, FAULTS, RAILS};
-use super::{VERSION, keys};
 use crate::sim::expect::Expectation;
-use crate::sim::{Scenario, Trigger};
+use crate::sim::scenario::{Scenario, Trigger};
+use crate::sim::units::Unit;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(in crate::sim) enum Value {
@@ -27,7 +28,7 @@ pub(in crate::sim) struct Item {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(in crate::sim) struct Entry {
-    /// Empty for the keys at the top.
+    /// The name is empty for the keys at the top of the file.
     pub section: &'static str,
     pub items: Vec<Item>,
 }
@@ -59,7 +60,8 @@ fn number(key: &'static str, unit: Unit, number: usize) -> Item {
     Item { key, value: Value::Number(unit, number as u64) }
 }
 
-/// The keys that differ from `default`'s. Peers and rails are always named, so that they can be renumbered.
+/// Returns the keys whose values differ from those of `default`. Keys that name a peer or a rail are
+/// always included, so that shrinking can renumber them.
 fn changes<T: Clone>(keys: fn(&mut Vec<Item>, &mut T), thing: &T, mut default: T) -> Vec<Item> {
     let (mut items, mut defaults) = (Vec::new(), Vec::new());
     keys(&mut items, &mut thing.clone());
@@ -70,7 +72,7 @@ fn changes<T: Clone>(keys: fn(&mut Vec<Item>, &mut T), thing: &T, mut default: T
     items
 }
 
-/// The word for the kind of a call or a fault, and that kind's defaults.
+/// Returns the word for the kind of a call or a fault, and that kind's defaults.
 fn kind<T: Copy>(words: Words<T>, thing: &T) -> (Item, T) {
     let found = words.iter().find(|word| discriminant(&word.1) == discriminant(thing));
     let (word, default) = found.expect("every kind has a word");
@@ -114,7 +116,7 @@ impl Draft {
                 Expectation::Measure { measure, mut peer, mut rail, bound } => {
                     items.number("peer", Form::PEER, &mut peer);
                     items.number("rail", Form::RAIL, &mut rail);
-                    items.push(text(&measure.name, &bound.show(measure.unit)));
+                    items.push(text(measure.name(), &bound.show(measure.unit())));
                 }
             }
             draft.add("expect", [], items);
@@ -127,10 +129,10 @@ impl Draft {
     }
 
     fn add_rails_and_peers(&mut self, scenario: &Scenario) {
-        // A rail has the terms of the first port on it.
-        let terms = |rail| {
+        // A rail has the capabilities of the first port on it.
+        let capabilities = |rail| {
             let mut ports = scenario.peers.iter().flat_map(|peer| &peer.ports);
-            ports.find(|port| port.rail == rail).map(|port| port.terms).unwrap_or_default()
+            ports.find(|port| port.rail == rail).map(|port| port.capabilities).unwrap_or_default()
         };
         for (rail, &network) in scenario.rails.iter().enumerate() {
             let mut kind = Vec::new();
@@ -138,7 +140,11 @@ impl Draft {
             self.add(
                 "rail",
                 kind,
-                changes(keys::rail, &(network, terms(rail)), keys::default_rail(network.stream)),
+                changes(
+                    keys::rail,
+                    &(network, capabilities(rail)),
+                    keys::default_rail(network.stream),
+                ),
             );
         }
         let default = Scenario::new(1, &[], Rail::default()).peers.remove(0);
@@ -156,9 +162,15 @@ impl Draft {
             }
         }
         for (id, peer) in scenario.peers.iter().enumerate() {
-            for port in peer.ports.iter().filter(|port| port.terms != terms(port.rail)) {
+            for port in
+                peer.ports.iter().filter(|port| port.capabilities != capabilities(port.rail))
+            {
                 let names = [number("peer", Unit::Peer, id), number("rail", Unit::Rail, port.rail)];
-                self.add("port", names, changes(keys::terms, &port.terms, terms(port.rail)));
+                self.add(
+                    "port",
+                    names,
+                    changes(keys::capabilities, &port.capabilities, capabilities(port.rail)),
+                );
             }
         }
     }
@@ -187,7 +199,7 @@ impl fmt::Display for Item {
     }
 }
 
-/// One line for each entry.
+/// Writes one line for each entry.
 impl fmt::Display for Draft {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let inline = |entry: &Entry| {

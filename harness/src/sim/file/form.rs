@@ -1,32 +1,23 @@
-//! What a key can hold. One list of keys serves to read a file, to write one and to shrink one.
+//! The values that a key can hold, and the visitor through which one list of keys reads and writes files.
 
 use std::time::Duration;
 
 use super::limits::{LARGEST_MESSAGE, LONGEST_TIME};
-use crate::sim::{Rails, nanos};
+use crate::sim::scenario::Rails;
+use crate::sim::time::nanos;
+use crate::sim::units::Unit;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::sim) enum Unit {
-    Count,
-    Size,
-    Time,
-    Rate,
-    Flag,
-    /// The number of one.
-    Peer,
-    Rail,
-}
-
-/// These stand beside the 64-bit values.
+/// These two lie outside the range of 64-bit values, and stand for words such as "never" and "all".
 pub(super) const NONE: u128 = u128::MAX;
 pub(super) const ALL: u128 = NONE - 1;
 
+/// The unit and the range of a numeric key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Form {
     pub unit: Unit,
     pub least: u64,
     pub most: u64,
-    /// A word that it takes in place of a number, and what that stands for.
+    /// The key also takes this word in place of a number, and gives it this value.
     pub word: Option<(&'static str, u128)>,
 }
 
@@ -47,13 +38,13 @@ impl Form {
         Self { least, most, ..self }
     }
 
-    /// The word stands for `None`.
+    /// Adds a word that stands for `None`.
     pub const fn or(self, word: &'static str) -> Self {
         Self { word: Some((word, NONE)), ..self }
     }
 }
 
-/// What a field that holds a number can be.
+/// The type of a field that a numeric key fills.
 pub(super) trait Number: Copy {
     const MOST: u64 = u64::MAX;
     fn get(self) -> u128;
@@ -123,7 +114,7 @@ impl Number for Rails {
 
 pub(super) type Words<T> = &'static [(&'static str, T)];
 
-/// Goes through the keys of a table, and reads or writes the field of each.
+/// A visitor for the keys of a table. It either reads or writes the field of each key.
 pub(super) trait Keys {
     fn number<T: Number>(&mut self, key: &'static str, form: Form, field: &mut T);
 

@@ -4,12 +4,17 @@ use std::time::Duration;
 
 use rerail_core::{Methods, Rail, SendFlags};
 
-use super::form::{ALL, Form, Keys, Unit};
+use super::form::{ALL, Form, Keys};
 use super::limits::{LONGEST_DELAY, MOST_CALLS, MOST_FLAPS};
-use super::words::{DIRECTIONS, LIES, METHODS, STEPS, TABLES};
-use crate::sim::{
+use super::words::{DIRECTIONS, LIES, METHODS, TABLES};
+use crate::sim::scenario::{
     Call, Fault, FaultKind, Network, Peer, Receive, Request, Scenario, Send, Trigger,
 };
+use crate::sim::step::STEPS;
+use crate::sim::units::Unit;
+
+/// The version of the file format.
+pub(super) const VERSION: u64 = 1;
 
 const DELAY: Form = Form::TIME.within(0, LONGEST_DELAY);
 pub(super) const TIMES: Form = Form::COUNT.within(1, MOST_CALLS);
@@ -24,10 +29,10 @@ pub(super) fn top(keys: &mut impl Keys, scenario: &mut Scenario) {
 }
 
 pub(super) fn default_rail(stream: bool) -> (Network, Rail) {
-    let (network, mut terms) =
+    let (network, mut capabilities) =
         (if stream { Network::stream } else { Network::verbs }, Rail::default());
-    terms.methods = if stream { Methods::empty() } else { Methods::all() };
-    (network(1_000_000_000), terms)
+    capabilities.methods = if stream { Methods::empty() } else { Methods::all() };
+    (network(1_000_000_000), capabilities)
 }
 
 pub(super) fn rail(keys: &mut impl Keys, (network, port): &mut (Network, Rail)) {
@@ -40,16 +45,16 @@ pub(super) fn rail(keys: &mut impl Keys, (network, port): &mut (Network, Rail)) 
     keys.number("completion_time", DELAY, &mut network.completion_time);
     keys.number("retry_time", Form::TIME.or("never"), &mut network.retry_time);
     keys.number("vouches", Form::FLAG, &mut network.vouches);
-    terms(keys, port);
+    capabilities(keys, port);
 }
 
-pub(super) fn terms(keys: &mut impl Keys, terms: &mut Rail) {
-    keys.word("methods", METHODS, &mut terms.methods);
-    keys.number("window", Form::COUNT, &mut terms.window);
-    keys.number("max_frame", Form::SIZE, &mut terms.max_frame);
-    keys.number("max_rdma", Form::SIZE, &mut terms.max_rdma);
-    keys.number("class", Form::COUNT, &mut terms.class);
-    keys.number("weight", Form::COUNT, &mut terms.weight);
+pub(super) fn capabilities(keys: &mut impl Keys, capabilities: &mut Rail) {
+    keys.word("methods", METHODS, &mut capabilities.methods);
+    keys.number("window", Form::COUNT, &mut capabilities.window);
+    keys.number("max_frame", Form::SIZE, &mut capabilities.max_frame);
+    keys.number("max_rdma", Form::SIZE, &mut capabilities.max_rdma);
+    keys.number("class", Form::COUNT, &mut capabilities.class);
+    keys.number("weight", Form::COUNT, &mut capabilities.weight);
 }
 
 pub(super) fn settings(keys: &mut impl Keys, peer: &mut Peer) {
@@ -112,7 +117,7 @@ pub(super) fn call(keys: &mut impl Keys, call: &mut Call) {
     }
 }
 
-/// All but its size.
+/// Visits all keys of a send but `size`, which is a list in `traffic`.
 pub(super) fn send(keys: &mut impl Keys, send: &mut Send) {
     keys.number("to", Form::PEER, &mut send.to);
     keys.number("context", Form::COUNT, &mut send.context);
@@ -143,7 +148,7 @@ fn receive(keys: &mut impl Keys, receive: &mut Receive) {
     keys.number("size", Form::LENGTH, &mut receive.capacity);
 }
 
-/// The key that says which sort a trigger is.
+/// Returns the key whose presence selects this kind of trigger.
 pub(super) fn trigger_key(trigger: Trigger) -> &'static str {
     match trigger {
         Trigger::At(_) => "at",

@@ -1,25 +1,26 @@
-//! How large a scenario can be, and what the simulator needs of one.
+//! The limits on the size of a scenario, and the conditions under which the simulator can run one.
 
 use rerail_core::MAX_LINKS;
 
-use crate::sim::{FaultKind, Request, Scenario, Tables, Trigger, nanos};
+use crate::sim::scenario::{FaultKind, Request, Scenario, Tables, Trigger};
+use crate::sim::time::nanos;
 
 pub(super) const MOST_PEERS: u64 = 64;
 pub(super) const MOST_RAILS: usize = MAX_LINKS;
 pub(super) const MOST_CALLS: u64 = 1_000_000;
 const MOST_CHUNKS: u64 = 2_000_000;
 pub(super) const MOST_FLAPS: u64 = 1000;
-const MOST_STRIKES: u64 = 10_000;
+const MOST_FAULTS: u64 = 10_000;
 pub(super) const LARGEST_MESSAGE: u64 = 64 << 30;
 pub(super) const LONGEST_TIME: u64 = 24 * 3600 * 1_000_000_000;
-/// Of a rail or a loop.
+/// This limits a rail's delays and a peer's reaction time.
 pub(super) const LONGEST_DELAY: u64 = 100_000_000;
 
 fn need(holds: bool, problem: &str) -> Result<(), String> {
     if holds { Ok(()) } else { Err(problem.to_owned()) }
 }
 
-/// What the calls so far add up to.
+/// The totals of the calls that have been read so far.
 #[derive(Default)]
 pub(super) struct Load {
     calls: u64,
@@ -29,18 +30,20 @@ pub(super) struct Load {
 }
 
 impl Load {
-    /// For a scenario whose peers are complete.
+    /// The scenario must have all its peers already.
     pub fn new(scenario: &Scenario) -> Self {
         let sizes = scenario.peers.iter().flat_map(|peer| {
-            let terms =
-                peer.ports.iter().flat_map(|port| [port.terms.max_frame, port.terms.max_rdma]);
-            terms.chain([peer.settings.chunk_size])
+            let capabilities = peer
+                .ports
+                .iter()
+                .flat_map(|port| [port.capabilities.max_frame, port.capabilities.max_rdma]);
+            capabilities.chain([peer.settings.chunk_size])
         });
         Self { least_chunk: sizes.min().unwrap_or(u32::MAX).into(), ..Self::default() }
     }
 
     pub fn add(&mut self, times: u32, request: &Request) -> Result<(), String> {
-        // The simulator fills a receive that nobody sends to, so receives have their sum too.
+        // The simulator fills a receive that nobody sends to, so receives count too.
         let len = match request {
             Request::Send(send) => send.len,
             Request::Receive(receive) => receive.capacity,
@@ -64,10 +67,10 @@ impl Load {
     }
 }
 
-/// Checks the latest fault.
+/// Checks the limits on faults, after one has been added.
 pub(super) fn check_faults(scenario: &Scenario) -> Result<(), String> {
-    let strikes: u64 = scenario.faults.iter().map(|fault| 1 + u64::from(fault.flaps)).sum();
-    need(strikes <= MOST_STRIKES, "a scenario can have at most 10,000 faults, flaps included")?;
+    let faults: u64 = scenario.faults.iter().map(|fault| 1 + u64::from(fault.flaps)).sum();
+    need(faults <= MOST_FAULTS, "a scenario can have at most 10,000 faults, flaps included")?;
     let Some(fault) = scenario.faults.last() else { return Ok(()) };
     let (Trigger::At(start)
     | Trigger::Bytes { delay: start, .. }
@@ -81,7 +84,7 @@ pub(super) fn check_faults(scenario: &Scenario) -> Result<(), String> {
     )
 }
 
-/// Every run ends with messages between any two peers, so each two must be able to meet.
+/// Every run ends with messages between any two peers, so each two must be able to connect.
 pub(super) fn check_peers(scenario: &Scenario) -> Result<(), String> {
     let (peers, rails) = (&scenario.peers, scenario.rails.len());
     let fits = scenario.tables != Tables::Fixed || peers.len() <= 5 && rails <= 3;

@@ -1,58 +1,20 @@
-//! Scenario files. `docs/scenarios.md` describes them.
+//! Reads and writes scenario files. `docs/scenarios.md` describes them.
 
 mod draft;
+mod error;
 mod form;
 mod keys;
 mod limits;
 mod read;
 mod table;
 mod text;
-mod units;
 mod words;
 
 pub(super) use draft::{Draft, Entry, Item, Value};
-pub(super) use form::Unit;
-pub(super) use words::STEPS;
+pub use error::FileError;
 
-use super::Scenario;
-
-const VERSION: u64 = 1;
-
-/// What is wrong with a scenario file, and where.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{line}:{column}: {problem}")]
-#[non_exhaustive]
-pub struct FileError {
-    /// From 1.
-    pub line: usize,
-    /// In characters, from 1.
-    pub column: usize,
-    /// It may quote the file.
-    pub problem: String,
-}
-
-/// A problem at a byte of the text.
-#[derive(Debug)]
-struct Problem {
-    at: usize,
-    text: String,
-}
-
-type Read<T = ()> = Result<T, Problem>;
-
-impl Problem {
-    fn new(at: usize, text: impl Into<String>) -> Self {
-        Self { at, text: text.into() }
-    }
-
-    fn locate(self, text: &str) -> FileError {
-        let before = || text.char_indices().take_while(|&(at, _)| at < self.at).map(|(_, c)| c);
-        let (line, column) = before().fold((1, 1), |(line, column), character| {
-            if character == '\n' { (line + 1, 1) } else { (line, column + 1) }
-        });
-        FileError { line, column, problem: self.text }
-    }
-}
+use self::error::Problem;
+use super::scenario::Scenario;
 
 impl Scenario {
     /// The most bytes that a scenario file can have.
@@ -77,7 +39,7 @@ impl Scenario {
     /// ```
     ///
     /// # Errors
-    /// If it is not a scenario that can be run, or is past a limit.
+    /// Fails if the file is not a scenario that can be run, or exceeds a limit.
     pub fn from_toml(file: &[u8]) -> Result<Self, FileError> {
         if file.len() > Self::LARGEST_FILE {
             return Err(Problem::new(0, "a scenario file can have at most 1 MiB").locate(""));
@@ -86,7 +48,7 @@ impl Scenario {
         read::scenario(&text).map_err(|problem| problem.locate(&text))
     }
 
-    /// The file that says the same. It leaves out what has its default.
+    /// Writes the scenario as a file, without the keys that have their default values.
     pub fn to_toml(&self) -> String {
         Draft::of(self).to_string()
     }

@@ -1,17 +1,20 @@
-//! From the tables of a file to a scenario.
+//! Builds a scenario from the tables of a file.
 
 use std::time::Duration;
 
 use rerail_core::{Engine, Growable, Identity, Rail, RailId};
 use toml::de::DeTable;
 
+use super::error::{Problem, Read};
 use super::form::{Form, Keys};
+use super::keys::{self, VERSION};
 use super::limits::{Load, MOST_PEERS, MOST_RAILS, check_faults, check_peers};
 use super::table::{Node, Table, each};
 use super::words::{CALLS, FAULTS, RAILS, SEND};
-use super::{Problem, Read, VERSION, keys};
 use crate::sim::expect::{Bound, Expectation, catalogue};
-use crate::sim::{Call, Port, Receive, Request, Scenario, Send, Step, Trigger, nanos};
+use crate::sim::scenario::{Call, Port, Receive, Request, Scenario, Send, Trigger};
+use crate::sim::step::Step;
+use crate::sim::time::nanos;
 
 pub(super) fn scenario(text: &str) -> Read<Scenario> {
     let document = DeTable::parse(text).map_err(|error| syntax(text, &error))?;
@@ -33,7 +36,7 @@ pub(super) fn scenario(text: &str) -> Read<Scenario> {
     reader.check_settings()?;
     let at = each_peer.first().or(settings.first()).map(|node| node.span().start);
     check_peers(&reader.scenario)
-        .map_err(|text| Problem::new(top.place("tables").or(at).unwrap_or(0), text))?;
+        .map_err(|text| Problem::new(top.offset_of("tables").or(at).unwrap_or(0), text))?;
     reader.load = Load::new(&reader.scenario);
     // Calls for the same time are made in the order of the file.
     let mut work: Vec<_> = traffic
@@ -63,7 +66,7 @@ fn syntax(text: &str, error: &toml::de::Error) -> Problem {
     Problem::new(span.start, format!("{}{hint}", error.message().trim_end()))
 }
 
-/// It goes first, as another version may have other keys.
+/// The version is checked first, as another version may have other keys.
 fn check_version(top: &mut Table) -> Read {
     let Some(node) = top.get("version") else {
         return Err(top.missing(&["version"], "a scenario file begins with `version = 1`"));
@@ -77,9 +80,9 @@ fn check_version(top: &mut Table) -> Read {
 #[derive(Default)]
 struct Reader<'a> {
     scenario: Scenario,
-    /// Of each rail, for the ports that say nothing else.
-    terms: Vec<Rail>,
-    /// The tables that hold settings, with their peers, to find one that is refused.
+    /// Each rail has these capabilities at every peer, unless a `port` table changes them.
+    capabilities: Vec<Rail>,
+    /// The tables that hold settings are kept with their peers, to locate a setting that is refused.
     sources: Vec<(Option<usize>, Table<'a>)>,
     load: Load,
 }
@@ -96,23 +99,25 @@ impl<'a> Reader<'a> {
         table.number("count", Form::COUNT.within(1, MOST_RAILS as u64), &mut count);
         let mut rail = keys::default_rail(stream);
         keys::rail(&mut table, &mut rail);
-        if self.terms.len() + count > MOST_RAILS {
-            table.complain(table.at, format!("a scenario can have at most {MOST_RAILS} rails"));
+        if self.capabilities.len() + count > MOST_RAILS {
+            table
+                .complain(table.start(), format!("a scenario can have at most {MOST_RAILS} rails"));
         }
         table.finish()?;
         self.scenario.rails.extend(vec![rail.0; count]);
-        self.terms.extend(vec![rail.1; count]);
+        self.capabilities.extend(vec![rail.1; count]);
         self.sources.push((None, table));
         Ok(())
     }
 
     fn add_peers(&mut self, peers: usize) {
-        if self.terms.is_empty() {
-            (self.scenario.rails, self.terms) = [keys::default_rail(true); 2].into_iter().unzip();
+        if self.capabilities.is_empty() {
+            (self.scenario.rails, self.capabilities) =
+                [keys::default_rail(true); 2].into_iter().unzip();
         }
         self.scenario.peers = Scenario::new(peers, &self.scenario.rails, Rail::default()).peers;
         let ports = self.scenario.peers.iter_mut().flat_map(|peer| &mut peer.ports);
-        ports.for_each(|port| port.terms = self.terms[port.rail]);
+        ports.for_each(|port| port.capabilities = self.capabilities[port.rail]);
     }
 
     fn settings(&mut self, mut table: Table<'a>) -> Read {
@@ -127,8 +132,8 @@ impl<'a> Reader<'a> {
     fn needed(table: &mut Table<'a>, key: &'static str, form: Form) -> usize {
         let mut number = 0;
         table.number(key, form, &mut number);
-        if table.place(key).is_none() {
-            table.complain(table.at, format!("this table needs a `{key}`"));
+        if table.offset_of(key).is_none() {
+            table.complain(table.start(), format!("this table needs a `{key}`"));
         }
         number
     }
@@ -138,10 +143,15 @@ impl<'a> Reader<'a> {
         let peer = &mut self.scenario.peers[id];
         if let Some(rails) = table.list::<usize>("rails", Form::RAIL) {
             if (1..rails.len()).any(|later| rails[..later].contains(&rails[later])) {
-                table.complain(table.place("rails").unwrap_or(0), "`rails`: a rail is named twice");
+                table.complain(
+                    table.offset_of("rails").unwrap_or(0),
+                    "`rails`: a rail is named twice",
+                );
             }
-            peer.ports =
-                rails.into_iter().map(|rail| Port { rail, terms: self.terms[rail] }).collect();
+            peer.ports = rails
+                .into_iter()
+                .map(|rail| Port { rail, capabilities: self.capabilities[rail] })
+                .collect();
         }
         keys::settings(&mut table, peer);
         table.finish()?;
@@ -152,23 +162,27 @@ impl<'a> Reader<'a> {
     fn port(&mut self, mut table: Table<'a>) -> Read {
         let peer = Self::needed(&mut table, "peer", Form::PEER);
         let rail = Self::needed(&mut table, "rail", Form::RAIL);
-        let mut terms = self.scenario.terms(peer, rail);
-        keys::terms(&mut table, &mut terms);
+        let mut capabilities = self.scenario.capabilities(peer, rail);
+        keys::capabilities(&mut table, &mut capabilities);
         table.finish()?;
         let port = self.scenario.peers[peer].ports.iter_mut().find(|port| port.rail == rail);
-        port.ok_or_else(|| Problem::new(table.at, format!("peer {peer} is not on rail {rail}")))?
-            .terms = terms;
+        port.ok_or_else(|| {
+            Problem::new(table.start(), format!("peer {peer} is not on rail {rail}"))
+        })?
+        .capabilities = capabilities;
         self.sources.push((Some(peer), table));
         Ok(())
     }
 
-    /// The engine knows the ranges of its settings.
+    /// Has an engine check the settings, as it knows their ranges.
     fn check_settings(&self) -> Read {
         for (id, peer) in self.scenario.peers.iter().enumerate() {
             let identity = Identity { id: 0, incarnation: 0 };
             let checked =
                 Engine::<Growable>::new(identity, peer.settings.clone()).and_then(|mut engine| {
-                    peer.ports.iter().try_for_each(|port| engine.set_rail(RailId(0), port.terms))
+                    peer.ports
+                        .iter()
+                        .try_for_each(|port| engine.set_rail(RailId(0), port.capabilities))
                 });
             if let Err(error) = checked {
                 let mut tables = self
@@ -176,8 +190,8 @@ impl<'a> Reader<'a> {
                     .iter()
                     .rev()
                     .filter(|source| source.0.is_none_or(|other| other == id));
-                let at = tables.clone().find_map(|(_, table)| table.place(error.name));
-                let at = at.or(tables.next().map(|(_, table)| table.at));
+                let at = tables.clone().find_map(|(_, table)| table.offset_of(error.name));
+                let at = at.or(tables.next().map(|(_, table)| table.start()));
                 return Err(Problem::new(at.unwrap_or(0), format!("at peer {id}, {error}")));
             }
         }
@@ -185,9 +199,11 @@ impl<'a> Reader<'a> {
     }
 
     fn add_call(&mut self, table: &Table, call: Call) -> Read {
-        self.load.add(call.times, &call.request).map_err(|text| Problem::new(table.at, text))?;
+        self.load
+            .add(call.times, &call.request)
+            .map_err(|text| Problem::new(table.start(), text))?;
         if nanos(call.at) > Form::TIME.most {
-            return Err(Problem::new(table.at, "the last call must come within 24 h"));
+            return Err(Problem::new(table.start(), "the last call must come within 24 h"));
         }
         self.scenario.calls.push(call);
         Ok(())
@@ -200,7 +216,7 @@ impl<'a> Reader<'a> {
         self.add_call(&table, call)
     }
 
-    /// Sends, with their receives.
+    /// Reads a `traffic` table, which stands for sends and their receives.
     fn traffic(&mut self, mut table: Table<'a>) -> Read {
         let (mut from, mut send, mut count) = (0, SEND, 1);
         let [mut at, mut every, mut receive_at] = [Duration::ZERO; 3];
@@ -249,7 +265,7 @@ impl<'a> Reader<'a> {
         ];
         let given: Vec<_> = sorts
             .into_iter()
-            .filter(|&sort| table.place(keys::trigger_key(sort)).is_some())
+            .filter(|&sort| table.offset_of(keys::trigger_key(sort)).is_some())
             .collect();
         let mut fault = keys::default_fault(kind, given.first().copied().unwrap_or(sorts[2]));
         keys::fault(&mut table, &mut fault);
@@ -257,31 +273,31 @@ impl<'a> Reader<'a> {
         match given.len() {
             0 => return Err(table.missing(&["at", "after", "on"], one)),
             1 => table.finish()?,
-            _ => return Err(Problem::new(table.at, one)),
+            _ => return Err(Problem::new(table.start(), one)),
         }
         self.scenario.faults.push(fault);
-        check_faults(&self.scenario).map_err(|text| Problem::new(table.at, text))
+        check_faults(&self.scenario).map_err(|text| Problem::new(table.start(), text))
     }
 
     fn expect(&mut self, mut table: Table<'a>) -> Read {
         let (mut peer, mut rail, mut found) = (None, None, Vec::new());
         table.number("peer", Form::PEER, &mut peer);
         table.number("rail", Form::RAIL, &mut rail);
-        if let (Some(tags), Some(at)) = (table.list("tags", Form::COUNT), table.place("tags")) {
+        if let (Some(tags), Some(at)) = (table.list("tags", Form::COUNT), table.offset_of("tags")) {
             found.push((at, false, Expectation::Tags(tags)));
         }
         for measure in catalogue() {
-            let Some(node) = table.get(&measure.name) else { continue };
+            let Some(node) = table.get(measure.name()) else { continue };
             let amount =
-                |text: &str| table.amount(text, Form::of(measure.unit)).map(|value| value as u64);
+                |text: &str| table.amount(text, Form::of(measure.unit())).map(|value| value as u64);
             let at = node.span().start;
             match Bound::parse(&Table::text(node), amount) {
                 Ok(bound) => found.push((
                     at,
-                    measure.of_links,
+                    measure.is_per_link(),
                     Expectation::Measure { measure, peer, rail, bound },
                 )),
-                Err(problem) => table.complain(at, format!("`{}`: {problem}", measure.name)),
+                Err(problem) => table.complain(at, format!("`{}`: {problem}", measure.name())),
             }
         }
         found.sort_by_key(|expectation| expectation.0);

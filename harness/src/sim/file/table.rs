@@ -1,31 +1,32 @@
-//! Reading the keys of one table, and saying what is wrong with them.
+//! Reads the keys of one table, and reports its mistakes.
 
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::form::{Form, Keys, Number, Unit, Words};
-use super::{Problem, Read};
+use super::error::{Problem, Read};
+use super::form::{Form, Keys, Number, Words};
+use crate::sim::units::Unit;
 
 pub(super) type Node<'a> = &'a Spanned<DeValue<'a>>;
 
-/// A table is read to its end, and then its first problem is told. An unknown key goes before all
-/// others, as a misspelling is their likely cause.
+/// A table is read to its end, and then its first problem is reported. An unknown key goes before
+/// all other problems, as a misspelling is their likely cause.
 pub(super) struct Table<'a> {
     table: &'a DeTable<'a>,
-    pub at: usize,
-    /// How many peers and rails there are.
-    pub counts: [usize; 2],
+    start: usize,
+    /// These are the numbers of peers and of rails.
+    counts: [usize; 2],
     known: Vec<&'a str>,
     problem: Option<Problem>,
 }
 
-/// The start of what a file has, which may be anything.
+/// Quotes the start of a text from the file, with any control characters escaped.
 fn quoted(text: &str) -> String {
     let start: String = text.chars().take(40).flat_map(char::escape_debug).collect();
     format!("`{start}{}`", if text.chars().nth(40).is_some() { "..." } else { "" })
 }
 
-fn likeness(text: &str, known: &str) -> f64 {
+fn similarity(text: &str, known: &str) -> f64 {
     if text.len() > 80 {
         return 0.0;
     }
@@ -36,7 +37,7 @@ fn likeness(text: &str, known: &str) -> f64 {
 }
 
 fn unknown<'a>(what: &str, text: &str, known: impl Iterator<Item = &'a str> + Clone) -> String {
-    let scored = known.clone().map(|name| (likeness(text, name), name));
+    let scored = known.clone().map(|name| (similarity(text, name), name));
     let hint = match scored.max_by(|one, other| one.0.total_cmp(&other.0)) {
         Some((0.5.., name)) => format!("did you mean `{name}`?"),
         _ if known.clone().count() > 30 => "docs/scenarios.md lists them".into(),
@@ -45,14 +46,14 @@ fn unknown<'a>(what: &str, text: &str, known: impl Iterator<Item = &'a str> + Cl
     format!("unknown {what} {}; {hint}", quoted(text))
 }
 
-/// The elements of an array, or else the one value.
+/// Returns the elements of an array, or else the one value.
 pub(super) fn each(node: Node<'_>) -> Vec<Node<'_>> {
     node.get_ref().as_array().map_or_else(|| vec![node], |array| array.iter().collect())
 }
 
 impl<'a> Table<'a> {
-    pub fn new(table: &'a DeTable<'a>, at: usize, counts: [usize; 2]) -> Self {
-        Self { table, at, counts, known: Vec::new(), problem: None }
+    pub fn new(table: &'a DeTable<'a>, start: usize, counts: [usize; 2]) -> Self {
+        Self { table, start, counts, known: Vec::new(), problem: None }
     }
 
     pub fn of(node: Node<'a>, counts: [usize; 2]) -> Read<Self> {
@@ -62,13 +63,18 @@ impl<'a> Table<'a> {
         Ok(Self::new(table, at, counts))
     }
 
+    /// Returns the byte offset of the table in the file.
+    pub fn start(&self) -> usize {
+        self.start
+    }
+
     pub fn get(&mut self, key: &'a str) -> Option<Node<'a>> {
         self.known.push(key);
         self.table.get(key)
     }
 
-    /// Where a key's value is, if it is there.
-    pub fn place(&self, key: &str) -> Option<usize> {
+    /// Returns the byte offset of a key's value, if the table has the key.
+    pub fn offset_of(&self, key: &str) -> Option<usize> {
         self.table.get(key).map(|node| node.span().start)
     }
 
@@ -76,9 +82,9 @@ impl<'a> Table<'a> {
         self.problem.get_or_insert_with(|| Problem::new(at, text));
     }
 
-    /// A key on which the others depend, so that nothing can be said of them without it.
+    /// Reads the key `kind`. It fails at once, because the kind decides which other keys are valid.
     pub fn kind<T: Copy + PartialEq>(&mut self, words: Words<T>) -> Read<T> {
-        if self.place("kind").is_none() {
+        if self.offset_of("kind").is_none() {
             return Err(self.missing(&["kind"], "this table needs a `kind`"));
         }
         let mut kind = words[0].1;
@@ -86,15 +92,16 @@ impl<'a> Table<'a> {
         self.problem.take().map_or(Ok(kind), Err)
     }
 
-    /// None of `keys` is there, perhaps as one is misspelt.
+    /// Reports that the table has none of `keys`, and points to a misspelt one if it can.
     pub fn missing(&self, keys: &[&str], text: &str) -> Problem {
-        let near = |key: &str| keys.iter().any(|wanted| likeness(key, wanted) >= 0.5);
-        let mut strangers = self.table.keys().filter(|key| !self.known.contains(&&**key.get_ref()));
-        match strangers.find(|key| near(key.get_ref())) {
+        let near = |key: &str| keys.iter().any(|wanted| similarity(key, wanted) >= 0.5);
+        let mut unknown_keys =
+            self.table.keys().filter(|key| !self.known.contains(&&**key.get_ref()));
+        match unknown_keys.find(|key| near(key.get_ref())) {
             Some(key) => {
                 Problem::new(key.span().start, unknown("key", key.get_ref(), keys.iter().copied()))
             }
-            None => Problem::new(self.at, text),
+            None => Problem::new(self.start, text),
         }
     }
 
@@ -121,7 +128,7 @@ impl<'a> Table<'a> {
         }
     }
 
-    /// A number's text, whichever way TOML has it.
+    /// Returns the text of a number, whether the file writes it as a string, a float or an integer.
     pub fn text(node: Node<'a>) -> String {
         match node.get_ref() {
             DeValue::String(text) => text.to_string(),
@@ -143,15 +150,15 @@ impl<'a> Table<'a> {
             .ok()
     }
 
-    /// A key that has one number or several.
+    /// Reads a key that has one number or several.
     pub fn list<T: Number>(&mut self, key: &'static str, form: Form) -> Option<Vec<T>> {
         let nodes = each(self.get(key)?);
         Some(nodes.into_iter().filter_map(|node| self.value(key, node, form)).collect())
     }
 
     pub fn finish(&mut self) -> Read {
-        let strangers = self.table.keys().filter(|key| !self.known.contains(&&**key.get_ref()));
-        match strangers.min_by_key(|key| key.span().start) {
+        let unknown_keys = self.table.keys().filter(|key| !self.known.contains(&&**key.get_ref()));
+        match unknown_keys.min_by_key(|key| key.span().start) {
             Some(key) => Err(Problem::new(
                 key.span().start,
                 unknown("key", key.get_ref(), self.known.iter().copied()),

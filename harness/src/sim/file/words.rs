@@ -1,18 +1,19 @@
-//! The words of a file, and what they stand for. A kind stands for a value with all its defaults.
+//! The words of a file, and the values that they stand for. The word for a kind of call or fault
+//! stands for that kind with all its defaults.
 
 use std::time::Duration;
 
 use rerail_core::{Methods, SendFlags};
 
 use super::form::Words;
-use crate::sim::{Direction, FaultKind, Frame, Lie, Receive, Request, Send, Step, Tables};
+use crate::sim::scenario::{Direction, FaultKind, Lie, Receive, Request, Send, Tables};
 
 const SECOND: Duration = Duration::from_secs(1);
 
 pub(super) const TABLES: Words<Tables> =
     &[("growable", Tables::Growable), ("fixed", Tables::Fixed)];
 
-/// Whether it is a stream.
+/// The value says whether the rail is a stream.
 pub(super) const RAILS: Words<bool> = &[("tcp", true), ("verbs", false)];
 
 pub(super) const METHODS: Words<Methods> = &[
@@ -64,31 +65,6 @@ pub(super) const FAULTS: Words<FaultKind> = &[
 
 pub(super) const DIRECTIONS: Words<Direction> =
     &[("in", Direction::In), ("out", Direction::Out), ("both", Direction::Both)];
-
-pub(in crate::sim) const STEPS: Words<Step> = &[
-    ("envelope", Step::Frame(Frame::Envelope)),
-    ("chunk", Step::Frame(Frame::Chunk)),
-    ("written", Step::Frame(Frame::Written)),
-    ("ask", Step::Frame(Frame::Ask)),
-    ("done", Step::Frame(Frame::Done)),
-    ("want_read", Step::Frame(Frame::WantRead)),
-    ("want_write", Step::Frame(Frame::WantWrite)),
-    ("grant", Step::Frame(Frame::Grant)),
-    ("credit", Step::Frame(Frame::Credit)),
-    ("count", Step::Frame(Frame::Count)),
-    ("status", Step::Frame(Frame::Status)),
-    ("probe", Step::Frame(Frame::Probe)),
-    ("answer", Step::Frame(Frame::Answer)),
-    ("close", Step::Frame(Frame::Close)),
-    ("suspend", Step::Frame(Frame::Suspend)),
-    ("read", Step::Read),
-    ("part", Step::Part),
-    ("expose", Step::Expose),
-    ("dial", Step::Dial),
-    ("hello", Step::Hello),
-    ("fence", Step::Fence),
-    ("any", Step::Any),
-];
 
 pub(super) const LIES: Words<Option<Lie>> = &[
     ("none", None),

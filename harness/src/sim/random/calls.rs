@@ -1,4 +1,4 @@
-//! What the applications do in a random run.
+//! The calls that the applications make in a random run.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use super::Generator;
 use crate::sim::scenario::{Receive, Request, Send};
 
 impl Generator {
-    /// A length that is small, large, or next to a threshold of one of two peers.
+    /// Draws a length that is small, large, or next to a threshold of one of two peers.
     fn length(&mut self, peers: [usize; 2]) -> u64 {
         let peer = self.pick(&peers);
         let Settings { eager_limit, leading_bytes, chunk_size, .. } =
@@ -24,7 +24,7 @@ impl Generator {
         }
     }
 
-    /// One message or a flood, and most often the receives for it.
+    /// Adds one message or a flood of them, and usually their receives.
     pub(super) fn add_messages(&mut self) {
         let from = self.peer();
         let to = if self.one_in(12) { from } else { self.other_than(from) };
@@ -84,16 +84,17 @@ impl Generator {
         }
     }
 
-    /// One end removes another, or both do, and perhaps adds it again before that has ended.
+    /// Has one peer remove another, or both remove each other. A peer may be added again before its
+    /// removal has ended.
     pub(super) fn add_removal(&mut self) {
         let (at, one) = (self.moment(), self.peer());
         let other = if self.one_in(10) { one } else { self.other_than(one) };
-        for (peer, far) in [(one, other), (other, one)].into_iter().take(self.pick(&[1, 2])) {
+        for (peer, remote) in [(one, other), (other, one)].into_iter().take(self.pick(&[1, 2])) {
             let (at, timeout) = (at + self.up_to(&[0, 2000]), self.micros(&[0, 2000, 100_000]));
-            self.scenario.call(at, peer, 1, Request::Remove(far, timeout));
+            self.scenario.call(at, peer, 1, Request::Remove(remote, timeout));
             if self.one_in(2) {
                 let later = at + self.up_to(&[0, 2000, 200_000]);
-                self.scenario.call(later, peer, 1, Request::Add(far));
+                self.scenario.call(later, peer, 1, Request::Add(remote));
             }
         }
     }

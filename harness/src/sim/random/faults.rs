@@ -1,12 +1,13 @@
-//! What goes wrong in a random run.
+//! The faults of a random run.
 
 use std::time::Duration;
 
 use super::Generator;
-use crate::sim::scenario::{Among, Direction, Fault, FaultKind, Frame, Rails, Step, Trigger};
+use crate::sim::scenario::{Among, Direction, Fault, FaultKind, Rails, Trigger};
+use crate::sim::step::{Frame, Step};
 
 impl Generator {
-    /// A cut while a chunk has landed in part.
+    /// Adds a cut that comes when a chunk has landed in part.
     pub(super) fn add_cut_in_chunk(&mut self) {
         let kind = self.pick(&[FaultKind::Reset, FaultKind::Down, FaultKind::Hole(Direction::In)]);
         let trigger = Trigger::Step {
@@ -18,18 +19,18 @@ impl Generator {
         self.scenario.faults.push(Fault::new(kind, trigger, lasts));
     }
 
-    pub(super) fn add_order(&mut self) {
+    pub(super) fn add_operator_fault(&mut self) {
         use FaultKind::{MapOut, RemoveRail, Suspend};
-        let (far, suspend) = (self.peer(), Suspend(self.micros(&[0, 2000, 100_000, 1_000_000])));
+        let (other, suspend) = (self.peer(), Suspend(self.micros(&[0, 2000, 100_000, 1_000_000])));
         let kind =
-            self.pick(&[MapOut(None), MapOut(Some(far)), RemoveRail, suspend, suspend, suspend]);
+            self.pick(&[MapOut(None), MapOut(Some(other)), RemoveRail, suspend, suspend, suspend]);
         let mut fault = self.fault(kind);
         if kind == suspend && self.one_in(5) {
             (fault.lasts, fault.flaps) = (self.micros(&[4_000_000, 12_000_000]), 0);
         }
         self.scenario.faults.push(fault);
         if kind == suspend && self.one_in(4) {
-            self.scenario.faults.push(Fault { peer: Some(far), ..fault });
+            self.scenario.faults.push(Fault { peer: Some(other), ..fault });
         }
     }
 

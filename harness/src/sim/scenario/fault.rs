@@ -1,28 +1,31 @@
-//! What goes wrong in a run, and when.
+//! The faults of a scenario, and their triggers.
 
 use std::time::Duration;
+
+use crate::sim::step::Step;
 
 /// Something that goes wrong at one peer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Fault {
-    /// What.
+    /// The kind of fault.
     pub kind: FaultKind,
-    /// When.
+    /// The event that starts it.
     pub trigger: Trigger,
     /// Which steps or bytes its trigger counts.
     pub among: Among,
-    /// At which peer. `None` is the one that took the trigger's step.
+    /// The peer that it strikes. `None` is the one that took the trigger's step.
     pub peer: Option<usize>,
-    /// On which of its rails.
+    /// Those of the peer's rails that it strikes.
     pub rails: Rails,
-    /// For how long.
+    /// How long it lasts.
     pub lasts: Duration,
     /// How often it comes back, each time after a pause as long as it lasts.
     pub flaps: u32,
 }
 
 impl Fault {
-    /// It strikes once, where it is triggered. For a time, that is rail 0 of peer 0.
+    /// Returns a fault that strikes once, where it is triggered. With [`Trigger::At`], that is
+    /// rail 0 of peer 0.
     pub fn new(kind: FaultKind, trigger: Trigger, lasts: Duration) -> Self {
         Self {
             kind,
@@ -36,67 +39,67 @@ impl Fault {
     }
 }
 
-/// The steps or bytes that a trigger counts. By default they all are.
+/// The steps or bytes that a trigger counts. By default it counts all.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Among {
-    /// Only this peer's.
+    /// Only this peer's steps or bytes count.
     pub peer: Option<usize>,
-    /// Only those on this rail.
+    /// Only those on this rail count.
     pub rail: Option<usize>,
-    /// Only those from this time on.
+    /// Only those from this time on count.
     pub since: Duration,
 }
 
 /// The rails that a fault strikes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rails {
-    /// All.
+    /// All of the peer's rails.
     All,
-    /// This one.
+    /// The rail with this number.
     One(usize),
-    /// The one on which the trigger's step was taken.
+    /// The rail on which the trigger's step was taken.
     Triggering,
 }
 
-/// The ways in which things go wrong.
+/// The ways in which things go wrong at a peer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum FaultKind {
-    /// The port is down. Its connections and dials fail, and far ends see a hole.
+    /// The port is down. Its connections and dials fail, and remote ends see a black hole.
     Down,
-    /// Both ends of its connections fail, and what is on the wire is lost.
+    /// Both ends of the peer's connections fail, and what is on the wire is lost.
     Reset,
-    /// Only its own ends fail.
+    /// Only the peer's own ends of its connections fail.
     Error,
     /// Packets vanish, and a connection that has lost one never delivers another.
     Hole(Direction),
     /// Packets are held up, and all arrive afterwards.
     Stall(Direction),
-    /// Dials to it are refused.
+    /// Dials to the peer are refused.
     Refuse,
-    /// Hellos to and from it vanish.
+    /// Hellos to and from the peer vanish.
     LoseHellos,
-    /// Hellos to and from it are held up.
+    /// Hellos to and from the peer are held up.
     DelayHellos,
-    /// It cannot expose memory.
+    /// The peer cannot expose memory.
     FailExpose,
-    /// Its fences do not end.
+    /// The peer's fences do not end.
     SlowFence,
-    /// Its local completions are held up.
+    /// The peer's local completions are held up.
     LateCompletions,
-    /// The next frame of each of its connections gets a wrong kind or number.
+    /// The next frame of each of the peer's connections gets a wrong kind or number.
     Corrupt,
-    /// It does not run its loop. Its adapters work on.
+    /// The peer does not run its loop. Its adapters work on.
     Sleep,
-    /// It dies for good.
+    /// The peer dies for good.
     Kill,
-    /// It dies, and afterwards a new incarnation goes on with its calls.
+    /// The peer dies, and afterwards a new incarnation goes on with its calls.
     Restart,
-    /// Its operator maps the rails out, for one peer or for all.
+    /// The peer's operator maps the rails out, for one peer or for all.
     MapOut(Option<usize>),
-    /// Its operator removes the rails.
+    /// The peer's operator removes the rails.
     RemoveRail,
-    /// Its operator suspends it within a timeout. Once that is done, dials to it are refused.
+    /// The peer's operator suspends it within a timeout. Once that is done, dials to it are refused.
     Suspend(Duration),
 }
 
@@ -113,84 +116,24 @@ pub enum Direction {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Trigger {
-    /// At a time.
+    /// The fault strikes at this time.
     At(Duration),
-    /// Some time after so many bytes have gone onto wires, headers included.
+    /// The fault strikes some time after so many bytes have gone onto wires, headers included.
     Bytes {
-        /// How many.
+        /// The number of bytes.
         bytes: u64,
         /// The time from the last of them to the fault.
         delay: Duration,
     },
-    /// Some time after a step, if the calls lead to it.
+    /// The fault strikes some time after a step, if the calls lead to it.
     Step {
-        /// Its kind.
+        /// The kind of step.
         step: Step,
         /// How many such steps come before it.
         skip: u64,
         /// The time from the step to the fault.
         delay: Duration,
     },
-}
-
-/// Something that a driver does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Step {
-    /// Any of the others.
-    Any,
-    /// It posts a frame.
-    Frame(Frame),
-    /// It posts an RDMA read.
-    Read,
-    /// Part of a chunk lands at its end, and more is to come.
-    Part,
-    /// It exposes memory.
-    Expose,
-    /// It begins a dial.
-    Dial,
-    /// It sends a hello.
-    Hello,
-    /// It begins a fence.
-    Fence,
-}
-
-/// The kinds of frame, with their numbers on the wire.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-#[expect(missing_docs, reason = "`docs/protocol.md` describes them")]
-pub enum Frame {
-    Envelope = 1,
-    Chunk,
-    Written,
-    Ask,
-    Done,
-    WantRead,
-    WantWrite,
-    Grant,
-    Credit,
-    Count,
-    Status,
-    Probe,
-    Answer,
-    Close,
-    Suspend,
-}
-
-impl Frame {
-    /// All of them.
-    pub const ALL: &[Self] = {
-        use Frame::*;
-        &[
-            Envelope, Chunk, Written, Ask, Done, WantRead, WantWrite, Grant, Credit, Count, Status,
-            Probe, Answer, Close, Suspend,
-        ]
-    };
-
-    #[inline]
-    pub(crate) fn of(header: &[u8]) -> Option<Self> {
-        Self::ALL.get(usize::from(*header.first()?).checked_sub(1)?).copied()
-    }
 }
 
 /// A breach of the driver's contract, which the checker must notice.
@@ -211,7 +154,7 @@ pub enum Lie {
     KeptStash,
     /// A link that is ready is sometimes not pulled from.
     MissedPull,
-    /// Sound connections are reported as failed.
+    /// Healthy connections are reported as failed.
     FalseAlarm,
     /// A message to oneself is not copied.
     SkippedMove,

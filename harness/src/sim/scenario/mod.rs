@@ -1,20 +1,20 @@
-//! A run as plain data. Peers and rails are named by their places in its lists.
+//! A run as plain data. Peers and rails are named by their indices in its lists.
 
 mod fault;
 
 use std::time::Duration;
 
-use rerail_core::{Rail, SendFlags, Settings};
+use rerail_core::{Rail, RailId, SendFlags, Settings};
 
 use super::expect::Expectation;
 
-pub use fault::{Among, Direction, Fault, FaultKind, Frame, Lie, Rails, Step, Trigger};
+pub use fault::{Among, Direction, Fault, FaultKind, Lie, Rails, Trigger};
 
 /// Everything that decides a run.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Scenario {
-    /// Decides where frames are cut into pieces.
+    /// The seed that decides where frames are cut into pieces.
     pub seed: u64,
     /// The storage of every engine.
     pub tables: Tables,
@@ -22,9 +22,9 @@ pub struct Scenario {
     pub rails: Vec<Network>,
     /// The peers. Any two have a link on each rail that they share.
     pub peers: Vec<Peer>,
-    /// What their applications do.
+    /// The calls that the peers' applications make.
     pub calls: Vec<Call>,
-    /// What goes wrong.
+    /// The faults.
     pub faults: Vec<Fault>,
     /// Whether drivers also pull from links that are not ready, to find lost wake-ups.
     pub audit: bool,
@@ -38,11 +38,11 @@ pub struct Scenario {
 }
 
 impl Scenario {
-    /// Peers with default settings, each with a port of these `terms` on every rail.
-    pub fn new(peers: usize, rails: &[Network], terms: Rail) -> Self {
+    /// Creates peers with default settings, each with a port of these `capabilities` on every rail.
+    pub fn new(peers: usize, rails: &[Network], capabilities: Rail) -> Self {
         let peer = Peer {
             settings: Settings::default(),
-            ports: (0..rails.len()).map(|rail| Port { rail, terms }).collect(),
+            ports: (0..rails.len()).map(|rail| Port { rail, capabilities }).collect(),
             reaction: Duration::from_micros(1),
         };
         Self { rails: rails.to_vec(), peers: vec![peer; peers], ..Self::default() }
@@ -52,28 +52,50 @@ impl Scenario {
     pub fn call(&mut self, at: Duration, peer: usize, times: u32, request: Request) {
         self.calls.push(Call { at, peer, times, request });
     }
+
+    /// Returns how many receives, and how many messages, a peer's engine can hold.
+    pub(super) fn capacities(&self, peer: usize) -> (u32, u32) {
+        let settings = &self.peers[peer].settings;
+        match self.tables {
+            Tables::Growable => (settings.max_requests, settings.unmatched_messages),
+            Tables::Fixed => (settings.max_requests.min(8), settings.unmatched_messages.min(16)),
+        }
+    }
+
+    /// Returns the capabilities of a peer's port on a rail.
+    pub(super) fn capabilities(&self, peer: usize, rail: usize) -> Rail {
+        let mut ports = self.peers[peer].ports.iter();
+        ports.find(|port| port.rail == rail).map(|port| port.capabilities).unwrap_or_default()
+    }
+
+    /// Returns a peer's own number for a rail, if the peer is on that rail.
+    pub(super) fn port(&self, peer: usize, rail: usize) -> Option<RailId> {
+        let index = self.peers[peer].ports.iter().position(|port| port.rail == rail)?;
+        Some(RailId(index as u8))
+    }
 }
 
 /// An engine's storage.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Tables {
-    /// On the heap, up to the limits in the settings.
+    /// The tables grow on the heap, up to the limits in the settings.
     #[default]
     Growable,
-    /// Room for 24 peers, 72 links, 8 requests of each kind and 16 messages.
+    /// The tables have room for 24 peers, 72 links, 8 requests of each kind and 16 messages.
     Fixed,
 }
 
-/// What one rail is like, for all peers on it.
+/// The properties of one rail, which are the same for all peers on it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Network {
-    /// Like TCP, frames come in pieces, finish when they leave, and a close resets the far end.
-    /// Otherwise, like verbs, they come whole and finish when the far adapter acknowledges them.
+    /// Whether the rail is like TCP: frames arrive in pieces, a send finishes when it leaves, and a
+    /// close resets the remote end. Otherwise it is like verbs: frames arrive whole, and a send
+    /// finishes when the remote adapter acknowledges it.
     pub stream: bool,
-    /// One way.
+    /// The one-way latency.
     pub latency: Duration,
-    /// Bytes a second, for each link and direction.
+    /// The bytes a second that each link carries in each direction.
     pub bandwidth: u64,
     /// How many unfinished posts a driver takes for a link.
     pub room: usize,
@@ -85,12 +107,12 @@ pub struct Network {
     pub completion_time: Duration,
     /// How long the transport takes to report a lost packet, if it ever does.
     pub retry_time: Option<Duration>,
-    /// Whether drivers report that they reach the far host.
+    /// Whether drivers report that the path to the remote host is alive.
     pub vouches: bool,
 }
 
 impl Network {
-    /// A rail like TCP.
+    /// Returns a rail like TCP.
     pub fn stream(bandwidth: u64) -> Self {
         Self {
             stream: true,
@@ -105,7 +127,7 @@ impl Network {
         }
     }
 
-    /// A rail like verbs.
+    /// Returns a rail like verbs.
     pub fn verbs(bandwidth: u64) -> Self {
         Self {
             stream: false,
@@ -130,13 +152,13 @@ pub struct Peer {
     pub reaction: Duration,
 }
 
-/// A peer's way onto a rail.
+/// A peer's attachment to a rail.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Port {
     /// The rail.
     pub rail: usize,
-    /// What the peer tells its engine about it.
-    pub terms: Rail,
+    /// The capabilities that the peer gives its engine for the rail.
+    pub capabilities: Rail,
 }
 
 /// Something that an application does. If a table is full it tries again, keeping the order of
@@ -145,13 +167,13 @@ pub struct Port {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Call {
-    /// When.
+    /// The time of the call.
     pub at: Duration,
-    /// Who.
+    /// The peer that makes it.
     pub peer: usize,
-    /// How often.
+    /// How many times it is made.
     pub times: u32,
-    /// What.
+    /// The call itself.
     pub request: Request,
 }
 
@@ -161,17 +183,17 @@ pub struct Call {
 pub enum Request {
     /// Send a message.
     Send(Send),
-    /// Receive one.
+    /// Receive a message.
     Receive(Receive),
     /// Close to one peer, or to all and then exit, within a timeout.
     Close(Option<usize>, Duration),
     /// Probe for the message that this receive would get.
     Probe(Receive),
-    /// Claim it, and receive it this much later.
+    /// Claim such a message, and receive it this much later.
     Claim(Receive, Duration),
-    /// Cancel a send, complete or not: the latest but so many.
+    /// Cancel a send, even a complete one. 0 is the latest send, and 1 the one before.
     CancelSend(usize),
-    /// The same for a receive.
+    /// Cancel a receive, which is counted back in the same way.
     CancelReceive(usize),
     /// Remove a context.
     RemoveContext(u32),

@@ -6,7 +6,19 @@
 
 use parse_size::ByteSuffix;
 
-use super::form::Unit;
+/// The kind of amount that a key or a measure holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Unit {
+    Count,
+    Size,
+    Time,
+    Rate,
+    Flag,
+    /// The number of a peer.
+    Peer,
+    /// The number of a rail.
+    Rail,
+}
 
 const SECOND: u128 = 1_000_000_000;
 
@@ -61,7 +73,8 @@ fn rate_scale(name: &str) -> Result<u128, String> {
 }
 
 impl Unit {
-    pub(super) fn expected(self) -> String {
+    /// Returns the complaint about a text that is not such an amount.
+    pub fn expected(self) -> String {
         let example = match self {
             Self::Size => "a size, such as \"4 MiB\" or 100",
             Self::Time => "a time, such as \"10ms\"",
@@ -72,8 +85,8 @@ impl Unit {
         format!("expected {example}")
     }
 
-    /// Gives bytes, nanoseconds or bytes a second.
-    pub(super) fn parse(self, text: &str) -> Result<u64, String> {
+    /// Returns the amount in bytes, nanoseconds or bytes a second.
+    pub fn parse(self, text: &str) -> Result<u64, String> {
         let text = text.trim().replace('_', "");
         let too_large = || "the number is too large".to_owned();
         if let (Some(digits), Self::Count) = (text.strip_prefix("0x"), self) {
@@ -109,8 +122,8 @@ impl Unit {
         }
     }
 
-    /// What [`Self::parse`] reads back as `value`.
-    pub(in crate::sim) fn show(self, value: u64) -> String {
+    /// Returns a text that [`Self::parse`] reads back as `value`.
+    pub fn show(self, value: u64) -> String {
         let value = u128::from(value);
         let size = || {
             let names = ["TiB", "TB", "GiB", "GB", "MiB", "MB", "KiB", "kB"].into_iter();

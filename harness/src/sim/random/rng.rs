@@ -1,17 +1,17 @@
-//! Where a random run's choices come from: given bytes while they last, and then a seed.
+//! The source of a random run's choices: a fuzzer's bytes while they last, and then a seeded generator.
 
 use std::convert::Infallible;
 
-use rand::{Rng, SeedableRng, TryRng};
+use rand::{Rng as _, SeedableRng, TryRng};
 use rand_pcg::Pcg64Mcg;
 
-pub(super) struct Dice {
+pub(super) struct Rng {
     seeded: Pcg64Mcg,
-    /// The next is last.
+    /// The bytes are reversed, so that the next one is last.
     choices: Vec<u8>,
 }
 
-impl Dice {
+impl Rng {
     pub fn new(seed: u64, choices: &[u8]) -> Self {
         let choices = choices.iter().rev().copied().collect();
         Self { seeded: Pcg64Mcg::seed_from_u64(seed), choices }
@@ -19,7 +19,7 @@ impl Dice {
 }
 
 /// A choice becomes the high bits, which are those that pick from a range.
-impl TryRng for Dice {
+impl TryRng for Rng {
     type Error = Infallible;
 
     fn try_next_u32(&mut self) -> Result<u32, Infallible> {

@@ -1,0 +1,115 @@
+//! Carries out those actions of an engine that are a driver's job.
+
+use rerail_core::{Action, Cause, Connection, Event, RailId, Storage};
+
+use super::Driver;
+use crate::sim::check::Remote;
+use crate::sim::clock::Timer;
+use crate::sim::faults::PortId;
+use crate::sim::host::Host;
+use crate::sim::peers::Peers;
+use crate::sim::scenario::Lie;
+use crate::sim::violation::{Checked, Rule, Violation, ensure};
+
+impl Driver {
+    pub fn act<S: Storage>(
+        &mut self,
+        host: &mut Host<S>,
+        peers: &mut Peers,
+        action: Action,
+    ) -> Checked {
+        match action {
+            Action::Copy { from, to } => self.stashes.copy_out(host, from, to)?,
+            Action::Move { .. } if host.env.lies(Lie::SkippedMove) => {}
+            Action::Move { from, to } => {
+                ensure!(from.len == to.len, Memory, "{from:?} is moved to {to:?}");
+                let mut bytes = Vec::new();
+                host.env.checker.read(host.process, from, &mut bytes)?;
+                host.env.checker.write(host.process, to, &bytes)?;
+            }
+            Action::Withdraw(_) if host.env.lies(Lie::KeptRegion) => {}
+            Action::Withdraw(id) => {
+                let key = self.regions.remove(&id);
+                ensure!(key.is_some(), Memory, "{id:?} is withdrawn, but not exposed");
+                key.into_iter().for_each(|key| host.fabric.withdraw(host.env, key));
+            }
+            Action::Connect { connection, peer, local, .. } => {
+                let remote = peers.remote(host, peer);
+                self.dial(host, connection, remote, local)?;
+            }
+            Action::Restart(name, cause) => self.restart(host, name, cause)?,
+            Action::Check(name) => {
+                let is_confirmed = |end| {
+                    host.fabric.end(end).network().vouches
+                        && host.fabric.is_path_alive(host.env, end)
+                };
+                if self.connections.get(name).is_some_and(is_confirmed) {
+                    host.handle(Event::Reached(name));
+                }
+            }
+            Action::Restored(name) => {
+                if let Some(end) = self.connections.get(name) {
+                    let rail = host.fabric.end(end).port().rail;
+                    host.env.stats.on_link_restored(host.env.clock.elapsed(), rail);
+                }
+            }
+            Action::FirstUse(peer) => peers.add_links(host, peer),
+            _ => return Err(Violation::new(Rule::Scenario, format!("cannot simulate {action:?}"))),
+        }
+        Ok(())
+    }
+
+    fn dial<S: Storage>(
+        &mut self,
+        host: &mut Host<S>,
+        name: Connection,
+        remote: Remote,
+        local: RailId,
+    ) -> Checked {
+        let Host { process, peer, env, fabric, .. } = host;
+        let rail = env.scenario.peers[*peer].ports[usize::from(local.0)].rail;
+        let remote_peer = env.checker.lives().peer_of(remote.process);
+        let end = fabric.create(env, *process, PortId { peer: *peer, rail }, remote_peer);
+        fabric.socket(end).set_generation(remote.generation);
+        self.add_connection(fabric, name, end)?;
+        fabric.dial(env, end);
+        if env.lies(Lie::FalseAlarm) && end == 0 {
+            env.clock.schedule(env.now() + 1_000_000, Timer::RetriesExhausted, end);
+        }
+        Ok(())
+    }
+
+    fn restart<S: Storage>(
+        &mut self,
+        host: &mut Host<S>,
+        name: Connection,
+        cause: Cause,
+    ) -> Checked {
+        let Some(end) = self.connections.remove(name) else {
+            host.handle(Event::Fenced(name));
+            return Ok(());
+        };
+        let justified = is_restart_justified(host, end, cause);
+        ensure!(justified, Cause, "process {} restarts end {end}: {cause}", host.process);
+        host.fabric.start_fence(host.env, end);
+        if host.env.lies(Lie::EarlyFence) {
+            host.handle(Event::Fenced(name));
+        }
+        Ok(())
+    }
+}
+
+fn is_restart_justified<S: Storage>(host: &Host<S>, index: usize, cause: Cause) -> bool {
+    let end = host.fabric.end(index);
+    match cause {
+        Cause::Malformed => end.got_corrupt_frame(),
+        Cause::NoMemory => false,
+        Cause::Dial | Cause::PeerEnded => true,
+        _ if !end.socket().is_up() || host.env.faults.triggered() > 0 => true,
+        _ => {
+            let process = host.fabric.remote_end(index).process();
+            let remote = Remote { process, generation: end.socket().generation() };
+            !host.env.checker.lives().are_partners(host.process, remote)
+        }
+    }
+}
