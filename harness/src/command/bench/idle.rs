@@ -8,8 +8,9 @@ use rerail_drivers::{Endpoint, LinkState, PeerId, Selector};
 use rustix::time::{ClockId, clock_gettime};
 use serde::Serialize;
 
-use super::report::verdict;
-use super::speed::{self, Buffers, Speed};
+use super::batch::Speed;
+use super::speed::{self, Buffers};
+use super::summary::verdict;
 
 const MOST_PERCENT: f64 = 1.0;
 
@@ -20,7 +21,7 @@ const UNSENT: u64 = 4;
 pub struct Idle {
     receive_posted: bool,
     seconds: f64,
-    /// Of one core, for the whole process, in user and kernel mode.
+    /// This is the whole process's share of one core, in user and kernel mode together.
     percent: f64,
     wake_ups: u64,
     met: bool,
@@ -30,7 +31,7 @@ fn processor_time() -> anyhow::Result<Duration> {
     Ok(clock_gettime(ClockId::ProcessCPUTime).try_into()?)
 }
 
-/// Returns how often it woke.
+/// Sleeps for `time`, and returns how often the endpoint woke.
 fn sleep(endpoint: &mut Endpoint, time: Duration) -> u64 {
     let (start, mut wake_ups) = (Instant::now(), 0);
     while let Some(left) = time.checked_sub(start.elapsed()) {
@@ -51,8 +52,8 @@ fn watch(endpoint: &mut Endpoint, peer: PeerId, time: Duration) -> anyhow::Resul
     Ok(Idle { receive_posted, seconds, percent, wake_ups, met: percent < MOST_PERCENT })
 }
 
-/// Sleeps for `time` in each way, once the peer has had its `idle_timeout` to go idle.
-/// The follower waits for an order meanwhile, so its probes have to be answered.
+/// Waits for the peer to go idle, and then sleeps for `time` without a posted receive and with one.
+/// The follower waits for a command meanwhile, so its keepalives have to be answered.
 pub fn measure(
     endpoint: &mut Endpoint,
     peer: PeerId,

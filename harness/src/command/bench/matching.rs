@@ -7,18 +7,18 @@ use anyhow::ensure;
 use rerail_drivers::{Config, Endpoint, Envelope, Message, PeerId, Request, Selector};
 use serde::Serialize;
 
-use super::report::Spread;
+use super::summary::{Spread, verdict};
 
 const DEPTHS: [u64; 3] = [1, 10_000, 100_000];
 
-/// The target for the cost at each depth over that at the one before.
+/// The cost at each depth should be at most this many times the cost at the depth before.
 const MOST_RATIOS: [f64; 2] = [2.0, 3.0];
 
 /// Each batch passes this many messages, whatever the depth.
 const BATCH: u64 = 100_000;
 const FEWEST_BATCHES: usize = 3;
 
-/// Tag bits that wildcard receives ignore, and that their messages have set.
+/// Wildcard receives ignore these tag bits, and every message has them set.
 const IGNORED: u64 = 0xff << 56;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -30,13 +30,13 @@ enum Queue {
     Unexpected,
 }
 
-/// One kind of queue at each depth.
+/// The cost of one kind of queue at each depth.
 #[derive(Serialize)]
 pub struct Matching {
     queue: Queue,
     wildcards: bool,
     depths: [u64; 3],
-    /// Nanoseconds to send, receive and collect one message of 8 bytes.
+    /// These are the nanoseconds to send, receive and collect one message of 8 bytes.
     nanos: [Spread; 3],
 }
 
@@ -73,8 +73,8 @@ impl Bench {
             (0..depth).try_for_each(|tag| self.send(tag))?;
             (0..depth).rev().try_for_each(|tag| self.post(tag, wildcards))?;
         }
-        for (place, receive) in (0..).zip(self.receives.drain(..)) {
-            let tag = if queue == Queue::Posted { place } else { depth - 1 - place };
+        for (index, receive) in (0..).zip(self.receives.drain(..)) {
+            let tag = if queue == Queue::Posted { index } else { depth - 1 - index };
             let buffer = self.endpoint.wait(receive).buffer;
             ensure!(buffer == tag.to_le_bytes(), "a receive got the wrong message");
             self.buffers.push(buffer);
@@ -103,8 +103,8 @@ pub fn measure(time: Duration) -> anyhow::Result<Vec<Matching>> {
         let start = Instant::now();
         // The depths take turns, so that they meet the same noise. The first batch grows the tables.
         while samples[0].len() <= FEWEST_BATCHES || start.elapsed() < time {
-            for (place, depth) in DEPTHS.into_iter().enumerate() {
-                samples[place].push(benches[place].batch(queue, wildcards, depth)?);
+            for (index, depth) in DEPTHS.into_iter().enumerate() {
+                samples[index].push(benches[index].batch(queue, wildcards, depth)?);
             }
         }
         let nanos = samples.map(|mut samples| Spread::of(samples.split_off(1)));
@@ -126,6 +126,6 @@ impl fmt::Display for Matching {
         write!(f, "{:24}{one:9.1}{deep:9.1}{deeper:9.1}", kind.to_lowercase())?;
         let ratios = [deep / one, deeper / deep];
         let met = ratios.iter().zip(MOST_RATIOS).all(|(&ratio, most)| ratio <= most);
-        write!(f, "   {:.2}, {:.2}: {}", ratios[0], ratios[1], if met { "met" } else { "MISSED" })
+        write!(f, "   {:.2}, {:.2}: {}", ratios[0], ratios[1], verdict(met))
     }
 }

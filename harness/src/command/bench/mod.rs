@@ -1,16 +1,20 @@
 //! `rerail bench`: speed, matching, recovery and the cost of peers and of sleep, on one host or two.
 //!
-//! The *leader* decides what to measure, times it and reports. The *follower* obeys its orders.
+//! The *leader* decides what to measure, times it and reports. The *follower* carries out its commands.
 
+mod batch;
+mod control;
 mod cores;
+mod follower;
 mod idle;
 mod matching;
-mod orders;
 mod peers;
 mod recording;
 mod recovery;
 mod report;
 mod speed;
+mod summary;
+mod trace_mode;
 
 use std::net::SocketAddr;
 use std::process::ExitCode;
@@ -26,9 +30,9 @@ use super::options::{PartnerOptions, PeerOptions, seconds};
 use super::outage::use_two_loopback_rails;
 use super::partner::{self, Partner};
 use super::terminal::{Format, progress_bar};
+use batch::Speed;
 use cores::Role;
 use report::Report;
-use speed::Speed;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -130,7 +134,7 @@ impl Plan {
         self.peers.then(|| peers::measure(config.clone(), self.time)).transpose()
     }
 
-    /// The measures that need a follower, but for recovery.
+    /// Takes the measures that need a follower, except recovery.
     fn lead(&self, end: &mut End, peer: PeerId, config: &Config) -> anyhow::Result<Report> {
         let figures = self.measure_speeds(end, peer)?;
         let recording = self.measure_recording(end, peer)?;
@@ -155,7 +159,7 @@ impl Plan {
         }
     }
 
-    fn measure_speeds(&self, end: &mut End, peer: PeerId) -> anyhow::Result<Vec<report::Figure>> {
+    fn measure_speeds(&self, end: &mut End, peer: PeerId) -> anyhow::Result<Vec<speed::Figure>> {
         let bar = progress_bar("{bar:30} {pos}/{len} figures");
         bar.set_length(self.speeds.len() as u64);
         let _pinned = cores::pin(Role::Leader);
@@ -175,11 +179,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     if args.partner {
         let (end, peer) = partner::join()?;
-        orders::follow(end, peer)?;
+        follower::follow(end, peer)?;
     } else if let Some(address) = args.listen {
         let mut end = End::open(args.peer.config()?)?;
         let peer = meeting::listen(&mut end, address, Purpose::Bench)?;
-        orders::follow(end, peer)?;
+        follower::follow(end, peer)?;
     } else if let Some(follower) = &args.to {
         args.format.print(&on_two_hosts(&plan, args.peer.config()?, follower)?)?;
     } else {
@@ -195,7 +199,7 @@ fn on_two_hosts(plan: &Plan, config: Config, follower: &str) -> anyhow::Result<R
     let led = plan.lead(&mut end, peer, &config)?;
     let recovery = plan.recovery.then(|| recovery::measure(&mut end, peer, None, plan.time));
     let recovery = recovery.transpose()?;
-    orders::dismiss(&mut end, peer)?;
+    control::dismiss(&mut end, peer)?;
     let (matching, peers) = (plan.measure_matching()?, plan.measure_peers(&config)?);
     Ok(Report { matching, peers, recovery, ..led })
 }
@@ -244,7 +248,7 @@ fn with_partner<T>(
     let (mut end, peer, mut partner) =
         Partner::start(config, far_rails, &["bench".as_ref(), "--partner".as_ref()])?;
     let measured = measure(&mut end, peer, &mut partner)?;
-    orders::dismiss(&mut end, peer)?;
+    control::dismiss(&mut end, peer)?;
     partner.finish()?;
     Ok(measured)
 }

@@ -1,46 +1,24 @@
-//! What recording a trace costs: the message rate with and without, in alternate batches.
+//! The cost of recording a trace: the message rate with and without it, in alternate batches.
 
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use anyhow::Context;
-use rerail_drivers::{Endpoint, PeerId, TraceConfig};
-use serde::{Deserialize, Serialize};
-use tempfile::TempDir;
+use rerail_drivers::{Endpoint, PeerId};
+use serde::Serialize;
 
-use super::orders::{Order, tell};
-use super::report::Spread;
-use super::speed::{self, Batch, Buffers, Speed};
-
-/// Small enough to wrap several times in a turn.
-const KEEP: usize = 256 << 10;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Mode {
-    Off,
-    Whole,
-    Flight,
-}
-
-impl Mode {
-    /// Records so until the next call, into a folder that goes when it is dropped.
-    pub fn begin(self, endpoint: &mut Endpoint) -> anyhow::Result<TempDir> {
-        let folder = tempfile::tempdir().context("cannot make a temporary folder")?;
-        let mut config = TraceConfig::new(folder.path());
-        config.keep = (self == Self::Flight).then_some(KEEP);
-        endpoint.set_trace((self != Self::Off).then_some(config))?;
-        Ok(folder)
-    }
-}
+use super::batch::{Batch, Speed};
+use super::control::{Command, send_control};
+use super::speed::{self, Buffers};
+use super::summary::Spread;
+use super::trace_mode::Mode;
 
 /// The 8-byte message rate while both ends record.
 #[derive(Serialize)]
 pub struct Recording {
     mode: Mode,
-    /// In M/s.
+    /// The rate is in millions of messages a second.
     rate: Spread,
-    /// The rate that is lost against the same turn's without recording, in percent.
+    /// This is the percentage of the rate that is lost, against the neighbouring batch without a trace.
     cost: Spread,
 }
 
@@ -52,25 +30,25 @@ pub fn measure(
     let modes = [Mode::Off, Mode::Whole, Mode::Flight];
     let mut buffers = Buffers::default();
     let batch = speed::warm_up(endpoint, peer, Speed::Rate, 8, &mut buffers)?;
-    // Long enough for the writes to the file to take their share.
+    // A longer batch includes its share of the writes to the file.
     let batch = Batch { rounds: 4 * batch.rounds, ..batch };
     let (start, mut turns) = (Instant::now(), Vec::new());
     while turns.is_empty() || start.elapsed() < 3 * time {
         let mut rates = [0.0; 3];
-        for place in (0..3).map(|place| (place + turns.len()) % 3) {
-            tell(endpoint, peer, &Order::Record(modes[place]))?;
-            let _folder = modes[place].begin(endpoint)?;
-            rates[place] = batch.figure(speed::lead(endpoint, peer, batch, &mut buffers)?);
+        for index in (0..3).map(|index| (index + turns.len()) % 3) {
+            send_control(endpoint, peer, &Command::Record(modes[index]))?;
+            let _folder = modes[index].begin(endpoint)?;
+            rates[index] = batch.figure(speed::lead(endpoint, peer, batch, &mut buffers)?);
         }
         turns.push(rates);
     }
-    tell(endpoint, peer, &Order::Record(Mode::Off))?;
+    send_control(endpoint, peer, &Command::Record(Mode::Off))?;
     Mode::Off.begin(endpoint)?;
     let spread = |figure: &dyn Fn(&[f64; 3]) -> f64| Spread::of(turns.iter().map(figure).collect());
-    let recordings = modes.into_iter().enumerate().map(|(place, mode)| Recording {
+    let recordings = modes.into_iter().enumerate().map(|(index, mode)| Recording {
         mode,
-        rate: spread(&|rates| rates[place]),
-        cost: spread(&|rates| 100.0 * (1.0 - rates[place] / rates[0])),
+        rate: spread(&|rates| rates[index]),
+        cost: spread(&|rates| 100.0 * (1.0 - rates[index] / rates[0])),
     });
     Ok(recordings.collect())
 }

@@ -1,15 +1,16 @@
 //! A steady stream, and how it fares when a rail is cut.
 
 use std::collections::{HashMap, VecDeque};
+use std::fmt;
 use std::time::{Duration, Instant};
 
 use rerail_drivers::{Endpoint, LinkId, LinkState, Message, PeerId, Selector, SendFlags};
+use serde::Serialize;
 
-use super::orders::{Order, hear, tell};
-use super::report::Recovery;
+use super::control::{Command, receive_control, send_control};
 use crate::command::end::End;
 use crate::command::links::{Links, Stall, milliseconds};
-use crate::command::outage::{Outage, Stage};
+use crate::command::outage::{Outage, OutageReport, Stage};
 use crate::command::partner::Partner;
 
 const STREAM: u64 = 3;
@@ -19,15 +20,38 @@ const INTERVAL: Duration = Duration::from_millis(1);
 /// The follower keeps this many receives posted. As many empty messages end the stream.
 const WINDOW: usize = 64;
 
+#[derive(Serialize)]
+pub struct Recovery {
+    /// This is the longest gap between two messages at the follower.
+    longest_stall_ms: f64,
+    /// This is the longest time from a link's restart until it was a carrier again, if any came back.
+    longest_absence_ms: Option<f64>,
+    /// This describes the cut, if the benchmark made it itself.
+    outage: Option<OutageReport>,
+    links: Links,
+}
+
+impl fmt::Display for Recovery {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "longest stall of a stream at 50 MB/s: {:.1} ms", self.longest_stall_ms)?;
+        match (&self.outage, self.longest_absence_ms) {
+            (Some(outage), _) => outage.fmt(f)?,
+            (None, Some(absence)) => writeln!(f, "longest absence of a link: {absence:.0} ms")?,
+            (None, None) => {}
+        }
+        self.links.fmt(f)
+    }
+}
+
 /// Streams for at least `time`. With a partner, a rail is cut halfway and the stream goes on until
-/// it is back. Between two hosts any cutting is the user's.
+/// it is back. Between two hosts, only the user can cut a rail.
 pub fn measure(
     end: &mut End,
     peer: PeerId,
     partner: Option<&mut Partner>,
     time: Duration,
 ) -> anyhow::Result<Recovery> {
-    tell(&mut end.endpoint, peer, &Order::Stream)?;
+    send_control(&mut end.endpoint, peer, &Command::Stream)?;
     let message = Message::new(peer, STREAM);
     let mut staged = partner.map(|partner| (Outage::new(peer), partner));
     let mut absences = Absences::default();
@@ -59,7 +83,7 @@ pub fn measure(
         end.sleep(Some(due - now))?;
     }
     (0..WINDOW).try_for_each(|_| end.endpoint.send_copy(message, &[]))?;
-    let stall = hear(&mut end.endpoint, peer)?;
+    let stall = receive_control(&mut end.endpoint, peer)?;
     sends.into_iter().try_for_each(|send| end.endpoint.wait(send).result)?;
     Ok(Recovery {
         longest_stall_ms: milliseconds(stall),
@@ -69,7 +93,7 @@ pub fn measure(
     })
 }
 
-/// Takes the stream in, and returns the longest gap between two of its messages.
+/// Receives the stream, and returns the longest gap between two of its messages.
 pub fn follow(endpoint: &mut Endpoint, peer: PeerId) -> anyhow::Result<Duration> {
     let post =
         |endpoint: &mut Endpoint, buffer| endpoint.receive(Selector::new(peer, STREAM), buffer);
@@ -90,7 +114,7 @@ pub fn follow(endpoint: &mut Endpoint, peer: PeerId) -> anyhow::Result<Duration>
 /// Times each link from its restart until it is a carrier again.
 #[derive(Default)]
 struct Absences {
-    /// Each link's restarts so far, and since when it has been away.
+    /// Each link has its restarts so far, and the time since which it has been away.
     links: HashMap<LinkId, (u64, Option<Instant>)>,
     longest: Option<Duration>,
 }

@@ -2,14 +2,16 @@
 //!
 //! `tests/compare/mpi_bench.c` is the same method over MPI. Change the two together.
 
+use std::fmt;
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 use rerail_drivers::{Endpoint, Envelope, Message, PeerId, Request, Selector};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
-use super::orders::{Order, hear, tell};
-use super::report::Figure;
+use super::batch::{Batch, Speed};
+use super::control::{Command, receive_control, send_control};
+use super::summary::Spread;
 
 const LARGEST_MESSAGE: u32 = 1 << 30;
 
@@ -23,61 +25,42 @@ pub fn size(text: &str) -> Result<u32, &'static str> {
 const DATA: u64 = 1;
 const ACKNOWLEDGEMENT: u64 = 2;
 
-/// Messages up to this size are sent by copy, and longer ones from where they are.
+/// Messages of up to this size are sent by copy, and longer ones without a copy.
 const COPY_LIMIT: usize = 8 << 10;
 /// Rounds are doubled until a batch takes this long, which also warms everything up.
 const BATCH_TIME: Duration = Duration::from_millis(10);
 const FEWEST_BATCHES: usize = 5;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Speed {
-    Latency,
-    Rate,
-    Bandwidth,
+/// One measure at one size, over its batches.
+#[derive(Serialize)]
+pub struct Figure {
+    measure: Speed,
+    size: u32,
+    unit: &'static str,
+    #[serde(flatten)]
+    spread: Spread,
 }
 
-impl Speed {
-    pub fn usual_sizes(self) -> &'static [u32] {
-        match self {
-            Self::Latency => &[8, 4 << 10],
-            Self::Rate => &[8],
-            Self::Bandwidth => &[64 << 10, 1 << 20, 16 << 20],
-        }
-    }
+impl Figure {
+    pub const HEADING: &str = "measure        size     median        lowest   highest  batches";
 
-    pub fn unit(self) -> &'static str {
-        match self {
-            Self::Latency => "µs",
-            Self::Rate => "M/s",
-            Self::Bandwidth => "GB/s",
-        }
+    fn new(measure: Speed, size: u32, samples: Vec<f64>) -> Self {
+        Self { measure, size, unit: measure.unit(), spread: Spread::of(samples) }
     }
 }
 
-/// Rounds that are timed together. A round is a ping and its pong, or a window of messages and
-/// one acknowledgement.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Batch {
-    pub speed: Speed,
-    pub size: u32,
-    pub rounds: u32,
-}
-
-impl Batch {
-    fn window(self) -> u32 {
-        if self.size < 16 << 20 { 64 } else { 8 }
-    }
-
-    /// The figure, in [`Speed::unit`], of a batch that took `time`.
-    pub fn figure(self, time: Duration) -> f64 {
-        let round = time.as_secs_f64() / f64::from(self.rounds);
-        let rate = f64::from(self.window()) / round;
-        match self.speed {
-            Speed::Latency => round / 2.0 * 1e6,
-            Speed::Rate => rate / 1e6,
-            Speed::Bandwidth => rate * f64::from(self.size) / 1e9,
-        }
+impl fmt::Display for Figure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { measure, size, unit, spread: Spread { median, lowest, highest, batches } } =
+            self;
+        let measure = format!("{measure:?}").to_lowercase();
+        let size = match size {
+            1.. if size % (1 << 20) == 0 => format!("{} MiB", size >> 20),
+            1.. if size % (1 << 10) == 0 => format!("{} KiB", size >> 10),
+            _ => format!("{size} B"),
+        };
+        write!(f, "{measure:9} {size:>9} {median:10.3} {unit:4}")?;
+        write!(f, "{lowest:9.3} {highest:9.3} {batches:8}")
     }
 }
 
@@ -105,7 +88,7 @@ pub fn measure(
     Ok(Figure::new(speed, size, samples))
 }
 
-/// Finds a batch that takes long enough.
+/// Finds a batch that takes long enough to be timed.
 pub fn warm_up(
     endpoint: &mut Endpoint,
     peer: PeerId,
@@ -122,22 +105,22 @@ pub fn warm_up(
     Ok(batch)
 }
 
-/// The leader's side of one batch. Returns how long it took.
+/// Runs the leader's side of one batch, and returns how long it took.
 pub fn lead(
     endpoint: &mut Endpoint,
     peer: PeerId,
     batch: Batch,
     buffers: &mut Buffers,
 ) -> anyhow::Result<Duration> {
-    tell(endpoint, peer, &Order::Batch(batch))?;
-    hear::<()>(endpoint, peer)?;
+    send_control(endpoint, peer, &Command::Batch(batch))?;
+    receive_control::<()>(endpoint, peer)?;
     let mut traffic = Traffic::new(endpoint, peer, batch, buffers);
     let start = Instant::now();
     (0..batch.rounds).try_for_each(|_| traffic.lead_round(batch))?;
     Ok(start.elapsed())
 }
 
-/// The follower's side of one batch.
+/// Runs the follower's side of one batch.
 pub fn follow(
     endpoint: &mut Endpoint,
     peer: PeerId,
@@ -146,13 +129,13 @@ pub fn follow(
 ) -> anyhow::Result<()> {
     ensure!(batch.size <= LARGEST_MESSAGE, "the leading end asks for messages above 1 GiB");
     let mut traffic = Traffic::new(endpoint, peer, batch, buffers);
-    tell(traffic.endpoint, peer, &())?;
+    send_control(traffic.endpoint, peer, &())?;
     traffic.endpoint.poll();
     (0..batch.rounds).try_for_each(|_| traffic.follow_round(batch))
 }
 
-/// The requests of one round. They share [`Buffers`], so they take the raw calls.
-/// Dropping this waits for them, and it borrows the buffers until then.
+/// The requests of one round. They share [`Buffers`], so they use the raw calls.
+/// This value borrows the buffers, and waits for the requests when it is dropped.
 struct Traffic<'a> {
     endpoint: &'a mut Endpoint,
     peer: PeerId,
@@ -168,7 +151,7 @@ impl<'a> Traffic<'a> {
         batch: Batch,
         buffers: &'a mut Buffers,
     ) -> Self {
-        // Not zeros, which would leave the pages unmapped.
+        // Filling the buffers with zeros would leave their pages unmapped.
         buffers.outgoing.resize(batch.size as usize, b'a');
         buffers.incoming.resize(batch.size as usize, b'b');
         let window = batch.window() as usize;
@@ -248,21 +231,4 @@ fn spin<T: 'static>(endpoint: &mut Endpoint, requests: &mut Vec<Request<T>>) -> 
         }
     }
     Ok(outcome?)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn figures_have_their_units() {
-        let figure = |speed, size| {
-            let figure = Batch { speed, size, rounds: 1000 }.figure(Duration::from_secs(2));
-            (figure * 1e3).round() / 1e3
-        };
-        assert_eq!(figure(Speed::Latency, 8), 1000.0);
-        assert_eq!(figure(Speed::Rate, 8), 0.032);
-        assert_eq!(figure(Speed::Bandwidth, 1_000_000), 32.0);
-        assert_eq!(figure(Speed::Bandwidth, 20_000_000), 80.0);
-    }
 }

@@ -1,7 +1,7 @@
 //! The hub's time for a message and for an idle poll, with few peers and with many.
 //!
-//! A batch runs twice. The first run, with the far ends, keeps the hub's input. The second gives that
-//! to a twin of the hub and is timed, so it holds nothing of the far ends, not even in the caches.
+//! A batch runs twice. The first run, with the spokes, keeps the hub's input. The second gives that
+//! to a twin of the hub and is timed, so it holds nothing of the spokes, not even in the caches.
 
 use std::fmt;
 use std::time::{Duration, Instant};
@@ -9,19 +9,18 @@ use std::time::{Duration, Instant};
 use anyhow::ensure;
 use serde::Serialize;
 
-use super::node::Node;
-use super::star::Star;
+use super::node::{Behaviour, Node};
+use super::star::{ACTIVE, KNOWN, Star, active_ids};
 use super::wire::{Cursor, Wire};
-use super::{ACTIVE, KNOWN, active_ids};
-use crate::command::bench::report::{Spread, verdict};
+use crate::command::bench::summary::{Spread, verdict};
 
 const FEW: usize = 2;
 const MOST_RATIO: f64 = 1.5;
 const FEWEST_BATCHES: usize = 3;
 const EXCHANGES: u64 = 50_000;
 
-/// With the nanoseconds between two turns of the hub. The pace decides how many messages share
-/// one tending of their peer.
+/// Each load has the nanoseconds between two turns of the hub. That pace decides how many messages
+/// share one firing of their peer's timer.
 const LOADS: [(Work, u64); 4] =
     [(Work::Message, 250), (Work::Message, 1000), (Work::Message, 10_000), (Work::IdlePoll, 100)];
 
@@ -30,7 +29,7 @@ const LOADS: [(Work, u64); 4] =
 enum Work {
     /// In each turn the hub receives a message from the next peer, and answers it.
     Message,
-    /// Nothing comes but what probes bring.
+    /// Nothing arrives but keepalives and their answers.
     IdlePoll,
 }
 
@@ -38,10 +37,10 @@ enum Work {
 pub struct Cost {
     of: Work,
     turn_every_ns: u64,
-    /// Nanoseconds for a message sent or received, or for a poll.
+    /// These two are the nanoseconds for a message sent or received, or for a poll.
     few: Spread,
     many: Spread,
-    /// Between the two batches of a pair.
+    /// Each ratio is cursor between two batches that ran one after the other.
     ratio: Spread,
     met: bool,
 }
@@ -54,10 +53,9 @@ struct Bench {
 
 impl Bench {
     fn new(known: usize, active: usize) -> anyhow::Result<Self> {
-        let mut star = Star::new(known)?;
-        star.hub.goes_on = true;
+        let mut star = Star::new(known, Behaviour::RepostAndReply)?;
         active_ids(known, active).try_for_each(|id| star.connect(id))?;
-        Ok(Self { twin: star.hub.clone(), star, active })
+        Ok(Self { twin: star.hub().clone(), star, active })
     }
 
     fn batch(&mut self, work: Work, pace: u64) -> anyhow::Result<f64> {
@@ -65,21 +63,21 @@ impl Bench {
         let (turns, units) = match work {
             Work::Message => (EXCHANGES, 2 * EXCHANGES),
             Work::IdlePoll => {
-                // Each peer is probed once in a batch.
-                let polls = twin.engine.settings().probe_interval.as_nanos() as u64 / pace;
+                // Each peer gets one keepalive in a batch.
+                let polls = twin.engine().settings().probe_interval.as_nanos() as u64 / pace;
                 (polls, polls)
             }
         };
-        let began = star.now;
+        let began = star.now();
         star.forget_input();
         let mut askers = (0..*active).cycle().take_while(|_| work == Work::Message);
         (0..turns).try_for_each(|_| star.step(pace, askers.next()))?;
 
-        let (mut taken, mut output) = (Cursor::default(), Wire::default());
+        let (mut cursor, mut output) = (Cursor::default(), Wire::default());
         let start = Instant::now();
         for now in (1..=turns).map(|turn| began + turn * pace) {
             output.clear();
-            let input = star.input.read(&mut taken, now);
+            let input = star.input().read(&mut cursor, now);
             twin.turn(now, input, |to, parts| output.post(now, to, parts))?;
             std::hint::black_box(&output);
         }
@@ -107,7 +105,7 @@ pub fn measure(time: Duration) -> anyhow::Result<Vec<Cost>> {
     let costs = LOADS.into_iter().map(one).collect::<anyhow::Result<_>>()?;
     for Bench { star, twin, .. } in benches {
         ensure!(star.answers() == asked, "not every message was answered");
-        ensure!(twin == star.hub, "the hub's twin went another way");
+        ensure!(twin == *star.hub(), "the hub's twin went another way");
     }
     Ok(costs)
 }

@@ -6,26 +6,26 @@ use anyhow::ensure;
 use rerail_drivers::{Card, Config, Endpoint};
 use serde::Serialize;
 
-use super::star::Star;
-use super::{ACTIVE, KNOWN, active_ids};
-use crate::command::bench::report::verdict;
+use super::node::Behaviour;
+use super::star::{ACTIVE, KNOWN, Star, active_ids};
+use crate::command::bench::summary::verdict;
 
 const MOST_BYTES: f64 = 256.0;
 
-/// Bytes for each peer.
+/// The bytes that each peer takes.
 #[derive(Serialize)]
 pub struct Memory {
-    /// Known and never used.
+    /// These two are for a peer that is known and has never been used.
     engine: f64,
     endpoint: f64,
     met: bool,
-    /// In the engine, with the session and the link that it keeps.
+    /// This is for a peer that was used once, whose session and link the engine keeps.
     used_once: f64,
 }
 
 #[cfg(target_env = "gnu")]
 fn heap_in_use() -> anyhow::Result<f64> {
-    // SAFETY: it takes nothing, and only reads the allocator's state under its locks.
+    // SAFETY: the call takes no argument, and only reads the allocator's state under its locks.
     // `mallinfo2` would need glibc 2.33, and these sizes fit in 32 bits.
     let heap = unsafe { libc::mallinfo() };
     Ok(f64::from(heap.uordblks) + f64::from(heap.hblkhd))
@@ -36,7 +36,7 @@ fn heap_in_use() -> anyhow::Result<f64> {
     anyhow::bail!("measuring the heap needs glibc")
 }
 
-/// The heap that is freed with `value`.
+/// Returns how much of the heap is freed with `value`.
 fn weigh<T>(value: T) -> anyhow::Result<f64> {
     let before = heap_in_use()?;
     drop(std::hint::black_box(value));
@@ -45,19 +45,20 @@ fn weigh<T>(value: T) -> anyhow::Result<f64> {
     Ok(freed)
 }
 
-/// A hub that has exchanged one message with each of `used` peers, all of them idle again.
+/// Returns the size of a hub that has exchanged one message with each of `used` peers, all of them idle again.
 fn hub(used: usize) -> anyhow::Result<f64> {
-    let mut star = Star::new(KNOWN)?;
-    for (place, id) in active_ids(KNOWN, used).enumerate() {
+    let mut star = Star::new(KNOWN, Behaviour::Reply)?;
+    for (index, id) in active_ids(KNOWN, used).enumerate() {
         star.connect(id)?;
-        star.step(1, Some(place))?;
+        star.step(1, Some(index))?;
         star.settle()?;
     }
     ensure!(star.answers() == used as u64, "not every message was answered");
-    weigh(star.hub)
+    weigh(star.into_hub())
 }
 
-/// What the cards add to an endpoint. They are its own under other identities, and none is dialled.
+/// Returns the bytes that cards add to an endpoint. They are copies of its own card with other
+/// identities, and none is dialled.
 fn cards(config: Config) -> anyhow::Result<f64> {
     let mut endpoint = Endpoint::open(config)?;
     let (mut card, own) = (endpoint.card().to_bytes(), endpoint.card().identity().id);

@@ -1,4 +1,4 @@
-//! What many peers cost an engine, the *hub*, in memory and in time.
+//! Measures what many peers cost one engine, the *hub*, in memory and in time.
 
 mod cost;
 mod memory;
@@ -14,9 +14,7 @@ use serde::Serialize;
 
 use cost::Cost;
 use memory::Memory;
-
-const KNOWN: usize = 100_000;
-const ACTIVE: usize = 1000;
+use star::{ACTIVE, KNOWN};
 
 #[derive(Serialize)]
 pub struct Peers {
@@ -24,11 +22,6 @@ pub struct Peers {
     active: usize,
     bytes: Memory,
     costs: Vec<Cost>,
-}
-
-/// Spread evenly over the known peers.
-fn active_ids(known: usize, active: usize) -> impl Iterator<Item = usize> {
-    (1..=active).map(move |nth| nth * known / active)
 }
 
 /// `config` is for the endpoint that is given cards.

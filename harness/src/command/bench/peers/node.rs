@@ -1,4 +1,4 @@
-//! A bare engine, with the least of a driver and an application around it.
+//! A bare engine, with a minimal driver and application around it.
 
 use anyhow::{bail, ensure};
 use rerail_core::{
@@ -10,14 +10,20 @@ pub const RAIL: RailId = RailId(0);
 const TAG: u64 = 1;
 const PAYLOAD: [u8; 8] = *b"8 bytes.";
 
+/// The calls that a node makes when it has received a message.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Behaviour {
+    Nothing,
+    Reply,
+    /// The node posts another receive, and replies.
+    RepostAndReply,
+}
+
 #[derive(Clone, PartialEq)]
 pub struct Node {
-    pub engine: Engine<Growable>,
-    /// It answers each message.
-    pub answers: bool,
-    /// It follows each receive with another.
-    pub goes_on: bool,
-    pub received: u64,
+    engine: Engine<Growable>,
+    behaviour: Behaviour,
+    received: u64,
     inbox: [u8; PAYLOAD.len()],
     header: [u8; MAX_HEADER],
 }
@@ -27,11 +33,24 @@ pub fn identity(id: usize) -> Identity {
 }
 
 impl Node {
-    pub fn new(id: usize) -> anyhow::Result<Self> {
+    pub fn new(id: usize, behaviour: Behaviour) -> anyhow::Result<Self> {
         let mut engine = Engine::new(identity(id), Settings::default())?;
         engine.set_rail(RAIL, Rail::default())?;
         let (inbox, header) = ([0; _], [0; _]);
-        Ok(Self { engine, answers: false, goes_on: false, received: 0, inbox, header })
+        Ok(Self { engine, behaviour, received: 0, inbox, header })
+    }
+
+    pub fn engine(&self) -> &Engine<Growable> {
+        &self.engine
+    }
+
+    pub fn engine_mut(&mut self) -> &mut Engine<Growable> {
+        &mut self.engine
+    }
+
+    /// Returns how many messages the node has received.
+    pub fn received(&self) -> u64 {
+        self.received
     }
 
     pub fn send(&mut self, peer: PeerId) -> anyhow::Result<()> {
@@ -44,7 +63,7 @@ impl Node {
         Ok(())
     }
 
-    /// One turn of the loop. The wire always has room, and `post` puts a header and a payload on it.
+    /// Runs one turn of the event loop. The wire always has room, and `post` puts a header and a payload on it.
     pub fn turn<'a>(
         &mut self,
         now: u64,
@@ -82,10 +101,10 @@ impl Node {
                 let source = receive.result?.source;
                 ensure!(std::mem::take(&mut self.inbox) == PAYLOAD, "a message arrived changed");
                 self.received += 1;
-                if self.goes_on {
+                if self.behaviour == Behaviour::RepostAndReply {
                     self.receive(source)?;
                 }
-                if self.answers {
+                if self.behaviour != Behaviour::Nothing {
                     self.send(source)?;
                 }
             }

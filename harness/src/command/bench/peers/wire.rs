@@ -4,12 +4,12 @@ use rerail_core::Connection;
 
 #[derive(Default)]
 pub struct Wire {
-    /// Each frame's time, the hub's name for its connection, and its length.
+    /// Each frame has its time, the hub's name for its connection, and its length.
     frames: Vec<(u64, Connection, usize)>,
     bytes: Vec<u8>,
 }
 
-/// How far a reader has got.
+/// A reader's position in a wire.
 #[derive(Default)]
 pub struct Cursor {
     frame: usize,
@@ -24,7 +24,7 @@ impl Wire {
         self.bytes.extend_from_slice(payload);
     }
 
-    /// The frames after `cursor` that were posted by `now`.
+    /// Returns the frames after `cursor` that were posted by `now`.
     #[inline]
     pub fn read(&self, cursor: &mut Cursor, now: u64) -> impl Iterator<Item = (Connection, &[u8])> {
         std::iter::from_fn(move || {
