@@ -11,7 +11,7 @@ use std::{fs, io};
 use anyhow::Context;
 use socket2::SockAddr;
 
-/// Drops all that comes to this process's sockets at `address`.
+/// Drops every packet that comes to this process's sockets at `address`.
 pub fn cut(address: IpAddr) -> anyhow::Result<()> {
     set_minimum_ttl(address, 255).with_context(|| format!("cannot cut the rail at {address}"))
 }
@@ -41,7 +41,8 @@ fn set_minimum_ttl(address: IpAddr, ttl: libc::c_int) -> io::Result<()> {
     Ok(())
 }
 
-/// The descriptor belongs to other code and may be closed at any time, so it cannot be borrowed.
+/// Returns a socket's local address. The descriptor belongs to other code and may be closed at any
+/// time, so it cannot be borrowed.
 fn bound_address(fd: RawFd) -> Option<IpAddr> {
     // SAFETY: `getsockname` writes at most `len` bytes, and sets the family and length to match.
     let ((), address) = unsafe {

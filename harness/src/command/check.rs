@@ -57,7 +57,7 @@ struct Finding {
     violation: String,
     steps: Vec<String>,
     dump: String,
-    /// `None` if it could not be written.
+    /// This is the path of the trace, or `None` if the trace could not be written.
     trace: Option<String>,
 }
 
@@ -98,10 +98,10 @@ impl fmt::Display for Finding {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         writeln!(out, "counterexample in {}:", self.space)?;
         let hidden = STEPS_SHOWN - 10..self.steps.len().saturating_sub(10);
-        for (place, step) in self.steps.iter().enumerate() {
-            if !hidden.contains(&place) {
-                writeln!(out, "{:>6}  {step}", place + 1)?;
-            } else if place == hidden.start {
+        for (index, step) in self.steps.iter().enumerate() {
+            if !hidden.contains(&index) {
+                writeln!(out, "{:>6}  {step}", index + 1)?;
+            } else if index == hidden.start {
                 writeln!(out, "{:>6}  {} more steps", "...", hidden.len())?;
             }
         }

@@ -22,7 +22,7 @@ use super::transfer::{self, BLOCK_SIZE, Sender, Sink, Source};
 
 /// The executable is repeated to at least this length.
 const DEFAULT_LEN: usize = 128 << 20;
-/// A file goes in at least this many blocks, so that each third of it has some.
+/// A file goes in at least this many blocks, so that each third of the file has some.
 const FEWEST_BLOCKS: u64 = 16;
 /// A process on the same host that has no working link for this long is dead.
 const PEER_TIMEOUT: Duration = Duration::from_secs(20);
@@ -48,7 +48,7 @@ struct Report {
     outage: OutageReport,
     #[serde(flatten)]
     transfer: transfer::Report,
-    /// The links as the second process saw them. Only it counts the bytes that it read by get.
+    /// These are the links as the second process saw them. Only that process counts the bytes that it read by get.
     receiver_links: Links,
     #[serde(skip)]
     some_read: bool,
@@ -110,7 +110,7 @@ fn demonstrate(
     let mut outage = Outage::new(peer);
     let transfer =
         Sender::start(&mut end, peer, source, block_size)?.run(&mut end, |end, sender| {
-            // With a block in hand, the dead rail gets something to lose, however idle it was.
+            // The cut waits for a block that is ready to send, so that even an idle rail loses data.
             let may_cut = sender.posted() >= len / 3 && sender.has_next();
             let may_cut = may_cut || outage.stage() != Stage::Cut;
             outage.advance(&mut end.endpoint, &mut partner, may_cut)?;

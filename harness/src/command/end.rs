@@ -10,13 +10,13 @@ use rerail_drivers::{Config, Endpoint, JobKey, Waker};
 use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
-/// How long a command that has its outcome goes on trying to tell the other end.
-const FAREWELL: Duration = Duration::from_secs(2);
+/// A command that has its outcome goes on trying to tell the other end for this long.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct End {
     pub endpoint: Endpoint,
     pub key: JobKey,
-    /// How long to wait for the other end to appear.
+    /// The command waits this long for the other end to appear.
     pub peer_timeout: Duration,
     signal: Arc<OnceLock<i32>>,
 }
@@ -24,7 +24,7 @@ pub struct End {
 impl End {
     pub fn open(mut config: Config) -> anyhow::Result<Self> {
         if let Some(trace) = &mut config.trace {
-            // The subcommand, so that a folder shows which end is which.
+            // The trace is named after the subcommand, so that a folder shows which end is which.
             let words =
                 || std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
             let role = if words().any(|word| word == "--partner") { "-partner" } else { "" };
@@ -38,8 +38,8 @@ impl End {
         })
     }
 
-    /// From now on SIGINT and SIGTERM make [`Self::sleep`] fail, and a write beyond the limit on
-    /// file size is an error like any other.
+    /// Has SIGINT and SIGTERM make [`Self::sleep`] fail from now on. A write beyond the limit on
+    /// file size then is an error like any other.
     pub fn catch_signals(self) -> anyhow::Result<Self> {
         let mut signals =
             Signals::new([SIGINT, SIGTERM, SIGXFSZ]).context("cannot catch signals")?;
@@ -70,7 +70,7 @@ impl End {
 
     /// Runs blocking work on a thread of its own, as the endpoint must keep polling.
     /// The thread is never joined: it may be stuck in a read when the command ends.
-    pub fn beside<T: Send + 'static>(
+    pub fn spawn_worker<T: Send + 'static>(
         &self,
         name: &str,
         work: impl FnOnce(&Outbox<T>) + Send + 'static,
@@ -82,13 +82,13 @@ impl End {
     }
 
     pub fn close(&mut self) {
-        if let Err(end) = self.endpoint.close(FAREWELL) {
+        if let Err(end) = self.endpoint.close(CLOSE_TIMEOUT) {
             tracing::debug!("the last messages may not have arrived: {end}");
         }
     }
 }
 
-/// The way from a thread started by [`End::beside`] back to the endpoint's.
+/// The channel from a thread started by [`End::spawn_worker`] back to the endpoint's.
 pub struct Outbox<T> {
     sender: mpsc::Sender<T>,
     waker: Waker,

@@ -1,4 +1,4 @@
-//! What the reports of several commands share: each link's counters, and the longest stall.
+//! The parts that the reports of several commands share: each link's counters, and the longest stall.
 
 use std::fmt;
 use std::time::{Duration, Instant};
@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Debug, Serialize, Deserialize)]
 struct Link {
     rail: String,
-    /// The number that the peer gives its rail.
+    /// This is the peer's number for its own rail.
     remote_rail: u8,
     bytes_sent: u64,
     bytes_received: u64,

@@ -2,12 +2,12 @@
 
 mod bench;
 mod black_hole;
+mod bootstrap;
 mod check;
 mod demo;
 mod end;
 mod error;
 mod links;
-mod meeting;
 mod options;
 mod outage;
 mod partner;

@@ -22,7 +22,7 @@ pub struct RailOptions {
 }
 
 impl RailOptions {
-    /// What the environment says, with these rails if there are any.
+    /// Returns the configuration from the environment, with these rails if there are any.
     pub fn config(self) -> anyhow::Result<Config> {
         let mut config = Config::from_env()?;
         if !self.rails.is_empty() {
@@ -70,7 +70,7 @@ pub fn set_peer_timeout(config: &mut Config, timeout: Duration) {
     config.settings.refusal_timeout = timeout;
 }
 
-/// A final newline is not part of the key, so a file made with `echo` agrees with `RERAIL_KEY`.
+/// Reads a job key. A final newline is not part of the key, so a file made with `echo` agrees with `RERAIL_KEY`.
 fn read_key(path: &Path) -> anyhow::Result<JobKey> {
     let bad = |problem: &str| usage(format!("the key file {} {problem}", path.display()));
     let mut bytes = Vec::new();

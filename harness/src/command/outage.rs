@@ -28,16 +28,16 @@ pub fn use_two_loopback_rails(config: &mut Config) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// What the outage waits for.
+/// Each stage is named after the event that the outage waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stage {
-    /// A link that carries data, one to take over, and the caller's word.
+    /// The cut needs a link that carries data, another to take over, and the caller's permission.
     Cut,
     Restart,
     Mend,
-    /// The end of the mended link's probation.
+    /// The mended link must pass its probation.
     Return,
-    /// Data that the peer counts on the mended link.
+    /// The peer must acknowledge data on the mended link.
     Data,
     Over,
 }
@@ -52,19 +52,19 @@ impl Stage {
     }
 }
 
-/// What happened to the rail that was cut.
+/// The history of the rail that was cut.
 #[derive(Debug, Default, Serialize)]
 pub struct OutageReport {
     rail: String,
-    /// The sender took it out of use, so nothing had to be detected. Otherwise its packets were dropped.
+    /// The sender took the rail out of use, so nothing had to be detected. Otherwise its packets were dropped.
     mapped_out: bool,
-    /// Whether a link on another rail was up at the cut.
+    /// A link on another rail was up at the cut.
     had_spare: bool,
-    /// From the cut to the restart of its link.
+    /// This is the time from the cut to the restart of the rail's link.
     restarted_after_ms: f64,
-    /// From the cut to the mend.
+    /// This is the time from the cut to the repair.
     mended_after_ms: f64,
-    /// From the mend to the first data that the peer counted on it.
+    /// This is the time from the repair to the first data that the peer acknowledged on the rail.
     back_after_ms: Option<f64>,
     bytes_stranded: u64,
     bytes_resent: u64,
@@ -101,35 +101,35 @@ impl fmt::Display for OutageReport {
     }
 }
 
-struct Victim {
+struct CutLink {
     link: LinkId,
-    /// Where it is black-holed, unless it is mapped out.
+    /// The rail is black-holed at this address. With `None` it is mapped out instead.
     address: Option<IpAddr>,
-    /// The link just before the cut, and from the mend on just before that.
-    mark: LinkReport,
+    /// This is the report on the link from just before the cut, and later from just before the repair.
+    baseline: LinkReport,
 }
 
-/// Driven from the end that sends.
+/// The end that sends drives the outage.
 pub struct Outage {
     peer: PeerId,
     stage: Stage,
-    /// When the stage began. The wait for data counts from the mend.
+    /// The stage began at this time. The wait for data counts from the repair.
     since: Instant,
-    victim: Option<Victim>,
+    cut_link: Option<CutLink>,
     report: OutageReport,
 }
 
 impl Outage {
     pub fn new(peer: PeerId) -> Self {
         let report = OutageReport::default();
-        Self { peer, stage: Stage::Cut, since: Instant::now(), victim: None, report }
+        Self { peer, stage: Stage::Cut, since: Instant::now(), cut_link: None, report }
     }
 
     pub fn stage(&self) -> Stage {
         self.stage
     }
 
-    /// Call this at least every millisecond. The rail is not cut before `may_cut`.
+    /// Moves the outage on, and must be called at least every millisecond. The rail is not cut before `may_cut`.
     pub fn advance(
         &mut self,
         endpoint: &mut Endpoint,
@@ -139,46 +139,46 @@ impl Outage {
         let waited = self.since.elapsed();
         let on_time = waited < STAGE_LIMIT || self.stage == Stage::Over || !may_cut;
         ensure!(on_time, "{} within {STAGE_LIMIT:?}", self.stage.failure());
-        let Some(victim) = &mut self.victim else {
+        let Some(cut_link) = &mut self.cut_link else {
             if may_cut {
                 return self.cut(endpoint, partner);
             }
             self.since = Instant::now();
             return Ok(());
         };
-        let Some(link) = endpoint.links(self.peer).find(|link| link.link == victim.link) else {
+        let Some(link) = endpoint.links(self.peer).find(|link| link.link == cut_link.link) else {
             return Ok(());
         };
-        let (now, mark) = (link.counters, victim.mark.counters);
+        let (now, baseline) = (link.counters, cut_link.baseline.counters);
         match self.stage {
             Stage::Restart
-                if now.restarts > mark.restarts || link.state == LinkState::MappedOut =>
+                if now.restarts > baseline.restarts || link.state == LinkState::MappedOut =>
             {
                 self.report.restarted_after_ms = milliseconds(waited);
                 (self.stage, self.since) = (Stage::Mend, Instant::now());
             }
             Stage::Mend if waited >= HOLD => {
-                match victim.address {
+                match cut_link.address {
                     Some(address) => partner.mend(address)?,
                     None => endpoint.map_in(link.local, None)?,
                 }
                 self.report.mended_after_ms = self.report.restarted_after_ms + milliseconds(waited);
-                self.report.bytes_stranded += now.bytes_stranded - mark.bytes_stranded;
-                self.report.bytes_resent = now.bytes_resent - mark.bytes_resent;
-                victim.mark = link;
+                self.report.bytes_stranded += now.bytes_stranded - baseline.bytes_stranded;
+                self.report.bytes_resent = now.bytes_resent - baseline.bytes_resent;
+                cut_link.baseline = link;
                 (self.stage, self.since) = (Stage::Return, Instant::now());
             }
             Stage::Return if link.state == LinkState::Carrying => {
                 // With no other link, only the next hello tells what had arrived.
                 if !self.report.had_spare {
-                    self.report.bytes_resent += now.bytes_resent - mark.bytes_resent;
+                    self.report.bytes_resent += now.bytes_resent - baseline.bytes_resent;
                 }
                 self.stage = Stage::Data;
             }
             Stage::Data | Stage::Over => {
-                let lost = now.bytes_resent - mark.bytes_resent + link.bytes_in_flight;
+                let lost = now.bytes_resent - baseline.bytes_resent + link.bytes_in_flight;
                 self.report.bytes_after_mend =
-                    (now.bytes_sent - mark.bytes_sent).saturating_sub(lost);
+                    (now.bytes_sent - baseline.bytes_sent).saturating_sub(lost);
                 if self.stage == Stage::Data && self.report.bytes_after_mend > 0 {
                     self.report.back_after_ms = Some(milliseconds(waited));
                     self.stage = Stage::Over;
@@ -217,7 +217,7 @@ impl Outage {
         match address {
             Some(address) => {
                 partner.cut(address)?;
-                // The link's last counts are taken in, so what it has in flight from now on stays so.
+                // The link's last acknowledgements are read, so what is in flight from now on stays so.
                 endpoint.poll();
             }
             None => {
@@ -226,7 +226,7 @@ impl Outage {
                 endpoint.map_out(first.local, None)?;
             }
         }
-        self.victim = Some(Victim { link: first.link, address, mark: first });
+        self.cut_link = Some(CutLink { link: first.link, address, baseline: first });
         (self.stage, self.since) = (Stage::Restart, Instant::now());
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! The second process of `demo`, and of `bench` on one host.
 //!
 //! The first process starts it with the hidden flag `--partner`. They swap cards through its
-//! standard input and output, which then carry orders to cut and mend rails.
+//! standard input and output, which then carry commands to cut and mend rails.
 
 use std::ffi::OsStr;
 use std::io::{self, BufRead, Read, Write};
@@ -12,16 +12,16 @@ use std::process::{self, Child, ChildStdin, ChildStdout, Command, Stdio};
 use anyhow::{Context, bail, ensure};
 use rerail_drivers::{Config, JobKey, PeerId, RailSpec};
 
+use super::bootstrap::add_peer;
 use super::end::{End, spawn};
-use super::meeting::add_peer;
 use super::{black_hole, terminal};
 
-/// Killed when dropped.
+/// The second process, which is killed when this value is dropped.
 pub struct Partner {
     child: Child,
-    orders: ChildStdin,
+    commands: ChildStdin,
     replies: ChildStdout,
-    /// Whether it has the same list of rails.
+    /// The second process has the same list of rails as the first.
     pub shares_rails: bool,
 }
 
@@ -37,7 +37,7 @@ impl Partner {
         let far_rails = if far_rails.is_empty() { &config.rails } else { far_rails };
         let mut far = config.clone();
         far.rails = far_rails.to_vec();
-        // The second process could only say that it has ended.
+        // Bad rails are reported here, as the first process would learn only that the second has ended.
         rerail_drivers::find_rails(&far)?;
         let shares_rails = far_rails == config.rails;
         let rails: Vec<_> = far_rails.iter().map(ToString::to_string).collect();
@@ -56,9 +56,9 @@ impl Partner {
             .stdout(Stdio::piped())
             .spawn()
             .context("cannot start the second process")?;
-        let (orders, replies) =
+        let (commands, replies) =
             child.stdin.take().zip(child.stdout.take()).expect("both are piped");
-        let mut partner = Self { child, orders, replies, shares_rails };
+        let mut partner = Self { child, commands, replies, shares_rails };
         let mut card = [0; 64];
         partner.ask(&end.endpoint.card().to_bytes(), &mut card)?;
         let peer = add_peer(&mut end.endpoint, &card)?;
@@ -66,12 +66,12 @@ impl Partner {
     }
 
     fn ask(&mut self, question: &[u8], reply: &mut [u8]) -> anyhow::Result<()> {
-        let asked = self.orders.write_all(question).and_then(|()| self.replies.read_exact(reply));
+        let asked = self.commands.write_all(question).and_then(|()| self.replies.read_exact(reply));
         asked.context("the second process has ended")
     }
 
-    /// Black-holes the rail at `address` in both processes. Ours goes first and does not poll
-    /// meanwhile, so that no dial slips between the two.
+    /// Black-holes the rail at `address` in both processes. This one goes first and does not
+    /// poll meanwhile, so that no dial slips between the two.
     pub fn cut(&mut self, address: IpAddr) -> anyhow::Result<()> {
         black_hole::cut(address)?;
         self.ask(format!("cut {address}\n").as_bytes(), &mut [0])
@@ -82,7 +82,7 @@ impl Partner {
         self.ask(format!("mend {address}\n").as_bytes(), &mut [0])
     }
 
-    /// Waits for it to end by itself, and returns what it printed last.
+    /// Waits for the second process to end by itself, and returns what it printed last.
     pub fn finish(mut self) -> anyhow::Result<Vec<u8>> {
         let mut printed = Vec::new();
         self.replies.read_to_end(&mut printed)?;
@@ -94,12 +94,12 @@ impl Partner {
 
 impl Drop for Partner {
     fn drop(&mut self) {
-        // It may have ended already.
+        // The process may have ended already.
         let _ = self.child.kill().and_then(|()| self.child.wait());
     }
 }
 
-/// In the second process: meets the first, and from then on obeys its orders.
+/// Runs in the second process. It swaps cards with the first, and from then on carries out its commands.
 pub fn join() -> anyhow::Result<(End, PeerId)> {
     terminal::hide_progress_bars();
     let mut end = End::open(Config::from_env()?)?;
@@ -107,8 +107,8 @@ pub fn join() -> anyhow::Result<(End, PeerId)> {
     io::stdin().read_exact(&mut card).context("no card came from the first process")?;
     let peer = add_peer(&mut end.endpoint, &card)?;
     reply(&end.endpoint.card().to_bytes())?;
-    spawn("orders", || {
-        if let Err(error) = obey() {
+    spawn("commands", || {
+        if let Err(error) = serve_commands() {
             terminal::note(format_args!("error: {error:#}"));
         }
         // The first process is gone, or waits for a reply that will not come.
@@ -117,12 +117,12 @@ pub fn join() -> anyhow::Result<(End, PeerId)> {
     Ok((end, peer))
 }
 
-fn obey() -> anyhow::Result<()> {
-    for order in io::stdin().lock().lines() {
-        match order?.split_once(' ') {
+fn serve_commands() -> anyhow::Result<()> {
+    for command in io::stdin().lock().lines() {
+        match command?.split_once(' ') {
             Some(("cut", address)) => black_hole::cut(address.parse()?)?,
             Some(("mend", address)) => black_hole::mend(address.parse()?)?,
-            _ => bail!("an unknown order came from the first process"),
+            _ => bail!("an unknown command came from the first process"),
         }
         reply(b"\n")?;
     }

@@ -5,8 +5,8 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use super::bootstrap::{self, Purpose};
 use super::end::End;
-use super::meeting::{self, Purpose};
 use super::options::PeerOptions;
 use super::terminal::Format;
 use super::transfer::{self, Sink};
@@ -28,7 +28,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut end = End::open(args.peer.config()?)?.catch_signals()?;
     let sink = Sink::create(&args.out)?;
     let takes_stdout = sink.is_standard_output();
-    let sender = meeting::listen(&mut end, args.listen, Purpose::Transfer)?;
+    let sender = bootstrap::listen(&mut end, args.listen, Purpose::Transfer)?;
     let report = transfer::receive(&mut end, sender, sink)?;
     if takes_stdout {
         args.format.write(io::stderr(), &report)?;

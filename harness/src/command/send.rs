@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use super::bootstrap::{self, Purpose};
 use super::end::End;
-use super::meeting::{self, Purpose};
 use super::options::PeerOptions;
 use super::terminal::Format;
 use super::transfer::{self, Source};
@@ -25,7 +25,7 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let source = Source::open(&args.file)?;
     let mut end = End::open(args.peer.config()?)?.catch_signals()?;
-    let receiver = meeting::call(&mut end, &args.to, Purpose::Transfer)?;
+    let receiver = bootstrap::connect(&mut end, &args.to, Purpose::Transfer)?;
     args.format.print(&transfer::send(&mut end, receiver, source)?)?;
     Ok(ExitCode::SUCCESS)
 }

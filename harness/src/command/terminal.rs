@@ -71,18 +71,18 @@ impl Format {
     }
 }
 
-/// A bar that shows only on a terminal, and goes when it is dropped.
+/// Returns a bar that shows only on a terminal, and disappears when it is dropped.
 pub fn progress_bar(template: &str) -> ProgressBar {
     let style = ProgressStyle::with_template(template).expect("the templates are constants");
     BARS.add(ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear))
 }
 
-/// For a process that shares its terminal with one that draws bars.
+/// Hides the bars of a process that shares its terminal with another that draws some.
 pub fn hide_progress_bars() {
     BARS.set_draw_target(ProgressDrawTarget::hidden());
 }
 
-/// Text from a peer, with nothing left in it that a terminal would obey.
+/// Escapes everything in a text from a peer that a terminal would interpret.
 pub fn sanitised(text: &[u8]) -> String {
     let mut clean = String::new();
     for character in String::from_utf8_lossy(text).chars() {

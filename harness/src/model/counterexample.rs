@@ -1,4 +1,4 @@
-//! A run that ends in a violation, told step by step.
+//! Describes a run that ends in a violation, step by step.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,7 +12,7 @@ use super::process::{Input, Output, Process};
 use super::search::{Choice, MOST_CHOICES};
 use super::shared::Shared;
 use super::space::Space;
-use super::steps::Step;
+use super::step::Step;
 use super::world::{Runner, World};
 use crate::sim::{Checked, Rule, Violation};
 use crate::trace::Writer;
@@ -21,22 +21,22 @@ use crate::trace::Writer;
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Counterexample {
-    /// How it ends.
+    /// The violation in which the run ends.
     pub violation: Violation,
-    /// Its steps in words, from the first call.
+    /// The run's steps in words, from the first call.
     pub steps: Vec<String>,
     /// The trace of both ends.
     pub trace: Vec<u8>,
 }
 
-struct Teller {
+struct Narrator {
     space: Space,
     met: Met,
     steps: Vec<String>,
     called: bool,
 }
 
-fn tell(world: &World, step: Step) -> String {
+fn describe(world: &World, step: Step) -> String {
     let at = |end: End, what: &str| format!("{} on {}: {what}", SIDES[end.side], end.name);
     match step {
         Step::Send(side) => format!("{} starts a send", SIDES[side]),
@@ -62,7 +62,7 @@ fn tell(world: &World, step: Step) -> String {
     }
 }
 
-impl Runner for Teller {
+impl Runner for Narrator {
     fn space(&self) -> &Space {
         &self.space
     }
@@ -99,7 +99,7 @@ impl Runner for Teller {
         {
             self.steps.clear();
         }
-        let text = tell(world, step);
+        let text = describe(world, step);
         if let Step::Fail(end) | Step::Cut { end, .. } = step {
             let process = world.processes[end.side].edit();
             let (now, rail) = (Instant::from_nanos(process.now), Some(RailId(end.name.rail)));
@@ -110,7 +110,7 @@ impl Runner for Teller {
     }
 }
 
-impl Teller {
+impl Narrator {
     fn follow(&mut self, world: &mut World, choices: &[Choice]) -> Checked {
         world.begin(self)?;
         for &choice in choices {
@@ -124,14 +124,15 @@ impl Teller {
 }
 
 impl Counterexample {
-    /// Follows the choices that the search made.
+    /// Repeats the run by following the choices that the search made.
     pub(super) fn new(space: Space, choices: &[Choice]) -> Self {
         let (mut world, writer) = (World::new(&space), Writer::default());
         for (process, name) in world.processes.iter_mut().zip(SIDES) {
             process.edit().engine.record(&writer, &name.to_string());
         }
-        let mut teller = Teller { space, met: Met::default(), steps: Vec::new(), called: false };
-        let mut violation = *teller.follow(&mut world, choices).err().unwrap_or_else(|| {
+        let mut narrator =
+            Narrator { space, met: Met::default(), steps: Vec::new(), called: false };
+        let mut violation = *narrator.follow(&mut world, choices).err().unwrap_or_else(|| {
             Violation::new(Rule::Progress, format!("{MOST_CHOICES} steps bring no rest"))
         });
         let now = world.processes[0].now.max(world.processes[1].now);
@@ -145,6 +146,6 @@ impl Counterexample {
             .engine
             .note(Note::Remark(Instant::from_nanos(now), &violation.to_string()));
         drop(world);
-        Self { violation, steps: teller.steps, trace: writer.bytes() }
+        Self { violation, steps: narrator.steps, trace: writer.bytes() }
     }
 }

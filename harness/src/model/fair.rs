@@ -1,4 +1,5 @@
-//! The fair run: no more faults, every due step in the plain order, and time whenever none is due.
+//! The fair run. It has no more faults, takes every due step in the plain order, and lets time pass
+//! whenever no step is due.
 
 use std::time::Duration;
 
@@ -7,7 +8,7 @@ use rerail_core::Credit;
 use super::packet::SIDES;
 use super::process::Nanos;
 use super::space::Start;
-use super::steps::Step;
+use super::step::Step;
 use super::world::{Runner, World};
 use crate::sim::{Checked, Rule, Violation, ensure};
 
@@ -15,17 +16,17 @@ use crate::sim::{Checked, Rule, Violation, ensure};
 const HORIZON: Nanos = 30_000_000_000;
 const MOST_STEPS: u32 = 100_000;
 
-/// When the calls begin on links that are up. The first is past the pause between dials.
+/// The calls begin at these times on links that are up. The first is past the pause between dials.
 const WARM: Nanos = 10_000_000;
 const IDLE: Nanos = 20_000_000_000;
 
-/// Where a fair run stops.
+/// The condition at which a fair run stops.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Until {
     /// Every request is complete, and nothing is left over.
     Settled,
-    /// That, or an engine begins a dial or a fence.
-    Stirred,
+    /// All has settled, or an engine begins a dial or a fence.
+    DialOrFence,
     /// No timer is left within this time. No call is made meanwhile.
     Time(Nanos),
 }
@@ -40,21 +41,21 @@ impl World {
             self.run_fairly(Until::Time(time), runner)?;
             self.processes.iter_mut().for_each(|process| process.edit().now = time);
         }
-        // A message holds its credit until its Done is counted, so the next may wait for a tick.
+        // A message holds its credit until its Done is acknowledged, so the next may wait for a tick.
         let starves = space.tight && space.messages.iter().any(|lengths| lengths.len() > 1);
-        self.sound = if starves { 0 } else { (1 << space.rails.len()) - 1 };
+        self.healthy_rails = if starves { 0 } else { (1 << space.rails.len()) - 1 };
         for side in (0..2).filter(|_| !space.late_calls) {
-            while self.processes[side].ledger.has_receive() {
+            while self.processes[side].requests.has_receive() {
                 self.take(Step::Receive(side), runner, true)?;
             }
-            while self.processes[side].ledger.has_send() {
+            while self.processes[side].requests.has_send() {
                 self.take(Step::Send(side), runner, true)?;
             }
         }
         Ok(())
     }
 
-    /// Runs until `until`, and says whether all has settled.
+    /// Runs until `until`, and returns whether all has settled.
     pub fn run_fairly(&mut self, until: Until, runner: &mut impl Runner) -> Checked<bool> {
         let (calls, limit) = match until {
             Until::Time(limit) => (false, limit),
@@ -76,7 +77,7 @@ impl World {
                 Some(Step::Tick(side))
             });
             match next {
-                Some(step) if self.take(step, runner, true)? && until == Until::Stirred => {
+                Some(step) if self.take(step, runner, true)? && until == Until::DialOrFence => {
                     return Ok(false);
                 }
                 Some(_) => {}
@@ -93,14 +94,15 @@ impl World {
         Err(Violation::new(rule, format!("{what} after a fair run of {passed:.1?}")))
     }
 
-    /// With no step due: while some rail is sound, no request may be waiting for a timer.
+    /// Checks a state in which no step is due. While some rail is healthy, no request may wait for a timer.
     pub fn check_prompt(&self) -> Checked {
-        let (prompt, rail) = (self.sound == 0 || self.is_complete(), self.sound.trailing_zeros());
+        let (prompt, rail) =
+            (self.healthy_rails == 0 || self.is_complete(), self.healthy_rails.trailing_zeros());
         ensure!(prompt, WakeUp, "requests wait for a timer, though rail {rail} has had no fault");
         Ok(())
     }
 
-    /// What the engines hold that no request accounts for.
+    /// Describes something that the engines hold and no request accounts for, if there is any.
     fn leftover(&self) -> Option<String> {
         let report = |side: usize| self.processes[side].engine.peer(self.processes[side].peer);
         (0..2).find_map(|side| {

@@ -1,4 +1,4 @@
-//! Passing an input to the engine.
+//! Passes an input to the engine.
 
 use rerail_core::{
     Access, Arrival, CallError, Connection, Event, Fault, MAX_HELLO, Message, RailId, Selector,
@@ -11,7 +11,7 @@ use super::process::{Input, Phase, Socket};
 use super::turn::Turn;
 use crate::sim::{Checked, Frame, Rule, Violation, ensure};
 
-fn called<T>(result: Result<T, CallError>) -> Checked {
+fn check_call<T>(result: Result<T, CallError>) -> Checked {
     result.map(drop).map_err(|error| Violation::new(Rule::Cause, format!("a call fails: {error}")))
 }
 
@@ -26,25 +26,27 @@ impl Turn<'_> {
         let event = match *input {
             Input::Time(_) => return Ok(()),
             Input::Send => {
-                let (buffer, len) = process.ledger.start_send();
-                return called(process.engine.send(
+                let (buffer, len) = process.requests.start_send();
+                return check_call(process.engine.send(
                     Message::new(process.peer, buffer.0),
                     buffer,
                     len,
                 ));
             }
             Input::Receive => {
-                // It takes any message, so only the order decides. And it names no
-                // peer, so it gives its engine no reason to look after the links.
+                // The receive takes any message, so only the order decides. And it names no
+                // peer, so it gives its engine no reason to keep the links alive.
                 let any = Selector::any_source(0).ignore(u64::MAX);
-                let (buffer, len) = process.ledger.start_receive();
-                return called(process.engine.receive(any, buffer, len));
+                let (buffer, len) = process.requests.start_receive();
+                return check_call(process.engine.receive(any, buffer, len));
             }
-            Input::Probe => return called(process.engine.probe(Selector::new(process.peer, 0))),
+            Input::Probe => {
+                return check_call(process.engine.probe(Selector::new(process.peer, 0)));
+            }
             Input::Packet(name, ref packet) => return self.take_packet(name, packet),
             Input::Landed(name) => {
                 let (to, bytes) = self.socket(name).landing.take().unwrap_or_default();
-                self.process.ledger.write(to, &bytes)?;
+                self.process.requests.write(to, &bytes)?;
                 Event::Landed(self.socket(name).connection)
             }
             Input::Finished(name) => {
@@ -79,14 +81,14 @@ impl Turn<'_> {
                     Capabilities,
                     "{name} comes up in an epoch that is not its link's floor"
                 );
-                self.echo(connection);
+                self.report_stale_error(connection);
                 self.open(name, connection, Phase::Up)
             }
             Packet::Reply(ref reply) => {
                 let connection = self.socket(name).connection;
                 if self.process.engine.answered(connection, reply) {
                     self.socket(name).phase = Phase::Up;
-                    self.echo(connection);
+                    self.report_stale_error(connection);
                 }
                 Ok(())
             }
@@ -94,18 +96,18 @@ impl Turn<'_> {
             Packet::Write { remote, offset, ref bytes, ref frame } => {
                 let part = Span { offset, len: bytes.len() as u64, ..Span::default() };
                 let to = self.reach(name, remote, Access::REMOTE_WRITE, part)?;
-                self.process.ledger.write(to, bytes)?;
+                self.process.requests.write(to, bytes)?;
                 self.output.marks |= Marks::PUT;
                 self.offer(name, frame)
             }
             Packet::Read(read, remote) => {
                 let from = self.reach(name, remote, Access::REMOTE_READ, read.to)?;
-                let bytes = self.process.ledger.read(from)?.collect();
+                let bytes = self.process.requests.read(from)?.collect();
                 self.emit(name, Packet::Response(read, bytes));
                 Ok(())
             }
             Packet::Response(read, ref bytes) => {
-                self.process.ledger.write(read.to, bytes)?;
+                self.process.requests.write(read.to, bytes)?;
                 self.output.marks |= Marks::GET;
                 let socket = self.socket(name);
                 socket.reads.retain(|&other| other != read);
@@ -116,9 +118,9 @@ impl Turn<'_> {
         }
     }
 
-    /// A driver need not filter late events. So when a link is up again, an error of its
-    /// last epoch comes. An engine that ignores it, as it must, has no more states for that.
-    fn echo(&mut self, up: Connection) {
+    /// Reports an error of a link's previous epoch once the link is up again, as a driver need not
+    /// filter late events. An engine that ignores the error, as it must, gets no more states from it.
+    fn report_stale_error(&mut self, up: Connection) {
         let old = Connection { epoch: up.epoch - 1, ..up };
         // Epoch 1 is the knock, which may be under way.
         if old.epoch > 1 {
@@ -139,10 +141,10 @@ impl Turn<'_> {
             "a frame is taken from a connection that is not up"
         );
         if Frame::of(frame) == Some(Frame::Envelope) {
-            process.ledger.arrive(frame)?;
+            process.requests.arrive(frame)?;
         }
         match arrival {
-            Arrival::Deliver { header, to } => process.ledger.write(to, &frame[header..])?,
+            Arrival::Deliver { header, to } => process.requests.write(to, &frame[header..])?,
             Arrival::Stash { header, stash } => {
                 let fresh = process.stashes.iter().all(|other| other.0 != stash);
                 ensure!(fresh, Memory, "{stash:?} is filled twice");
@@ -150,7 +152,7 @@ impl Turn<'_> {
                 process.stashes.sort();
             }
             Arrival::Land { header, to } => {
-                process.ledger.touch(to)?;
+                process.requests.touch(to)?;
                 self.socket(name).landing = Some((to, frame[header..].to_vec()));
                 if !self.space.transport(name).is_stream() {
                     self.take(&Input::Landed(name))?;

@@ -1,11 +1,11 @@
-//! The hard cases that a search has met, which show that it is not empty.
+//! The hard cases that a search has met, which show that it has not passed vacuously.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use rerail_core::{Engine, Growable};
 
 bitflags::bitflags! {
-    /// What a driver or the network did.
+    /// The hard cases that a driver or the network can bring about.
     #[derive(Clone, Copy, Debug, Default)]
     pub(super) struct Marks: u64 {
         const HELLO_LOST = 1;
@@ -21,15 +21,15 @@ bitflags::bitflags! {
     }
 }
 
-/// All that the threads of a search have met.
+/// The hard cases and recovery paths that any thread of a search has met.
 #[derive(Debug, Default)]
 pub(super) struct Met {
     marks: AtomicU64,
-    /// A bit for each of the engine's recovery paths.
+    /// Each of the engine's recovery paths has one bit.
     paths: AtomicU64,
 }
 
-/// Writes only what is new, so that threads do not fight over the word.
+/// Sets bits. It writes only if some are new, so that threads do not contend for the word.
 fn add(word: &AtomicU64, bits: u64) {
     if bits & !word.load(Relaxed) != 0 {
         word.fetch_or(bits, Relaxed);
@@ -43,14 +43,14 @@ impl Met {
 
     pub fn note_paths(&self, engine: &Engine<Growable>) {
         let taken = engine.paths().zip(0..u64::BITS).filter(|&((_, count), _)| count > 0);
-        add(&self.paths, taken.fold(0, |bits, (_, place)| bits | 1 << place));
+        add(&self.paths, taken.fold(0, |bits, (_, index)| bits | 1 << index));
     }
 
-    /// Their names. Any `engine` knows those of the paths.
+    /// Returns the names of all that was met. Any `engine` can supply the names of the paths.
     pub fn names(&self, engine: &Engine<Growable>) -> Vec<String> {
         let marks = Marks::from_bits_retain(self.marks.load(Relaxed));
         let paths = engine.paths().zip(0..u64::BITS);
-        let taken = paths.filter(|&(_, place)| self.paths.load(Relaxed) >> place & 1 == 1);
+        let taken = paths.filter(|&(_, index)| self.paths.load(Relaxed) >> index & 1 == 1);
         let names =
             marks.iter_names().map(|(name, _)| name).chain(taken.map(|((name, _), _)| name));
         names.map(str::to_lowercase).collect()

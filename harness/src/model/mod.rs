@@ -10,35 +10,36 @@
 //! ```
 
 mod counterexample;
+mod enabled;
 mod fair;
 mod input;
-mod ledger;
 mod marks;
 mod packet;
 mod posts;
 mod process;
+mod requests;
 mod search;
 mod shared;
 mod space;
 mod spaces;
-mod steps;
+mod step;
 mod turn;
 mod world;
 
 pub use counterexample::Counterexample;
 pub use space::{Bounds, Dials, Space, Start, Transport};
 
-/// What the search of a space found.
+/// The result of searching a space.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Outcome {
-    /// The distinct states.
+    /// The number of distinct states.
     pub states: usize,
-    /// The choices that were followed, to new states and to known ones.
+    /// The number of choices that were followed, to new states and to known ones.
     pub transitions: usize,
     /// The hard cases and the engine's recovery paths that some run met.
     pub met: Vec<String>,
-    /// The search stops at the first.
+    /// The first counterexample, at which the search stopped.
     pub counterexample: Option<Counterexample>,
 }
 
@@ -46,7 +47,7 @@ impl Space {
     /// Searches the whole space, and tells `progress` the number of states now and then.
     ///
     /// # Panics
-    /// If it has more than 2 rails, more than 8 messages from one end, or one of more than 8 bytes.
+    /// Panics if the space has more than 2 rails, more than 8 messages from one end, or one of more than 8 bytes.
     pub fn check(self, threads: usize, mut progress: impl FnMut(usize)) -> Outcome {
         let fits = |lengths: &&[u8]| lengths.len() <= 8 && lengths.iter().all(|&len| len <= 8);
         assert!(self.rails.len() <= 2 && self.messages.iter().all(fits), "{self:?} is too large");

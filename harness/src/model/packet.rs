@@ -14,7 +14,7 @@ pub(super) const SIDES: [char; 2] = ['A', 'B'];
 pub(super) struct Name {
     pub rail: u8,
     pub dialler: u8,
-    /// How often its dialler has dialled on that rail, this time included.
+    /// This counts the dialler's dials on that rail, this one included.
     pub serial: u16,
 }
 
@@ -47,7 +47,7 @@ pub(super) struct Read {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Packet {
-    /// The dialler's hello, and the reply to it.
+    /// The dialler sends a hello, and gets a reply.
     Hello(Vec<u8>),
     Reply(Vec<u8>),
     Frame(Vec<u8>),
@@ -63,7 +63,7 @@ pub(super) enum Packet {
 }
 
 impl Packet {
-    /// Whether an adapter deals with it, even while its connection is being fenced.
+    /// Returns whether an adapter handles the packet, even while its connection is being fenced.
     pub fn is_rdma(&self) -> bool {
         matches!(self, Self::Write { .. } | Self::Read(..) | Self::Response(..))
     }
@@ -76,9 +76,9 @@ impl Packet {
     }
 }
 
-/// The floor of a rail's link in the Status that ends a hello.
+/// Returns the floor of a rail's link in the Status that ends a hello.
 pub(super) fn floor_in(hello: &[u8], rail: u8) -> Option<u64> {
-    // Each link has its two rails, a pulse, its floor and its count.
+    // Each link has its two rails, a pulse, its floor and its acknowledgement.
     let link = hello.rchunks_exact(20).find(|link| link[..2] == [rail, rail])?;
     link[4..].first_chunk().copied().map(u64::from_le_bytes)
 }

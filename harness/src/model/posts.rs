@@ -1,4 +1,4 @@
-//! Pulling posts from the engine, and the regions that RDMA needs.
+//! Pulls posts from the engine, and checks the regions that RDMA needs.
 
 use rerail_core::{Access, Connection, Event, MAX_HEADER, Post, RegionId, RemoteKey, Span};
 
@@ -7,47 +7,47 @@ use super::process::{Phase, Region};
 use super::turn::Turn;
 use crate::sim::{Checked, Rule, Violation, ensure};
 
-/// The key of a region. It is good only on the connection that it was made for.
+/// Returns the key of a region. It is valid only on the connection that it was made for.
 fn key(name: Name, span: Span) -> RemoteKey {
     RemoteKey { address: span.buffer.0, key: u64::from(name.serial) << 8 | u64::from(name.rail) }
 }
 
 impl Turn<'_> {
-    /// Takes one post for a connection, and says whether there was one.
+    /// Takes one post for a connection, and returns whether there was one.
     pub fn pull(&mut self, connection: Connection) -> Checked<bool> {
         let mut bytes = [0; MAX_HEADER];
         let Some(post) = self.process.engine.pull(connection, &mut bytes) else { return Ok(false) };
-        let up = |&place: &usize| self.process.sockets[place].phase == Phase::Up;
-        let Some(place) = self.place_of(connection).filter(up) else {
+        let up = |&index: &usize| self.process.sockets[index].phase == Phase::Up;
+        let Some(index) = self.index_of(connection).filter(up) else {
             return Err(Violation::new(
                 Rule::Capabilities,
                 format!("{connection:?} posts, but is not up"),
             ));
         };
-        self.process.sockets[place].posts += 1;
-        let name = self.process.sockets[place].name;
+        self.process.sockets[index].posts += 1;
+        let name = self.process.sockets[index].name;
         match post {
             Post::Send { number, header, payload } => {
-                let payload_bytes = self.process.ledger.read(payload)?;
+                let payload_bytes = self.process.requests.read(payload)?;
                 let frame = bytes[..header].iter().copied().chain(payload_bytes).collect();
                 self.emit(name, Packet::Frame(frame));
-                self.finish(place, number, payload);
+                self.finish(index, number, payload);
             }
             Post::Write { number, header, from, region, remote } => {
                 self.check_local(name, region, Access::empty(), from)?;
                 let (frame, offset) = (bytes[..header].to_vec(), from.offset);
-                let bytes = self.process.ledger.read(from)?.collect();
+                let bytes = self.process.requests.read(from)?.collect();
                 self.emit(name, Packet::Write { remote, offset, bytes, frame });
-                self.finish(place, number, from);
+                self.finish(index, number, from);
             }
             Post::Read { read, to, region, remote } => {
                 self.check_local(name, region, Access::LOCAL_WRITE, to)?;
                 let read = Read { id: read, to };
-                self.process.sockets[place].reads.push(read);
+                self.process.sockets[index].reads.push(read);
                 self.emit(name, Packet::Read(read, remote));
             }
             Post::Expose { region, span, access } => {
-                self.process.ledger.touch(span)?;
+                self.process.requests.touch(span)?;
                 self.process.regions.push(Region { id: region, name, span, access });
                 self.process.regions.sort_by_key(|region| region.id);
                 self.process.engine.handle(Event::Exposed(region, Some(key(name, span))));
@@ -57,10 +57,10 @@ impl Turn<'_> {
         Ok(true)
     }
 
-    /// A stream is done with a frame at once. An adapter is done with a payload in a
-    /// step of its own, and with the frames behind it no sooner.
-    fn finish(&mut self, place: usize, number: u64, payload: Span) {
-        let socket = &mut self.process.sockets[place];
+    /// Completes a post, or leaves that for later. A stream completes a frame at once. An adapter
+    /// completes a payload in a step of its own, and the frames behind it no sooner.
+    fn finish(&mut self, index: usize, number: u64, payload: Span) {
+        let socket = &mut self.process.sockets[index];
         let waits = payload.len > 0 || !socket.unfinished.is_empty();
         if waits && !self.space.transport(socket.name).is_stream() {
             socket.unfinished.push((number, payload));
@@ -76,7 +76,7 @@ impl Turn<'_> {
         self.reach(name, key(name, span), access, span).map(drop)
     }
 
-    /// The bytes that RDMA on a connection reaches with a key, at the offset and length of `part`.
+    /// Returns the bytes that RDMA on a connection reaches with a key, at the offset and length of `part`.
     pub fn reach(&self, name: Name, with: RemoteKey, access: Access, part: Span) -> Checked<Span> {
         let allows = |region: &&Region| {
             (region.name, key(name, region.span)) == (name, with)

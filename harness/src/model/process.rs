@@ -4,9 +4,9 @@ use rerail_core::{
     Access, Buffer, Connection, Engine, Identity, PeerId, RailId, RegionId, Span, Stash,
 };
 
-use super::ledger::Ledger;
 use super::marks::Marks;
 use super::packet::{Name, Packet, Read};
+use super::requests::RequestChecker;
 use super::shared::Shared;
 use super::space::Space;
 use crate::trace::Recordable;
@@ -18,7 +18,7 @@ pub(super) type Nanos = u64;
 pub(super) enum Phase {
     Dialling,
     Up,
-    /// It takes no more frames, but RDMA still reaches memory.
+    /// The connection takes no more frames, but RDMA still reaches memory.
     Fencing,
 }
 
@@ -28,12 +28,12 @@ pub(super) struct Socket {
     pub name: Name,
     pub connection: Connection,
     pub phase: Phase,
-    /// How many posts it has had. It keeps the states from forming a cycle.
+    /// This counts the connection's posts, which keeps the states from forming a cycle.
     pub posts: u32,
-    /// The posts that the engine has not been told are finished, by their frames' numbers.
+    /// The engine has not been told that these posts are complete. Each has its frame's number.
     pub unfinished: Vec<(u64, Span)>,
     pub reads: Vec<Read>,
-    /// The payload of a chunk whose header the engine has seen, and where it goes.
+    /// The engine has seen the header of this chunk. Its payload is yet to land in the span.
     pub landing: Option<(Span, Vec<u8>)>,
 }
 
@@ -46,13 +46,13 @@ pub(super) struct Region {
     pub access: Access,
 }
 
-/// What starts a turn of a process's loop.
+/// The input that starts a turn of a process's loop.
 #[derive(Clone, Debug, Hash)]
 pub(super) enum Input {
     /// The application starts its next send, or its next receive.
     Send,
     Receive,
-    /// It probes for a message from the other end, which makes the links come up.
+    /// The application probes for a message from the other end, which makes the links come up.
     Probe,
     Packet(Name, Shared<Packet>),
     Landed(Name),
@@ -63,13 +63,13 @@ pub(super) enum Input {
     Time(Nanos),
 }
 
-/// What a turn does to the rest of the world.
+/// The effects of a turn on the rest of the world.
 #[derive(Debug, Default)]
 pub(super) struct Output {
     pub packets: Vec<(Name, Shared<Packet>)>,
     pub marks: Marks,
-    /// It began a dial or a fence.
-    pub stirred: bool,
+    /// The turn began a dial or a fence.
+    pub began_dial_or_fence: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -78,8 +78,8 @@ pub(super) struct Process {
     pub side: usize,
     pub peer: PeerId,
     pub now: Nanos,
-    pub ledger: Ledger,
-    /// How often it has dialled on each rail.
+    pub requests: RequestChecker,
+    /// The process has dialled this often on each rail.
     pub dials: [u16; 2],
     // These are sorted, so that the order in which they came about makes no new state.
     pub sockets: Vec<Socket>,
@@ -102,7 +102,7 @@ impl Process {
             side,
             peer,
             now: 0,
-            ledger: Ledger::new(side, space.messages),
+            requests: RequestChecker::new(side, space.messages),
             dials: [0; 2],
             sockets: Vec::new(),
             regions: Vec::new(),
@@ -114,15 +114,15 @@ impl Process {
         self.sockets.iter().find(|socket| socket.name == name)
     }
 
-    /// Whether a packet on its way here can still have an effect.
-    pub fn heeds(&self, name: Name, packet: &Packet) -> bool {
+    /// Returns whether a packet on its way here can still have an effect.
+    pub fn is_affected_by(&self, name: Name, packet: &Packet) -> bool {
         match self.socket(name) {
             Some(socket) => socket.phase != Phase::Fencing || packet.is_rdma(),
             None => matches!(packet, Packet::Hello(_)),
         }
     }
 
-    /// Whether a post, a landing or a region can still touch a buffer.
+    /// Returns whether a post, a landing or a region can still touch a buffer.
     pub fn pins(&self, buffer: Buffer) -> bool {
         let spans = self.sockets.iter().flat_map(|socket| {
             let posts = socket.unfinished.iter().map(|post| post.1);
@@ -133,7 +133,7 @@ impl Process {
         spans.any(|span| span.len > 0 && span.buffer == buffer)
     }
 
-    /// The time until its engine's next timer.
+    /// Returns the time until the engine's next timer.
     pub fn next_timer(&self) -> Option<Nanos> {
         self.engine.deadline().map(|due| due.as_nanos().saturating_sub(self.now))
     }

@@ -1,4 +1,4 @@
-//! A space as a model for stateright, and the search of it.
+//! Presents a space to stateright as a model, and searches it.
 
 use std::cell::RefCell;
 use std::hash::{Hash, Hasher};
@@ -12,35 +12,35 @@ use super::marks::Met;
 use super::process::{Input, Output, Process};
 use super::shared::{Shared, fingerprint};
 use super::space::{Dials, Space};
-use super::steps::Step;
+use super::step::Step;
 use super::world::{Runner, World};
 use crate::sim::Checked;
 
 /// A run with more choices than this never comes to rest.
 pub(super) const MOST_CHOICES: usize = 1000;
 
-/// How many turns each thread remembers.
-const MEMORY: usize = 1 << 13;
+/// Each thread caches this many turns.
+const CACHE_SIZE: usize = 1 << 13;
 
-/// A turn by the fingerprint of its process and input, and what came of it.
-type Remembered = (u64, Shared<Process>, Arc<Output>);
+/// A cached turn: the fingerprint of its process and input, the process afterwards, and the output.
+type CachedTurn = (u64, Shared<Process>, Arc<Output>);
 
 thread_local! {
     /// Most turns of one process recur beside many states of the other. A search has threads
     /// of its own, so this never holds turns of two spaces.
-    static TURNS: RefCell<Vec<Option<Remembered>>> = RefCell::new(vec![None; MEMORY]);
+    static TURNS: RefCell<Vec<Option<CachedTurn>>> = RefCell::new(vec![None; CACHE_SIZE]);
 }
 
-/// What the search chooses in a state.
+/// A choice that the search makes in a state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Choice {
-    /// The first due step in the plain order.
+    /// The first due step in the plain order is taken.
     Plain(Step),
-    /// Another due step, or a reset.
+    /// Another due step is taken, or a reset arrives.
     Detour(Step),
     Fault(Step),
     Timer(Step),
-    /// No step is due, or every request is complete: a fair run.
+    /// No step is due, or every request is complete, so a fair run begins.
     Wait,
 }
 
@@ -69,7 +69,7 @@ impl World {
         choices.push(first.map_or(Choice::Wait, Choice::Plain));
     }
 
-    /// Follows a choice, and says whether all has settled.
+    /// Follows a choice, and returns whether all has settled.
     pub fn follow(&mut self, choice: Choice, runner: &mut impl Runner) -> Checked<bool> {
         let left = &mut self.left;
         let step = match choice {
@@ -90,8 +90,8 @@ impl World {
                 self.check_prompt()?;
                 let resumes = self.left.waits > 0 && self.left.faults > 0 && !self.is_complete();
                 self.left.waits -= u8::from(resumes);
-                let settled =
-                    self.run_fairly(if resumes { Until::Stirred } else { Until::Settled }, runner);
+                let settled = self
+                    .run_fairly(if resumes { Until::DialOrFence } else { Until::Settled }, runner);
                 self.processes.iter().for_each(|process| runner.met().note_paths(&process.engine));
                 return settled;
             }
@@ -102,7 +102,7 @@ impl World {
 
 #[derive(Clone, Debug, PartialEq)]
 enum State {
-    /// With the number of choices that first led here, which is no part of what a state is.
+    /// The number counts the choices that first led here. It is no part of the state's identity.
     Running(World, usize),
     Settled,
     Violated,
@@ -141,7 +141,7 @@ impl Runner for &Search {
             return process.edit().turn(&self.space, &input).map(Arc::new);
         }
         let key = fingerprint(&(&*process, &input));
-        TURNS.with_borrow_mut(|turns| match &mut turns[key as usize % MEMORY] {
+        TURNS.with_borrow_mut(|turns| match &mut turns[key as usize % CACHE_SIZE] {
             Some((known, after, output)) if *known == key => {
                 *process = after.clone();
                 Ok(output.clone())
@@ -186,12 +186,12 @@ impl Model for Search {
     }
 }
 
-/// What a search found.
+/// The result of one search.
 pub(super) struct Found {
     pub states: usize,
     pub transitions: usize,
     pub met: Vec<String>,
-    /// The choices that lead to a violation.
+    /// These choices lead to a violation.
     pub violation: Option<Vec<Choice>>,
 }
 

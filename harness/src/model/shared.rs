@@ -4,7 +4,7 @@ use std::hash::{Hash, Hasher};
 use std::ops::Deref;
 use std::sync::{Arc, OnceLock};
 
-/// The same on every run, so that state counts repeat.
+/// The seeds are fixed, so that state counts repeat from run to run.
 const HASHER: ahash::RandomState = ahash::RandomState::with_seeds(1, 2, 3, 4);
 
 pub(super) fn fingerprint(value: &impl Hash) -> u64 {

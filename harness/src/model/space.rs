@@ -12,11 +12,11 @@ use super::packet::Name;
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Transport {
-    /// Like TCP. A send finishes at once, a chunk's payload follows its header, and a close may be heard.
+    /// The rail is like TCP. A send finishes at once, a chunk's payload follows its header, and a close may be heard.
     Stream,
-    /// Like verbs, with RDMA writes. A payload finishes at any later time, and no close is heard.
+    /// The rail is like verbs, with RDMA writes. A payload finishes at any later time, and no close is heard.
     Put,
-    /// The same with RDMA reads.
+    /// The rail is like verbs, with RDMA reads.
     Get,
 }
 
@@ -26,16 +26,16 @@ impl Transport {
     }
 }
 
-/// The links before the first call.
+/// The state of the links before the first call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Start {
-    /// None has ever been dialled.
+    /// No link has ever been dialled.
     Cold,
-    /// All are up, and both ends look after them.
+    /// All links are up, and both ends send keepalives on them.
     Warm,
-    /// All are up, and neither end has a timer.
+    /// All links are up, and neither end has a timer.
     Idle,
 }
 
@@ -44,11 +44,11 @@ pub enum Start {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Dials {
-    /// Like any other packet.
+    /// A dial arrives like any other packet.
     AnyTime,
-    /// When no other step is due.
+    /// A dial arrives only when no other step is due.
     Last,
-    /// Not before the fair run.
+    /// No dial arrives before the fair run.
     InFairRun,
 }
 
@@ -70,15 +70,15 @@ pub struct Bounds {
 #[derive(Clone, Copy, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Space {
-    /// What `rerail check --space` calls it.
+    /// The name for `rerail check --space`.
     pub name: &'static str,
-    /// One link for each.
+    /// The rails, each of which has one link.
     pub rails: &'static [Transport],
     /// The lengths of the messages of A, and of B. One byte is eager, and each further byte is a chunk.
     pub messages: [&'static [u8]; 2],
-    /// The links before the first call.
+    /// The state of the links before the first call.
     pub start: Start,
-    /// Each call is a step. Otherwise all are made at the start.
+    /// Whether each call is a step. Otherwise all are made at the start.
     pub late_calls: bool,
     /// When a dial can arrive.
     pub dials: Dials,
@@ -126,7 +126,7 @@ impl Space {
         rail
     }
 
-    /// Whether nothing ever travels on a connection.
+    /// Returns whether nothing ever travels on a connection.
     pub(super) fn is_dead(&self, connection: Name) -> bool {
         self.dead_rail && connection.rail == 0 && (connection.dialler, connection.serial) != (0, 1)
     }

@@ -12,7 +12,7 @@ const GETS: &[Transport] = &[Get, Get];
 /// An eager message and then a rendezvous, in each direction.
 const BOTH: [&[u8]; 2] = [&[1, 2], &[1, 2]];
 
-/// Every interleaving, on links that are up at the start and come back only in the fair run.
+/// Returns a space with every interleaving, on links that are up at the start and come back only in the fair run.
 const fn space(
     name: &'static str,
     rails: &'static [Transport],
@@ -28,7 +28,7 @@ const fn space(
 impl Space {
     /// The spaces that are searched unless others are named.
     pub const DEFAULT: &[Self] = &[
-        // Recovery on the other link.
+        // These spaces cover recovery on the other link.
         space("eager", STREAMS, [&[1], &[1]], 3).waits(1),
         space("order", STREAMS, [&[1, 1], &[]], 2).late_calls(),
         space("send", STREAMS, [&[3], &[]], 3),
@@ -42,14 +42,14 @@ impl Space {
         space("tight", STREAMS, [&[1, 1], &[]], 2).tight(),
         space("window", &[Stream], [&[6], &[6]], 0).tight(),
         space("timers", STREAMS, [&[1], &[]], 2).timers(1),
-        // Links that come up.
+        // These cover links that come up.
         space("dial", &[Stream], [&[1], &[]], 3).start(Cold).dials(AnyTime).waits(1),
         space("both-dial", &[Stream], [&[1], &[1]], 3).start(Cold).dials(AnyTime),
         space("knock", STREAMS, [&[], &[1]], 2).start(Idle).dials(Last),
         space("redial", STREAMS, [&[2], &[]], 1).dials(AnyTime),
         space("put-again", &[Put], [&[2], &[]], 3).dials(AnyTime),
         space("get-again", &[Get], [&[2], &[]], 3).dials(AnyTime),
-        // All at once, in the plain order.
+        // This one has everything at once, in the plain order.
         space("mixed", &[Put, Get], [&[1, 3], &[1, 3]], 3).dials(AnyTime).detours(0),
     ];
 
@@ -61,7 +61,7 @@ impl Space {
         space("deep-knock", STREAMS, [&[], &[1]], 2).start(Cold).dials(Last),
     ];
 
-    /// The default or deep space of this name.
+    /// Returns the default or deep space of this name.
     pub fn named(name: &str) -> Option<Self> {
         Self::DEFAULT.iter().chain(Self::DEEP).find(|space| space.name == name).copied()
     }

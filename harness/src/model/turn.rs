@@ -18,7 +18,7 @@ pub(super) struct Turn<'a> {
     pub space: &'a Space,
     pub process: &'a mut Process,
     pub output: Output,
-    /// Its input is an error of a connection.
+    /// The turn's input is an error of a connection.
     failed: bool,
     work: u32,
 }
@@ -79,7 +79,7 @@ impl Turn<'_> {
 
     pub fn open(&mut self, name: Name, connection: Connection, phase: Phase) -> Checked {
         ensure!(
-            self.place_of(connection).is_none(),
+            self.index_of(connection).is_none(),
             Capabilities,
             "{connection:?} is connected twice"
         );
@@ -97,8 +97,8 @@ impl Turn<'_> {
         Ok(())
     }
 
-    /// Where the socket of a connection is, unless that has been restarted.
-    pub fn place_of(&self, connection: Connection) -> Option<usize> {
+    /// Returns the index of a connection's socket, unless the connection has been restarted.
+    pub fn index_of(&self, connection: Connection) -> Option<usize> {
         let mut sockets = self.process.sockets.iter();
         sockets.position(|socket| socket.connection == connection && socket.phase != Phase::Fencing)
     }
@@ -109,7 +109,7 @@ impl Turn<'_> {
             Action::Copy { from, to } => {
                 let stash = process.stashes.extract_if(.., |stash| stash.0 == from).next();
                 ensure!(stash.is_some(), Memory, "{from:?} is copied, but holds nothing");
-                process.ledger.write(to, &stash.map(|stash| stash.1).unwrap_or_default())
+                process.requests.write(to, &stash.map(|stash| stash.1).unwrap_or_default())
             }
             Action::Withdraw(id) => {
                 let region = process.regions.extract_if(.., |region| region.id == id).next();
@@ -120,11 +120,11 @@ impl Turn<'_> {
             Action::Restart(connection, cause) => self.restart(connection, cause),
             Action::Sent(completion) => {
                 self.release(completion.buffer)?;
-                self.process.ledger.sent(completion)
+                self.process.requests.sent(completion)
             }
             Action::Received(completion) => {
                 self.release(completion.buffer)?;
-                self.process.ledger.received(completion)
+                self.process.requests.received(completion)
             }
             Action::Check(_) | Action::Restored(_) | Action::FirstUse(_) => Ok(()),
             _ => Err(Violation::new(Rule::Cause, format!("the engine says {action:?}"))),
@@ -145,22 +145,22 @@ impl Turn<'_> {
         if let Some(len) = self.process.engine.hello(connection, &mut hello) {
             self.emit(name, Packet::Hello(hello[..len].to_vec()));
         }
-        self.output.stirred = true;
+        self.output.began_dial_or_fence = true;
         self.open(name, connection, Phase::Dialling)
     }
 
     fn restart(&mut self, connection: Connection, cause: Cause) -> Checked {
         ensure!(cause != Cause::Malformed, Cause, "a frame of the other engine is malformed");
         ensure!(cause != Cause::Fault || self.failed, Cause, "a sound link is said to have failed");
-        self.output.stirred = true;
-        if let Some(place) = self.place_of(connection) {
-            let socket = &mut self.process.sockets[place];
+        self.output.began_dial_or_fence = true;
+        if let Some(index) = self.index_of(connection) {
+            let socket = &mut self.process.sockets[index];
             // A knock names no memory, and the engine does not wait for its fence.
             if socket.name.dialler == 0 {
                 socket.phase = Phase::Fencing;
                 return Ok(());
             }
-            self.process.sockets.remove(place);
+            self.process.sockets.remove(index);
         }
         self.process.engine.handle(Event::Fenced(connection));
         Ok(())

@@ -47,7 +47,7 @@ const TAG: u64 = 1;
 struct Protocol {
     name: &'static str,
     scenario: Scenario,
-    /// The steps that make it what it is.
+    /// A run of the protocol must include these steps.
     needs: Vec<Step>,
 }
 
@@ -126,7 +126,7 @@ impl Protocol {
         ]
     }
 
-    /// The numbers of its steps, each with the peer that takes it.
+    /// Returns the numbers of the protocol's steps, each with the peer that takes it.
     fn steps(&self) -> Vec<(u64, usize)> {
         let trace = self.run(&[], true).trace;
         let steps = || (0..).zip(&trace).filter(|(_, step)| step.0 >= START);
@@ -136,7 +136,7 @@ impl Protocol {
         steps().map(|(number, step)| (number, step.1)).collect()
     }
 
-    /// Runs it with faults, all of which must be triggered.
+    /// Runs the protocol with faults, all of which must be triggered.
     fn run(&self, faults: &[Fault], observe: bool) -> Outcome {
         let mut scenario = self.scenario.clone();
         scenario.observe = observe;

@@ -24,7 +24,7 @@ fn every_random_seed_can_be_written_and_reads_back_the_same() {
     }
 }
 
-/// It has every key and word of version 1, and must read the same for good.
+/// The sample has every key and word of version 1, and must read the same for good.
 #[test]
 fn the_sample_of_version_1_reads_as_it_did() {
     let scenario = Scenario::from_toml(include_bytes!("samples/version-1.toml")).unwrap();

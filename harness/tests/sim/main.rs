@@ -7,10 +7,10 @@ mod ending;
 mod every_step;
 mod files;
 mod matching;
-mod meeting;
 mod operations;
 mod random;
 mod recovery;
+mod sessions;
 mod shipped;
 mod shrinking;
 mod striping;
@@ -44,7 +44,7 @@ fn ms(milliseconds: u64) -> Duration {
     Duration::from_millis(milliseconds)
 }
 
-/// Two peers with default settings. The rails are streams unless they have `methods`.
+/// Returns two peers with default settings. The rails are streams unless they have `methods`.
 fn pair(bandwidths: &[u64], methods: Methods) -> Scenario {
     let network = if methods.is_empty() { Network::stream } else { Network::verbs };
     let rails: Vec<_> = bandwidths.iter().map(|&bandwidth| network(bandwidth)).collect();
@@ -68,7 +68,7 @@ fn transfer(mut scenario: Scenario, times: u32, len: u64) -> Scenario {
     scenario
 }
 
-/// A fault at peer 0.
+/// Returns a fault at peer 0.
 fn fault(kind: FaultKind, rails: Rails, at: Duration, lasts: Duration) -> Fault {
     Fault { peer: Some(0), rails, ..Fault::new(kind, Trigger::At(at), lasts) }
 }
@@ -81,7 +81,7 @@ fn run(scenario: &Scenario) -> Outcome {
     }
 }
 
-/// How often a fault had an effect, a feature was used or a path taken.
+/// Returns how often a fault had an effect, a feature was used or a path taken.
 fn count(outcome: &Outcome, name: &str) -> u64 {
     *outcome.coverage.faults.get(name).unwrap_or_else(|| &outcome.coverage.paths[name])
 }
@@ -90,12 +90,12 @@ fn us(microseconds: u64) -> Duration {
     Duration::from_micros(microseconds)
 }
 
-/// When each message of the scenario itself was received. The simulator's own come after them.
+/// Returns when each message of the scenario itself was received. The simulator's own come after them.
 fn times(outcome: &Outcome, messages: u32) -> Vec<Duration> {
     outcome.received[..messages as usize].iter().map(|&(at, _)| at).collect()
 }
 
-/// The sum of a counter over both ends of the links on these rails.
+/// Returns the sum of a counter over both ends of the links on these rails.
 fn total(outcome: &Outcome, rails: &[u8], counter: fn(&LinkCounters) -> u64) -> u64 {
     let links = outcome.links.iter().filter(|(_, link)| rails.contains(&link.local.0));
     links.map(|(_, link)| counter(&link.counters)).sum()

@@ -146,7 +146,7 @@ fn h5_a_peer_that_computes_for_minutes_is_not_given_up() {
             let outcome = run(&scenario);
             assert_eq!(outcome.ended, []);
             assert!(times(&outcome, 16)[15] < ms(602_000));
-            // Where the transport vouches for the links, each end sees one restart a minute.
+            // Where the transport reports that the path is alive, each end sees one restart a minute.
             let restarts = total(&outcome, &[0, 1], |link| link.restarts);
             assert!(!methods.is_empty() || restarts <= 20, "{restarts}");
         }

@@ -51,7 +51,7 @@ fn each_fails_without_any_one_of_its_faults() {
         for fault in 0..scenario.faults.len() {
             let mut without = scenario.clone();
             without.faults.remove(fault);
-            // So that it is an expectation that notices, and not a trigger.
+            // An expectation must notice the missing fault. A trigger that never fires does not count.
             without.optional_faults = true;
             if unmet(&without).is_empty() {
                 idle.push(format!("{name}, fault {}", fault + 1));

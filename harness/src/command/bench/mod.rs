@@ -23,9 +23,9 @@ use std::time::Duration;
 use anyhow::Context;
 use rerail_drivers::{Config, PeerId, RailSpec};
 
+use super::bootstrap::{self, Purpose};
 use super::end::End;
 use super::error::usage;
-use super::meeting::{self, Purpose};
 use super::options::{PartnerOptions, PeerOptions, seconds};
 use super::outage::use_two_loopback_rails;
 use super::partner::{self, Partner};
@@ -182,7 +182,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         follower::follow(end, peer)?;
     } else if let Some(address) = args.listen {
         let mut end = End::open(args.peer.config()?)?;
-        let peer = meeting::listen(&mut end, address, Purpose::Bench)?;
+        let peer = bootstrap::listen(&mut end, address, Purpose::Bench)?;
         follower::follow(end, peer)?;
     } else if let Some(follower) = &args.to {
         args.format.print(&on_two_hosts(&plan, args.peer.config()?, follower)?)?;
@@ -195,7 +195,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 fn on_two_hosts(plan: &Plan, config: Config, follower: &str) -> anyhow::Result<Report> {
     let mut end = End::open(config.clone())?;
-    let peer = meeting::call(&mut end, follower, Purpose::Bench)?;
+    let peer = bootstrap::connect(&mut end, follower, Purpose::Bench)?;
     let led = plan.lead(&mut end, peer, &config)?;
     let recovery = plan.recovery.then(|| recovery::measure(&mut end, peer, None, plan.time));
     let recovery = recovery.transpose()?;

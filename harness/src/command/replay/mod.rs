@@ -87,7 +87,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Err(_) => printer.finish(None),
     };
     match printed {
-        // Whoever reads the events has seen enough.
+        // The reader of the events has closed the pipe, which is no error.
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return Ok(ExitCode::SUCCESS),
         printed => printed.context("cannot print")?,
     }

@@ -1,4 +1,4 @@
-//! Printing the events that pass the filters, and the state at the stop.
+//! Prints the events that pass the filters, and the state at the stop.
 
 use std::io::{self, BufWriter, StdoutLock, Write};
 use std::ops::ControlFlow;
@@ -43,7 +43,7 @@ pub struct Printer<'a> {
     args: &'a Args,
     out: BufWriter<StdoutLock<'static>>,
     error: Option<io::Error>,
-    /// What each end is called, and what it has named.
+    /// Each end has its name, and the names that it has given to its peers, links and requests.
     ends: Vec<(String, Names)>,
     pub steps: u64,
     pub stopped: bool,
@@ -95,7 +95,7 @@ impl<'a> Printer<'a> {
         let passes = peer.is_none_or(|peer| concerns.peer == Some(peer))
             && link.is_none_or(|link| concerns.link == Some(link))
             && request.is_none_or(|request| concerns.requests.contains(&request));
-        // A fault may explain anything.
+        // Faults pass the filters, as one may explain any other event.
         let is_fault = matches!(what, Happening::Note(Note::Fault { .. } | Note::Remark(..)));
         if !(is_fault || passes && self.shows_end(end)) {
             return Ok(());

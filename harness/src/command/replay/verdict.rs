@@ -1,4 +1,4 @@
-//! What `rerail replay` says at the end.
+//! The report that ends `rerail replay`.
 
 use std::fmt;
 
@@ -11,7 +11,7 @@ pub struct Verdict<'a> {
     pub report: &'a Report,
     /// The steps were replayed, and not only read.
     pub replayed: bool,
-    /// It was told to stop.
+    /// The replay was told to stop before the end.
     pub stopped: bool,
 }
 

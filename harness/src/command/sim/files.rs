@@ -1,4 +1,4 @@
-//! Running scenario files.
+//! Runs scenario files.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -7,7 +7,7 @@ use std::io::Read;
 use std::path::Path;
 
 use super::Args;
-use super::shrink::Breach;
+use super::shrink::ViolationReport;
 use crate::command::error::usage;
 use crate::command::terminal::{note, progress_bar, sanitised};
 use crate::sim::{Scenario, Verdict};
@@ -19,7 +19,7 @@ struct Run {
     passed: bool,
     expectations: Vec<Verdict>,
     #[serde(flatten)]
-    breach: Option<Breach>,
+    breach: Option<ViolationReport>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     measures: BTreeMap<&'static str, String>,
 }
@@ -61,7 +61,7 @@ fn read(path: &Path) -> Result<Scenario, String> {
     Scenario::from_toml(&bytes).map_err(|error| format!("{name}:{error}"))
 }
 
-/// Every bad file is named before any is run.
+/// Reads all files, so that every bad one is reported before any is run.
 fn read_all(args: &Args) -> anyhow::Result<Vec<Scenario>> {
     let (mut scenarios, mut problems) = (Vec::new(), Vec::new());
     for path in &args.files {
@@ -77,7 +77,7 @@ fn read_all(args: &Args) -> anyhow::Result<Vec<Scenario>> {
     last.map_or(Ok(scenarios), |problem| Err(usage(problem)))
 }
 
-/// Says whether all passed.
+/// Returns whether all files passed.
 pub fn run(args: &Args) -> anyhow::Result<bool> {
     let (mut scenarios, mut runs) = (read_all(args)?, Vec::new());
     let bar = progress_bar("{wide_bar} {pos}/{len} scenarios");
@@ -95,7 +95,7 @@ pub fn run(args: &Args) -> anyhow::Result<bool> {
                 }
             }
             Err(violation) => {
-                let mut breach = Breach::of(&violation);
+                let mut breach = ViolationReport::of(&violation);
                 if args.shrink.is_asked_for() {
                     let name = format!("{}-shrunk", path.file_stem().unwrap_or_default().display());
                     breach.shrunk = args.shrink.save(scenario, &violation, &name);

@@ -54,7 +54,7 @@ impl Args {
     /// If a trace is asked for, runs a scenario again and writes it.
     fn record(&self, scenario: &Scenario) -> anyhow::Result<()> {
         let (Some(path), writer) = (&self.trace, Writer::default()) else { return Ok(()) };
-        // It ends as it did the first time, which the report tells of.
+        // The run ends as it did the first time, and the report has that result already.
         let _ = scenario.record(&writer);
         std::fs::write(path, writer.bytes()).with_context(|| format!("cannot write {path:?}"))
     }

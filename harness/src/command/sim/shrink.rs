@@ -1,4 +1,4 @@
-//! Reporting a violation, and saving the smallest scenario that shows it.
+//! Reports a violation, and saves the smallest scenario that shows it.
 
 use std::fmt;
 use std::fs::{self, File};
@@ -27,20 +27,20 @@ pub struct Options {
 
 /// A violation in a report.
 #[derive(serde::Serialize)]
-pub struct Breach {
+pub struct ViolationReport {
     violation: String,
     dump: String,
-    /// The file that it was shrunk to.
+    /// The scenario was shrunk to this file.
     pub shrunk: Option<String>,
 }
 
-impl Breach {
+impl ViolationReport {
     pub fn of(violation: &Violation) -> Self {
         Self { violation: violation.to_string(), dump: violation.dump.clone(), shrunk: None }
     }
 }
 
-impl fmt::Display for Breach {
+impl fmt::Display for ViolationReport {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         writeln!(out, "{}", self.violation)?;
         if let Some(file) = &self.shrunk {
@@ -55,7 +55,8 @@ impl Options {
         self.shrink_to.is_some()
     }
 
-    /// Returns the file's path. If it cannot be written, its text goes to standard error instead.
+    /// Shrinks a scenario, saves it, and returns the file's path. If the file cannot be written, its
+    /// text goes to standard error instead.
     pub fn save(&self, scenario: &Scenario, violation: &Violation, name: &str) -> Option<String> {
         if self.no_shrink {
             return None;
@@ -74,7 +75,7 @@ impl Options {
         written.map_err(|error| note(format_args!("cannot save {name}.toml: {error}\n{text}"))).ok()
     }
 
-    /// No other file is overwritten.
+    /// Writes the file under a name that overwrites no other.
     fn write(&self, name: &str, text: &str) -> io::Result<String> {
         let folder = self.shrink_to.clone().unwrap_or_default();
         fs::create_dir_all(&folder)?;

@@ -1,4 +1,4 @@
-//! Running random seeds.
+//! Runs random seeds.
 
 use std::fmt;
 use std::ops::Range;
@@ -7,7 +7,7 @@ use std::sync::Mutex;
 use indicatif::ProgressBar;
 
 use super::Args;
-use super::shrink::Breach;
+use super::shrink::ViolationReport;
 use crate::command::terminal::progress_bar;
 use crate::sim::{Coverage, Scenario, Violation};
 
@@ -20,7 +20,7 @@ struct Finding {
     #[serde(skip)]
     violation: Violation,
     #[serde(flatten)]
-    breach: Breach,
+    breach: ViolationReport,
     repeat: String,
 }
 
@@ -74,7 +74,7 @@ fn sweep(seeds: Range<u64>, threads: usize, bar: &ProgressBar) -> Report {
                 }
                 Err(violation) => report.violations.push(Finding {
                     seed,
-                    breach: Breach::of(&violation),
+                    breach: ViolationReport::of(&violation),
                     violation,
                     repeat: format!(
                         "RERAIL_LOG=debug rerail sim --random --seeds {seed}..{} --no-shrink",
@@ -91,7 +91,7 @@ fn sweep(seeds: Range<u64>, threads: usize, bar: &ProgressBar) -> Report {
     report
 }
 
-/// Says whether it found nothing.
+/// Returns whether every seed kept the promise.
 pub fn run(args: &Args) -> anyhow::Result<bool> {
     let count = args.seeds.end - args.seeds.start;
     let threads = args.threads.or(std::thread::available_parallelism().ok()).map_or(1, usize::from);

@@ -26,24 +26,24 @@ pub use sender::{Sender, send};
 pub use sink::Sink;
 pub use source::Source;
 
-/// The tags of the stream's messages. A block's 64 bits hold the stream's length, if it is known.
+/// These are the tags of the stream's messages. A block's immediate data holds the stream's length, if it is known.
 const BLOCK: u64 = 0;
 const SUMMARY: u64 = 1;
 
-/// The longest block.
+/// No block is longer than this.
 pub const BLOCK_SIZE: usize = 1 << 20;
-/// How many blocks an end holds. Blocks are synchronous sends, so this bounds its memory, and it
+/// An end holds this many blocks. Blocks are synchronous sends, so this bounds its memory, and it
 /// leaves the peer credit (rule P3) for a verdict to pass blocks that nobody receives.
 const WINDOW: usize = 16;
 
 /// The length and CRC-32 of the stream so far.
 #[derive(Default)]
-struct Tally {
+struct Checksum {
     len: u64,
     crc: crc32fast::Hasher,
 }
 
-impl Tally {
+impl Checksum {
     fn add(&mut self, block: &[u8]) {
         self.len += block.len() as u64;
         self.crc.update(block);
@@ -61,7 +61,7 @@ fn wait_until(file: impl AsFd, ready: PollFlags) -> io::Result<()> {
     Ok(())
 }
 
-/// How far a transfer has come.
+/// The progress of a transfer.
 struct Progress {
     start: Instant,
     bytes: u64,
@@ -94,12 +94,12 @@ impl Progress {
     }
 }
 
-/// One end's account of a transfer that succeeded.
+/// One end's report of a transfer that succeeded.
 #[derive(Debug, Serialize)]
 pub struct Report {
     bytes: u64,
     seconds: f64,
-    /// The longest time that this end waited for the other to move a block.
+    /// This is the longest time that this end waited for the other to move a block.
     longest_stall_ms: f64,
     links: Links,
 }
@@ -121,9 +121,9 @@ mod tests {
     #[test]
     fn version_1_keeps_its_tags_its_largest_block_and_its_summary() {
         assert_eq!((BLOCK, SUMMARY, BLOCK_SIZE), (0, 1, 1 << 20));
-        let mut tally = Tally::default();
-        tally.add(b"1234");
-        tally.add(b"56789");
-        assert_eq!(tally.summary(), b"\x09\0\0\0\0\0\0\0\x26\x39\xf4\xcb");
+        let mut checksum = Checksum::default();
+        checksum.add(b"1234");
+        checksum.add(b"56789");
+        assert_eq!(checksum.summary(), b"\x09\0\0\0\0\0\0\0\x26\x39\xf4\xcb");
     }
 }

@@ -13,13 +13,14 @@ use crate::command::end::End;
 
 /// Stores one stream in `sink`, tells the sender, and closes.
 pub fn receive(end: &mut End, peer: PeerId, mut sink: Sink) -> anyhow::Result<Report> {
-    let _leftover = sink.take_leftover();
+    let _temp_path = sink.take_temp_path();
     let (stream, to_write) = mpsc::channel();
     let mut receiver = Receiver {
         peer,
         verdict: Verdict::expect(&mut end.endpoint, peer, "sender")?,
         stream: Some(stream),
-        written: end.beside("writer", |outbox| outbox.post(sink.write_all(to_write, outbox)))?,
+        written: end
+            .spawn_worker("writer", |outbox| outbox.post(sink.write_all(to_write, outbox)))?,
         receives: VecDeque::new(),
         progress: Progress::new(),
     };
@@ -34,7 +35,7 @@ pub fn receive(end: &mut End, peer: PeerId, mut sink: Sink) -> anyhow::Result<Re
 struct Receiver {
     peer: PeerId,
     verdict: Verdict,
-    /// To the writing thread, until the summary has gone there.
+    /// This channel leads to the writing thread. It is dropped once the summary has gone there.
     stream: Option<mpsc::Sender<Arrived>>,
     written: mpsc::Receiver<anyhow::Result<Written>>,
     receives: VecDeque<Request<Envelope>>,
@@ -47,8 +48,8 @@ impl Receiver {
         loop {
             end.sleep(None)?;
             let endpoint = &mut end.endpoint;
-            // This comes first, as it knows why any block has failed. Once the summary is here
-            // the stream is whole, whatever becomes of the sender.
+            // The verdict is read first, as it explains why any block has failed. Once the summary is
+            // here the stream is whole, whatever becomes of the sender.
             if self.stream.is_some() {
                 ensure!(!self.verdict.says_stored(endpoint)?, "the sender spoke as a receiver");
             }

@@ -22,7 +22,7 @@ pub fn send(end: &mut End, peer: PeerId, source: Source) -> anyhow::Result<Repor
 pub struct Sender {
     peer: PeerId,
     verdict: Verdict,
-    /// From the reading thread, and back to it.
+    /// Full buffers come from the reading thread, and empty ones go back to it.
     pieces: mpsc::Receiver<anyhow::Result<Piece>>,
     empties: mpsc::Sender<Vec<u8>>,
     next: Option<anyhow::Result<Piece>>,
@@ -47,7 +47,7 @@ impl Sender {
             peer,
             verdict: Verdict::expect(&mut end.endpoint, peer, "receiver")?,
             total: source.expected_len(),
-            pieces: end.beside("reader", |outbox| source.read_all(to_fill, outbox))?,
+            pieces: end.spawn_worker("reader", |outbox| source.read_all(to_fill, outbox))?,
             empties,
             next: None,
             blocks: VecDeque::new(),
@@ -57,7 +57,8 @@ impl Sender {
         })
     }
 
-    /// Calls `turn`, which must [post](Self::post) and then sleep, until the transfer ends. Closes.
+    /// Calls `turn`, which must [post](Self::post) and then sleep, until the transfer ends.
+    /// Then closes the endpoint.
     pub fn run(
         mut self,
         end: &mut End,
@@ -73,12 +74,12 @@ impl Sender {
         self.verdict.conclude(end, outcome)
     }
 
-    /// How many bytes have been handed to the endpoint.
+    /// Returns how many bytes have been handed to the endpoint.
     pub fn posted(&self) -> u64 {
         self.posted
     }
 
-    /// Whether something has been read that is not posted yet.
+    /// Returns whether something has been read that is not posted yet.
     pub fn has_next(&mut self) -> bool {
         self.next = self.next.take().or_else(|| self.pieces.try_recv().ok());
         self.next.is_some()
@@ -113,9 +114,9 @@ impl Sender {
         self.verdict.or_lost(endpoint.send(message, payload))
     }
 
-    /// Takes in completions, and says whether the receiver has stored everything.
+    /// Collects completions, and returns whether the receiver has stored everything.
     fn collect(&mut self, endpoint: &mut Endpoint) -> anyhow::Result<bool> {
-        // This comes first, as it knows why any block has failed.
+        // The verdict is read first, as it explains why any block has failed.
         let stored = self.verdict.says_stored(endpoint)?;
         while self.blocks.front().is_some_and(|block| endpoint.is_complete(block)) {
             let sent = endpoint.wait(self.blocks.pop_front().expect("it has a front"));

@@ -1,4 +1,4 @@
-//! Where a stream goes: a file that appears only when whole, a device, a FIFO or standard output.
+//! The destination of a stream: a file that appears only when whole, a device, a FIFO or standard output.
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
@@ -13,7 +13,7 @@ use rustix::event::PollFlags;
 use rustix::fs::{AtFlags, CWD};
 use tempfile::{Builder, TempPath};
 
-use super::{Tally, wait_until};
+use super::{Checksum, wait_until};
 use crate::command::end::Outbox;
 use crate::command::error::usage;
 
@@ -22,21 +22,21 @@ const TEMPORARY_PREFIX: &str = ".rerail-";
 pub struct Sink {
     name: String,
     target: Target,
-    /// The temporary file's name, on a file system that has no nameless files.
-    leftover: Option<TempPath>,
+    /// On a file system that has no nameless files, this is the temporary file's name.
+    temp_path: Option<TempPath>,
 }
 
 enum Target {
-    /// Written in place.
+    /// The file is written in place.
     Direct(File),
-    /// Opened later, as that waits for a reader.
+    /// A FIFO is opened later, as opening it waits for a reader.
     Fifo(PathBuf),
-    /// A temporary file, and where it is to go.
+    /// A temporary file is written, and then moved to its place.
     Staged(File, Move),
 }
 
 struct Move {
-    /// `None` while the file has no name.
+    /// This is `None` while the file has no name.
     from: Option<PathBuf>,
     to: PathBuf,
 }
@@ -49,9 +49,9 @@ pub struct Arrived {
 }
 
 pub enum Written {
-    /// A block, whose buffer is free again.
+    /// A block has been written, and its buffer is free again.
     Block(Vec<u8>),
-    /// The whole stream, durably and under its name.
+    /// The whole stream is stored durably, under its final name.
     All,
 }
 
@@ -64,12 +64,12 @@ impl Sink {
         } else {
             (path.display().to_string(), Target::at(path))
         };
-        let (target, leftover) =
+        let (target, temp_path) =
             made.map_err(|error| usage(format!("cannot write {name}: {error}")))?;
-        Ok(Self { name, target, leftover })
+        Ok(Self { name, target, temp_path })
     }
 
-    /// Whether the stream goes where standard output does, by whatever name.
+    /// Returns whether the stream goes where standard output does, by whatever name.
     pub fn is_standard_output(&self) -> bool {
         let stream = match &self.target {
             Target::Direct(file) => rustix::fs::fstat(file),
@@ -81,10 +81,10 @@ impl Sink {
         stream == stdout
     }
 
-    /// What removes the temporary file when it is dropped. It must stay with the main thread, as
-    /// the process can end without the writing one.
-    pub(super) fn take_leftover(&mut self) -> Option<TempPath> {
-        self.leftover.take()
+    /// Takes the guard that removes the temporary file when it is dropped. It must stay with the main
+    /// thread, as the process can end while the writing thread still runs.
+    pub(super) fn take_temp_path(&mut self) -> Option<TempPath> {
+        self.temp_path.take()
     }
 
     /// Writes the blocks of `stream`, and stores the result if the summary agrees with them.
@@ -99,17 +99,17 @@ impl Sink {
             Target::Fifo(path) => (open_in_place(&path).with_context(failed)?, None),
             Target::Staged(file, destination) => (file, Some(destination)),
         };
-        let mut tally = Tally::default();
+        let mut checksum = Checksum::default();
         for Arrived { buffer, len, is_summary } in stream {
             if is_summary {
-                let intact = buffer[..len] == tally.summary();
+                let intact = buffer[..len] == checksum.summary();
                 ensure!(intact, "the stream's length or checksum is not what the sender read");
                 sync(&file).with_context(failed)?;
                 destination.map_or(Ok(()), |it| it.carry_out(&file)).with_context(failed)?;
                 return Ok(Written::All);
             }
-            tally.add(&buffer[..len]);
-            Patient(&mut file).write_all(&buffer[..len]).with_context(failed)?;
+            checksum.add(&buffer[..len]);
+            BlockingWriter(&mut file).write_all(&buffer[..len]).with_context(failed)?;
             outbox.post(Ok(Written::Block(buffer)));
         }
         bail!("the transfer was abandoned")
@@ -128,15 +128,15 @@ impl Target {
             }
             Err(error) => return Err(error),
         };
-        let (file, leftover) = match nameless_file(folder_of(&to)) {
+        let (file, temp_path) = match nameless_file(folder_of(&to)) {
             Some(file) => (file, None),
             None => named_file(folder_of(&to)).map(|(file, path)| (file, Some(path)))?,
         };
         if let Some(mode) = permissions {
             file.set_permissions(Permissions::from_mode(mode))?;
         }
-        let from = leftover.as_ref().map(|path| path.to_path_buf());
-        Ok((Self::Staged(file, Move { from, to }), leftover))
+        let from = temp_path.as_ref().map(|path| path.to_path_buf());
+        Ok((Self::Staged(file, Move { from, to }), temp_path))
     }
 }
 
@@ -181,7 +181,7 @@ fn proc_path(file: &File) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
 
-/// A file that vanishes with the process, however that ends, unless it is given a name.
+/// Creates a file that vanishes with the process, however that ends, unless it is given a name.
 fn nameless_file(folder: &Path) -> Option<File> {
     let file = File::options().write(true).custom_flags(libc::O_TMPFILE).open(folder).ok()?;
     proc_path(&file).exists().then_some(file)
@@ -193,7 +193,7 @@ fn named_file(folder: &Path) -> io::Result<(File, TempPath)> {
     Ok(made?.into_parts())
 }
 
-/// Pipes, terminals and most devices have nothing to sync.
+/// Syncs a file. Pipes, terminals and most devices have nothing to sync, which is no error.
 fn sync(file: &File) -> io::Result<()> {
     match file.sync_all() {
         Err(error) if error.kind() == io::ErrorKind::InvalidInput => Ok(()),
@@ -201,10 +201,10 @@ fn sync(file: &File) -> io::Result<()> {
     }
 }
 
-/// Blocks even if the file does not.
-struct Patient<'a>(&'a mut File);
+/// A writer that blocks even if its file is non-blocking.
+struct BlockingWriter<'a>(&'a mut File);
 
-impl Write for Patient<'_> {
+impl Write for BlockingWriter<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         loop {
             match self.0.write(bytes) {
@@ -230,10 +230,10 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let to = folder.path().join("out");
         drop(named_file(folder.path()).unwrap());
-        let (mut file, leftover) = named_file(folder.path()).unwrap();
+        let (mut file, temp_path) = named_file(folder.path()).unwrap();
         file.write_all(b"whole").unwrap();
-        Move { from: Some(leftover.to_path_buf()), to: to.clone() }.carry_out(&file).unwrap();
-        drop(leftover);
+        Move { from: Some(temp_path.to_path_buf()), to: to.clone() }.carry_out(&file).unwrap();
+        drop(temp_path);
         assert_eq!(fs::read(to).unwrap(), b"whole");
         assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
     }

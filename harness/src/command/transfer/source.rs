@@ -1,4 +1,4 @@
-//! Where a stream comes from: a file, a device, a FIFO or standard input.
+//! The origin of a stream: a file, a device, a FIFO or standard input.
 
 use std::fs::File;
 use std::io;
@@ -12,7 +12,7 @@ use rustix::buffer::spare_capacity;
 use rustix::event::PollFlags;
 use rustix::io::Errno;
 
-use super::{BLOCK_SIZE, Tally, wait_until};
+use super::{BLOCK_SIZE, Checksum, wait_until};
 use crate::command::end::Outbox;
 use crate::command::error::usage;
 
@@ -48,7 +48,7 @@ impl Source {
         Ok(Self { file, name, len: metadata.is_file().then_some(metadata.len()) })
     }
 
-    /// The length, if this is a regular file. It only guides the progress bars.
+    /// Returns the length, if the source is a regular file. It only guides the progress bars.
     pub fn expected_len(&self) -> Option<u64> {
         self.len
     }
@@ -59,13 +59,13 @@ impl Source {
         empties: Receiver<Vec<u8>>,
         outbox: &Outbox<anyhow::Result<Piece>>,
     ) {
-        let mut tally = Tally::default();
+        let mut checksum = Checksum::default();
         for mut block in empties {
             block.clear();
             match self.read(&mut block).with_context(|| format!("cannot read {}", self.name)) {
-                Ok(0) => return outbox.post(Ok(Piece::Summary(tally.summary()))),
+                Ok(0) => return outbox.post(Ok(Piece::Summary(checksum.summary()))),
                 Ok(_) => {
-                    tally.add(&block);
+                    checksum.add(&block);
                     outbox.post(Ok(Piece::Block(block)));
                 }
                 Err(error) => return outbox.post(Err(error)),
@@ -75,7 +75,7 @@ impl Source {
 
     fn read(&self, block: &mut Vec<u8>) -> io::Result<usize> {
         loop {
-            // This comes first, as a FIFO that has had no writer yet reads as empty.
+            // The wait comes first, as a FIFO that has had no writer yet reads as empty.
             wait_until(&self.file, PollFlags::IN)?;
             match rustix::io::read(&self.file, spare_capacity(block)) {
                 Err(Errno::AGAIN | Errno::INTR) => {}

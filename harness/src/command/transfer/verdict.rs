@@ -1,4 +1,4 @@
-//! The last word of each end of a transfer.
+//! The final message of each end of a transfer, which says that all is stored or why it has failed.
 
 use anyhow::{Context, anyhow};
 use rerail_drivers::{Endpoint, Envelope, Message, PeerId, Request, Selector, SendFlags};
@@ -8,14 +8,15 @@ use crate::command::terminal::sanitised;
 
 const CONTEXT: u32 = 1;
 const STORED: u64 = 0;
-/// Its payload is the cause, as text.
+/// The payload of a message with this tag is the cause of the failure, as text.
 const FAILED: u64 = 1;
 const LONGEST_CAUSE: usize = 2048;
 
-/// The wait for the other end's verdict. It also keeps that peer watched while nothing moves.
+/// The posted receive for the other end's verdict. It also makes the engine watch that peer while
+/// nothing moves.
 pub struct Verdict {
     peer: PeerId,
-    /// "sender" or "receiver".
+    /// Errors call the other end by this name, "sender" or "receiver".
     other: &'static str,
     request: Option<Request<Envelope>>,
 }
@@ -32,7 +33,7 @@ impl Verdict {
         Ok(Self { peer, other, request: Some(request?) })
     }
 
-    /// Whether the other end now says that all is stored. Its failure or loss is an error.
+    /// Returns whether the other end now says that all is stored. Its failure or loss is an error.
     pub fn says_stored(&mut self, endpoint: &mut Endpoint) -> anyhow::Result<bool> {
         let Some(request) = self.request.take_if(|request| endpoint.is_complete(request)) else {
             return Ok(false);
@@ -60,7 +61,7 @@ impl Verdict {
         self.or_lost(request)
     }
 
-    /// Closes. If this end has failed first, it tells the other why.
+    /// Closes the endpoint. If this end has failed first, it tells the other why.
     pub fn conclude<T>(&self, end: &mut End, outcome: anyhow::Result<T>) -> anyhow::Result<T> {
         if let (Err(error), Some(_)) = (&outcome, &self.request) {
             let cause = format!("{error:#}");

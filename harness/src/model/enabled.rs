@@ -1,38 +1,10 @@
-//! What can happen next in a state.
+//! Lists the steps that are enabled in a state.
 
 use super::packet::{End, Packet};
 use super::process::{Phase, Socket};
 use super::space::Space;
+use super::step::Step;
 use super::world::World;
-
-/// One thing that happens. A number is a side: 0 for A and 1 for B.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Step {
-    /// The application makes its next call of this kind.
-    Send(usize),
-    Receive(usize),
-    Probe(usize),
-    /// The oldest packet on its way to an end arrives.
-    Deliver(End),
-    /// The payload of a chunk follows its header.
-    Land(End),
-    /// The adapter is done with all that was posted.
-    Finish(End),
-    /// A fence ends.
-    Fence(End),
-    /// A stream hears that its far end is closed.
-    Reset(End),
-    /// A fault: the driver reports an error at this end alone.
-    Fail(End),
-    /// A fault: nothing reaches this end any more, or neither end, and nobody is told.
-    Cut {
-        end: End,
-        both: bool,
-    },
-    /// One clock jumps to its engine's next timer, or far beyond.
-    Tick(usize),
-    Sleep(usize),
-}
 
 impl World {
     fn sockets(&self) -> impl Iterator<Item = (End, &Socket)> {
@@ -41,15 +13,16 @@ impl World {
         })
     }
 
-    /// The steps that must happen sooner or later, in the plain order, in which fences end last.
+    /// Returns the steps that must happen sooner or later. They are in the plain order, in which
+    /// fences end last.
     pub fn due(&self, with_hellos: bool) -> impl Iterator<Item = Step> {
-        let ledger = |side: usize| &self.processes[side].ledger;
-        let sends = (0..2).filter(move |&side| ledger(side).has_send()).map(Step::Send);
-        let receives = (0..2).filter(move |&side| ledger(side).has_receive()).map(Step::Receive);
+        let requests = |side: usize| &self.processes[side].requests;
+        let sends = (0..2).filter(move |&side| requests(side).has_send()).map(Step::Send);
+        let receives = (0..2).filter(move |&side| requests(side).has_receive()).map(Step::Receive);
         let landings = self.sockets().filter_map(|(end, socket)| {
             (socket.phase == Phase::Up && socket.landing.is_some()).then_some(Step::Land(end))
         });
-        let deliveries = self.flight.chunk_by(|a, b| a.0 == b.0).filter_map(move |wire| {
+        let deliveries = self.in_flight.chunk_by(|a, b| a.0 == b.0).filter_map(move |wire| {
             let (end, packet) = &wire[0];
             let held = match self.processes[end.side].socket(end.name) {
                 Some(socket) => socket.landing.is_some(),
@@ -66,7 +39,7 @@ impl World {
         sends.chain(landings).chain(deliveries).chain(receives).chain(finishes).chain(fences)
     }
 
-    /// The resets that can come. None has to, as the closed end's host may be out of reach.
+    /// Returns the resets that can arrive. None has to, as the closed end's host may be out of reach.
     pub fn resets(&self, space: &Space) -> impl Iterator<Item = Step> {
         self.sockets().filter_map(|(end, socket)| {
             let far = end.far();

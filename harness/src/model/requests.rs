@@ -1,4 +1,4 @@
-//! One process's account of its requests, which holds its engine to the promise.
+//! Checks that one process's requests keep the promise.
 //!
 //! Every byte of every message has a value of its own, so a process can judge what it
 //! receives without looking at the other.
@@ -12,29 +12,29 @@ const RECEIVES: u64 = 8;
 
 /// The requests of one kind. They start in order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-struct Requests {
+struct RequestSet {
     started: u8,
-    /// A bit for each.
+    /// Each complete request has its bit set.
     complete: u8,
 }
 
-impl Requests {
+impl RequestSet {
     fn is_open(self, index: u64) -> bool {
         index < self.started.into() && self.complete >> index & 1 == 0
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Ledger {
+pub(super) struct RequestChecker {
     side: usize,
-    /// The lengths of the messages that it sends, and of those that it receives.
+    /// These are the lengths of the messages that the process sends, and of those that it receives.
     outgoing: &'static [u8],
     incoming: &'static [u8],
-    sends: Requests,
-    receives: Requests,
-    /// A bit for each incoming message whose envelope was taken in.
+    sends: RequestSet,
+    receives: RequestSet,
+    /// Each incoming message has its bit set once the engine has received its envelope.
     arrived: u8,
-    /// A bit for each byte that is in place, eight for each receive.
+    /// Each receive has eight bits, and one is set for each byte that is in place.
     filled: u64,
 }
 
@@ -42,9 +42,10 @@ fn value(sender: usize, message: u64, offset: u64) -> u8 {
     (sender as u64 * 64 + message * 8 + offset) as u8
 }
 
-impl Ledger {
+impl RequestChecker {
     pub fn new(side: usize, messages: [&'static [u8]; 2]) -> Self {
-        let (outgoing, incoming, none) = (messages[side], messages[1 - side], Requests::default());
+        let (outgoing, incoming, none) =
+            (messages[side], messages[1 - side], RequestSet::default());
         Self { side, outgoing, incoming, sends: none, receives: none, arrived: 0, filled: 0 }
     }
 
@@ -61,7 +62,7 @@ impl Ledger {
         complete as usize == self.outgoing.len() + self.incoming.len()
     }
 
-    /// The buffer and the length of the next send. The buffer's number is also its tag.
+    /// Returns the buffer and the length of the next send. The buffer's number is also its tag.
     pub fn start_send(&mut self) -> (Buffer, u64) {
         self.sends.started += 1;
         let index = self.sends.started - 1;
@@ -109,7 +110,7 @@ impl Ledger {
         Ok(())
     }
 
-    /// An Envelope frame was taken in.
+    /// Records that the engine has received an Envelope frame.
     pub fn arrive(&mut self, frame: &[u8]) -> Checked {
         // The tag follows the prefix, the sequence number and the context.
         let message = frame[12];
@@ -122,7 +123,7 @@ impl Ledger {
         message < RECEIVES && self.arrived >> message & 1 == 1
     }
 
-    /// A complete send whose envelope has not reached `far`.
+    /// Finds a complete send whose envelope has not reached `far`.
     pub fn undelivered(&self, far: &Self) -> Option<u32> {
         let lost = self.sends.complete & !far.arrived;
         (lost != 0).then(|| lost.trailing_zeros())

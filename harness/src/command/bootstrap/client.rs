@@ -1,4 +1,4 @@
-//! The end of the card swap that calls.
+//! The end of the bootstrap that connects.
 
 use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
@@ -9,28 +9,28 @@ use anyhow::{anyhow, bail};
 use rerail_drivers::{JobKey, PeerId};
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::{Call, Greeting, Greetings, Purpose, SignedCard, add_peer, verdict};
+use super::protocol::{Greeting, Greetings, Purpose, Request, SignedCard, add_peer, status};
 use crate::command::end::End;
 use crate::command::error::usage;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
-/// The longest wait for a connection, or for the next bytes on it, before another is tried.
+/// After this long without a connection, or without the next bytes on it, the client tries again.
 const STEP_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// How one call ended.
+/// The result of one attempt.
 enum Outcome {
-    Met([u8; 64]),
-    /// Calling again cannot help.
+    Accepted([u8; 64]),
+    /// Another attempt cannot help.
     Failed(anyhow::Error),
-    NotYet(io::Error),
+    Retry(io::Error),
 }
 
-/// Calls `host_and_port` until a listener there swaps cards, or the peer timeout has passed.
-pub fn call(end: &mut End, host_and_port: &str, purpose: Purpose) -> anyhow::Result<PeerId> {
+/// Connects to `host_and_port` until a server there swaps cards, or the peer timeout has passed.
+pub fn connect(end: &mut End, host_and_port: &str, purpose: Purpose) -> anyhow::Result<PeerId> {
     let deadline = Instant::now() + end.peer_timeout;
-    let caller = Caller { key: end.key.clone(), card: end.endpoint.card().to_bytes(), purpose };
+    let client = Client { key: end.key.clone(), card: end.endpoint.card().to_bytes(), purpose };
     let target = host_and_port.to_owned();
-    let outcomes = end.beside("caller", move |outbox| {
+    let outcomes = end.spawn_worker("client", move |outbox| {
         let addresses = match target.to_socket_addrs() {
             Ok(addresses) => addresses.collect::<Vec<_>>(),
             Err(error) => {
@@ -39,37 +39,37 @@ pub fn call(end: &mut End, host_and_port: &str, purpose: Purpose) -> anyhow::Res
             }
         };
         for &address in addresses.iter().cycle() {
-            match caller.call_once(address) {
+            match client.try_once(address) {
                 Ok(outcome) => return outbox.post(outcome),
-                Err(error) => outbox.post(Outcome::NotYet(error)),
+                Err(error) => outbox.post(Outcome::Retry(error)),
             }
             thread::sleep(RETRY_PAUSE);
         }
     })?;
 
-    let mut obstacle = io::ErrorKind::TimedOut.into();
+    let mut last_error = io::ErrorKind::TimedOut.into();
     while let Some(left) = deadline.checked_duration_since(Instant::now()) {
         end.sleep(Some(left))?;
         for outcome in outcomes.try_iter() {
             match outcome {
-                Outcome::Met(card) => return add_peer(&mut end.endpoint, &card),
+                Outcome::Accepted(card) => return add_peer(&mut end.endpoint, &card),
                 Outcome::Failed(error) => return Err(error),
-                Outcome::NotYet(error) => obstacle = error,
+                Outcome::Retry(error) => last_error = error,
             }
         }
     }
-    let (_, listener) = purpose.names();
-    bail!("no {listener} appeared at {host_and_port} within {:?}: {obstacle}", end.peer_timeout)
+    let (_, server) = purpose.names();
+    bail!("no {server} appeared at {host_and_port} within {:?}: {last_error}", end.peer_timeout)
 }
 
-struct Caller {
+struct Client {
     key: JobKey,
     card: [u8; 64],
     purpose: Purpose,
 }
 
-impl Caller {
-    fn call_once(&self, address: SocketAddr) -> io::Result<Outcome> {
+impl Client {
+    fn try_once(&self, address: SocketAddr) -> io::Result<Outcome> {
         let mut stream = TcpStream::connect_timeout(&address, STEP_TIMEOUT)?;
         // A dial to a free local port can be given that same port, and connect to itself.
         if stream.local_addr()? == stream.peer_addr()? {
@@ -82,14 +82,14 @@ impl Caller {
         if let Some(problem) = ours.mismatch(&theirs) {
             return failed(problem);
         }
-        let greetings = Greetings { listener: &theirs, caller: &ours };
-        let signed = greetings.sign(&self.key, verdict::CALL, self.card);
-        stream.write_all(Call { greeting: ours, signed }.as_bytes())?;
+        let greetings = Greetings { server: &theirs, client: &ours };
+        let signed = greetings.sign(&self.key, status::REQUEST, self.card);
+        stream.write_all(Request { greeting: ours, signed }.as_bytes())?;
 
         let reply = read::<SignedCard>(&mut stream)?;
-        match (reply.verdict, greetings.verify(&self.key, &reply)) {
-            (verdict::WELCOME, true) => Ok(Outcome::Met(reply.card)),
-            (verdict::TAKEN, true) => {
+        match (reply.status, greetings.verify(&self.key, &reply)) {
+            (status::ACCEPTED, true) => Ok(Outcome::Accepted(reply.card)),
+            (status::BUSY, true) => {
                 Err(io::Error::other(format!("it is busy with another {}", self.purpose.names().0)))
             }
             _ => failed("has another job key (see RERAIL_KEY and --key-file)"),

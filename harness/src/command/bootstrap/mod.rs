@@ -1,0 +1,13 @@
+//! The bootstrap: two commands swap address cards at the port of `--listen` and `--to`.
+//!
+//! The server greets with a challenge. The client sends its card and a challenge of its own, and
+//! the server replies with a status and its card. Each signs both challenges with the job key, the
+//! client first, so a stranger learns neither a card nor a MAC from the server.
+
+mod client;
+mod protocol;
+mod server;
+
+pub use client::connect;
+pub use protocol::{Purpose, add_peer};
+pub use server::listen;
