@@ -8,6 +8,7 @@ use crate::names::{
     Connection, PeerId, RailId, ReadId, ReceiveId, RegionId, RemoteKey, SendId, Span, Stash,
 };
 use crate::request::{Completion, Envelope, PeerEnd};
+use crate::wire::{Eager, Malformed};
 
 /// Why a connection is restarted. It is for logs: the duty is the same whatever it is. Only with
 /// [`PeerEnded`](Self::PeerEnded) should frames that have been sent still arrive, if they can.
@@ -37,6 +38,12 @@ pub enum Cause {
     PeerEnded,
 }
 
+impl From<Malformed> for Cause {
+    fn from(_: Malformed) -> Self {
+        Self::Malformed
+    }
+}
+
 /// The text is for people, and may change.
 impl fmt::Display for Cause {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
@@ -61,8 +68,8 @@ impl fmt::Display for Cause {
 /// withdrawals before it.
 ///
 /// Every embedder must carry out `Copy`, `Connect` and `Restart`. `Move` comes only after a send to
-/// oneself, and `Withdraw` only where a rail offers RDMA. The rest are news. An action of a later
-/// release is safe to ignore, unless the embedder has asked for it.
+/// oneself, `Withdraw` only where a rail offers RDMA, and `Resend` only after inline sends. The rest
+/// are news. An action of a later release is safe to ignore, unless the embedder has asked for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -126,6 +133,54 @@ pub enum Action {
     /// A peer is gone. Its links are fenced and its requests have completed.
     /// Its messages that arrived whole can still be received.
     PeerEnded(PeerId, PeerEnd),
+    /// Hand back the [inline frames](crate::Engine::send_inline) of a connection that is over. Give
+    /// those numbered `acked` and above to [`resend`](crate::Engine::resend), newest first, and drop
+    /// the rest. It comes once for each connection that has carried an inline frame.
+    Resend {
+        /// The connection. It has been fenced.
+        connection: Connection,
+        /// The number of the first frame that the peer is not known to have.
+        acked: u64,
+    },
+}
+
+/// A frame that [`Engine::send_inline`](crate::Engine::send_inline) offers: its header, to which the
+/// embedder adds the payload.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct InlineFrame {
+    /// The connection on which it must be the next frame.
+    pub connection: Connection,
+    /// The frame's number. Numbers rise by one with each frame of a link, inline or pulled.
+    pub number: u64,
+    /// The peer has every frame of this link with a number below this, so those need no keeping.
+    pub acked: u64,
+    pub(crate) header: Eager,
+}
+
+impl InlineFrame {
+    /// The length of the longest header.
+    pub const MAX_HEADER: usize = 28;
+
+    /// The length of its header.
+    #[inline]
+    pub fn header_len(&self) -> usize {
+        self.header.len()
+    }
+
+    /// Writes its header to the start of `out`.
+    ///
+    /// # Panics
+    /// If `out` is shorter than the header.
+    #[inline]
+    pub fn write_header(&self, out: &mut [u8]) {
+        self.header.write(out);
+    }
+
+    /// Splits the bytes of an inline frame into its header and its payload.
+    /// `None` says that they cannot be those of an inline frame.
+    pub fn split(frame: &[u8]) -> Option<(&[u8], &[u8])> {
+        Eager::parse(frame).map(|(header, payload)| (&frame[..header.len()], payload))
+    }
 }
 
 /// Work for one link, from [`Engine::pull`](crate::Engine::pull). Posts leave in the order pulled.

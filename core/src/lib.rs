@@ -206,21 +206,26 @@ extern crate alloc;
 extern crate std;
 
 mod action;
+mod clock;
+mod delivery;
 mod engine;
 mod event;
+mod journal;
+mod link;
 mod names;
 mod observe;
 mod report;
 mod request;
+mod services;
 mod settings;
-mod state;
+mod snapshot;
 mod storage;
 mod table;
 mod time;
 pub mod trace;
 mod wire;
 
-pub use action::{Accepted, Access, Action, Arrival, Cause, Post};
+pub use action::{Accepted, Access, Action, Arrival, Cause, InlineFrame, Post};
 pub use engine::Engine;
 pub use event::{Event, Fault};
 pub use names::{

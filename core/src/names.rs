@@ -4,7 +4,9 @@ use core::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::table::Id;
+use crate::table::{
+    ChunkIndex, Id, InboundIndex, Key, LinkIndex, PeerIndex, ReceiveIndex, RegionIndex, SendIndex,
+};
 
 /// The most rails that one engine can have.
 pub const MAX_RAILS: usize = 32;
@@ -33,16 +35,16 @@ pub struct Identity {
 pub struct RailId(pub u8);
 
 macro_rules! handles {
-    ($($(#[$doc:meta])* $name:ident,)*) => {$(
+    ($($(#[$doc:meta])* $name:ident($index:ty),)*) => {$(
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-        pub struct $name(pub(crate) Id);
+        pub struct $name(pub(crate) Id<$index>);
 
         impl $name {
             /// A small number for the embedder's own tables. No two that exist at once share it.
             #[inline]
             pub fn index(self) -> usize {
-                self.0.index as usize
+                self.0.index.get()
             }
         }
     )*};
@@ -50,19 +52,19 @@ macro_rules! handles {
 
 handles! {
     /// A peer of one engine. It means nothing to another, which knows the peer by its [`Identity`].
-    PeerId,
+    PeerId(PeerIndex),
     /// A link of one engine, through all its epochs.
-    LinkId,
+    LinkId(LinkIndex),
     /// A send that has not completed.
-    SendId,
+    SendId(SendIndex),
     /// A receive that has not completed.
-    ReceiveId,
+    ReceiveId(ReceiveIndex),
     /// A message that has been claimed and not yet received.
-    Claim,
+    Claim(InboundIndex),
     /// A buffer that is exposed on one link for RDMA.
-    RegionId,
+    RegionId(RegionIndex),
     /// An RDMA read in flight.
-    ReadId,
+    ReadId(ChunkIndex),
 }
 
 /// A link in one epoch: one connection of a driver.
@@ -74,12 +76,22 @@ pub struct Connection {
     /// The link.
     pub link: LinkId,
     /// Its epoch, which rises each time that the link is set up anew.
-    ///
-    /// Epoch 1 is a *knock*: the end that does not dial a link asks for a dial. To a driver it is a
-    /// dial like any other, that never comes up. So a link has at most two connections that have
-    /// not been restarted, and then one is a knock. That epoch alone is used again, perhaps before
-    /// its last fence has ended.
     pub epoch: u64,
+}
+
+/// The epoch of every knock. It is below every floor (rule R7).
+pub(crate) const KNOCK: u64 = 1;
+
+impl Connection {
+    /// Whether this is a *knock*, with which the end that does not dial a link asks for a dial.
+    ///
+    /// To a driver it is a dial like any other, that never comes up. So a link has at most two
+    /// connections that have not been restarted, and then one is a knock. A knock's name alone is
+    /// used again, perhaps before its last fence has ended.
+    #[inline]
+    pub fn is_knock(self) -> bool {
+        self.epoch == KNOCK
+    }
 }
 
 /// The embedder's name for the memory of a request, such as an index or an address. The engine only
@@ -113,13 +125,13 @@ impl Span {
 /// One holds at most [`eager_limit`](crate::Settings::eager_limit) bytes, and all
 /// together at most [`unmatched_bytes`](crate::Settings::unmatched_bytes).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Stash(pub(crate) u32);
+pub struct Stash(pub(crate) InboundIndex);
 
 impl Stash {
     /// Below [`unmatched_messages`](crate::Settings::unmatched_messages). No two that exist at once share it.
     #[inline]
     pub fn index(self) -> usize {
-        self.0 as usize
+        self.0.get()
     }
 }
 

@@ -8,19 +8,19 @@ use serde::{Deserialize, Serialize};
 use crate::names::{Identity, LinkId, PeerId, RailId};
 use crate::request::PeerEnd;
 
-/// Statistics: part of the state, but not of its equality or hash.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Aside<T>(pub T);
+/// A statistic, which is part of the state but not of its equality or its hash.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Unhashed<T>(pub T);
 
-impl<T> PartialEq for Aside<T> {
+impl<T> PartialEq for Unhashed<T> {
     fn eq(&self, _: &Self) -> bool {
         true
     }
 }
 
-impl<T> Eq for Aside<T> {}
+impl<T> Eq for Unhashed<T> {}
 
-impl<T> Hash for Aside<T> {
+impl<T> Hash for Unhashed<T> {
     fn hash<H: Hasher>(&self, _: &mut H) {}
 }
 
@@ -52,7 +52,7 @@ paths! {
     SilenceExcused = "silence_excused",
     Restored = "link_restored",
     StandbyUsed = "standby_used",
-    CountedAfterFence = "counted_after_fence",
+    AckedAfterFence = "counted_after_fence",
     EnvelopeReturned = "envelope_returned",
     ChunkReturned = "chunk_returned",
     ChunkCutAnew = "chunk_cut_anew",
@@ -92,6 +92,11 @@ pub struct Credit {
 pub struct Usage {
     /// Sends whose completion has not been polled.
     pub sends: u32,
+    /// Messages that were [sent inline](crate::Engine::send_inline), and that the embedder may
+    /// still have to hand back. Acknowledged ones are taken off in batches.
+    pub inline_frames: u32,
+    /// The payload of those messages.
+    pub inline_bytes: u64,
     /// Receives whose completion has not been polled.
     pub receives: u32,
     /// Arrived messages that are unmatched or in transfer.
@@ -185,7 +190,7 @@ pub enum LinkState {
 pub struct LinkCounters {
     /// Bytes posted in frames or written by RDMA.
     pub bytes_sent: u64,
-    /// Bytes taken in or read by RDMA.
+    /// Bytes received in frames or read by RDMA.
     pub bytes_received: u64,
     /// Restarts of a connection that was up, other than those that a close, a suspend or a mapping out asked for.
     pub restarts: u64,
@@ -215,13 +220,13 @@ pub struct LinkReport {
     pub epoch: u64,
     /// The number of its next frame.
     pub frames_sent: u64,
-    /// How many of those the peer has counted.
+    /// How many of those the peer has acknowledged.
     pub frames_counted: u64,
-    /// Frames taken in.
+    /// Frames received.
     pub frames_taken: u64,
-    /// The most uncounted frames that it can have.
+    /// The most unacknowledged frames that it can have.
     pub window: u16,
-    /// Payload that is posted and not yet counted.
+    /// Payload that is posted and not yet acknowledged.
     pub bytes_in_flight: u64,
     /// Its round trip when unloaded, once measured.
     pub round_trip: Option<Duration>,

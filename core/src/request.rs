@@ -10,7 +10,7 @@ bitflags::bitflags! {
     pub struct SendFlags: u8 {
         /// The send does not complete before a receive has matched it.
         const SYNCHRONOUS = 1;
-        /// The buffer is a copy, and nobody waits for it. The peer may then delay its count a
+        /// The buffer is a copy, and nobody waits for it. The peer may then delay its acknowledgement a
         /// little, which saves a frame for each message. An `Endpoint` sets this itself.
         const COPIED = 2;
         /// The buffer must not be exposed for RDMA.
@@ -21,6 +21,9 @@ bitflags::bitflags! {
         /// The embedder must not complete it by copying it. So its completion shows that the peer
         /// has its envelope, and all that came with that. The engine itself never copies.
         const IN_PLACE = 16;
+        /// More sends follow at once, so an `Endpoint` may hold this one back to share a system
+        /// call with them. The engine ignores it.
+        const MORE = 32;
     }
 }
 
@@ -222,6 +225,9 @@ pub enum CallError {
     /// What the call would start or remove is in use.
     #[error("it is in use")]
     Busy,
+    /// The bytes given to [`resend`](crate::Engine::resend) are not the header of an inline frame.
+    #[error("the header is not that of an inline frame")]
+    UnknownFrame,
 }
 
 /// The length of the longest message: 256 TiB.

@@ -5,7 +5,6 @@ use core::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::names::MAX_HEADER;
-use crate::time::{Nanos, nanos};
 
 /// A setting that cannot be used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
@@ -66,7 +65,7 @@ pub struct Settings {
     /// How long a link may make no progress before work avoids it. It is restarted after as
     /// long again if the peer answers elsewhere. Long round trips extend both. Default 5 ms.
     pub stall_timeout: Duration,
-    /// How often the links of an active peer are probed. Default 250 ms.
+    /// How often each link of an active peer carries a keepalive. Default 250 ms.
     pub probe_interval: Duration,
     /// How long a dial may take to reach the far end, and the longest pause between dials. Default 500 ms.
     pub dial_timeout: Duration,
@@ -137,37 +136,6 @@ impl Settings {
     }
 }
 
-/// The timeouts of [`Settings`], in the engine's unit.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) struct Timeouts {
-    /// How often a busy peer is looked at.
-    pub tick: Nanos,
-    pub stall: Nanos,
-    pub probe: Nanos,
-    pub dial: Nanos,
-    pub silence: Nanos,
-    pub patience: Nanos,
-    pub idle: Nanos,
-    pub refusal: Nanos,
-    pub peer: Option<Nanos>,
-}
-
-impl From<&Settings> for Timeouts {
-    fn from(settings: &Settings) -> Self {
-        Self {
-            tick: nanos(settings.stall_timeout) / 5,
-            stall: nanos(settings.stall_timeout),
-            probe: nanos(settings.probe_interval),
-            dial: nanos(settings.dial_timeout),
-            silence: nanos(settings.silence_timeout),
-            patience: nanos(settings.patience),
-            idle: nanos(settings.idle_timeout),
-            refusal: nanos(settings.refusal_timeout),
-            peer: settings.peer_timeout.map(nanos),
-        }
-    }
-}
-
 bitflags::bitflags! {
     /// The ways in which a rail can move chunks, besides sending them in frames.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -179,7 +147,7 @@ bitflags::bitflags! {
     }
 }
 
-/// What a rail can do: its *terms*. A link gets the lesser of its two rails.
+/// What a rail can do: its *capabilities*. A link gets the lesser of its two rails.
 ///
 /// ```
 /// # use rerail_core::*;
@@ -195,7 +163,7 @@ bitflags::bitflags! {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Rail {
-    /// How many uncounted frames this end can take on a link: from 4 to 16,384. No more are ever on
+    /// How many unacknowledged frames this end can take on a link: from 4 to 16,384. No more are ever on
     /// their way to it. Default 256.
     pub window: u16,
     /// The largest frame, header included: at least the [eager limit](Settings::eager_limit) plus
@@ -239,8 +207,8 @@ impl Rail {
         require(self.max_rdma > 0, "max_rdma", "at least 1")
     }
 
-    /// The terms of a link from this rail to `far`.
-    pub(crate) fn meet(&self, far: &Self) -> Self {
+    /// Returns the capabilities of a link from this rail to `far`.
+    pub(crate) fn intersect(&self, far: &Self) -> Self {
         Self {
             window: self.window.min(far.window),
             max_frame: self.max_frame.min(far.max_frame),

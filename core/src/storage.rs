@@ -4,13 +4,10 @@ use core::fmt::Debug;
 use core::hash::Hash;
 use core::ops::DerefMut;
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
-
 /// Plain data, as everything in an engine's state is.
-pub trait Plain: Clone + Eq + Hash + Debug + Serialize + DeserializeOwned {}
+pub trait Plain: Clone + Eq + Hash + Debug {}
 
-impl<T: Clone + Eq + Hash + Debug + Serialize + DeserializeOwned> Plain for T {}
+impl<T: Clone + Eq + Hash + Debug> Plain for T {}
 
 /// A vector that may refuse to grow.
 pub trait Table<T>: Plain + Default + DerefMut<Target = [T]> {

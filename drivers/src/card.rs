@@ -1,4 +1,4 @@
-//! Address cards, and the lists of ways in that they and hellos carry.
+//! Address cards, and the lists of rail addresses that they and hellos carry.
 
 use rerail_core::{Identity, RailId};
 use zerocopy::little_endian::U64;
@@ -13,7 +13,7 @@ pub(crate) type HostTag = [u8; 4];
 
 /// How to dial one rail. On the wire: driver, rail, the address's length, the address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Way<'a> {
+pub(crate) struct RailAddress<'a> {
     /// Not 0, which ends a list.
     pub driver: u8,
     pub rail: RailId,
@@ -21,7 +21,7 @@ pub(crate) struct Way<'a> {
 }
 
 /// Where a peer is, and its rails. See [`Host::rails_in`](crate::driver::Host::rails_in).
-// A host tag, and then ways in.
+// A host tag, and then rail addresses.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Routes(Box<[u8]>);
 
@@ -29,7 +29,7 @@ impl Routes {
     /// As many of `ways` as fit in `limit` bytes, first come first.
     pub(crate) fn new<'a>(
         host: HostTag,
-        ways: impl IntoIterator<Item = Way<'a>>,
+        ways: impl IntoIterator<Item = RailAddress<'a>>,
         limit: usize,
     ) -> Self {
         let mut bytes = host.to_vec();
@@ -55,14 +55,14 @@ impl Routes {
         self.0.first_chunk::<4>() == other.0.first_chunk::<4>()
     }
 
-    pub(crate) fn ways(&self) -> impl Iterator<Item = Way<'_>> {
+    pub(crate) fn addresses(&self) -> impl Iterator<Item = RailAddress<'_>> {
         let mut rest = self.0.get(size_of::<HostTag>()..).unwrap_or_default();
         std::iter::from_fn(move || {
             let (&[driver, rail, len], after) =
                 rest.split_first_chunk().filter(|(head, _)| head[0] != 0)?;
             let address;
             (address, rest) = after.split_at_checked(len.into())?;
-            Some(Way { driver, rail: RailId(rail), address })
+            Some(RailAddress { driver, rail: RailId(rail), address })
         })
     }
 }
@@ -105,7 +105,7 @@ impl Card {
             routes: [0; _],
         };
         let host = routes.0.first_chunk().copied().unwrap_or_default();
-        let fitting = Routes::new(host, routes.ways(), card.routes.len());
+        let fitting = Routes::new(host, routes.addresses(), card.routes.len());
         card.routes[..fitting.0.len()].copy_from_slice(&fitting.0);
         Self(card)
     }
@@ -143,8 +143,8 @@ impl Card {
 mod tests {
     use super::*;
 
-    fn way(rail: u8, address: &[u8]) -> Way<'_> {
-        Way { driver: 1, rail: RailId(rail), address }
+    fn way(rail: u8, address: &[u8]) -> RailAddress<'_> {
+        RailAddress { driver: 1, rail: RailId(rail), address }
     }
 
     #[test]
@@ -156,14 +156,17 @@ mod tests {
         let ways = [way(2, &[10, 0, 0, 1, 0x39, 0x30])];
         let card = Card::new(Identity { id: 7, incarnation: 9 }, &Routes::new(*b"host", ways, 999));
         assert_eq!(card.to_bytes(), sample);
-        assert_eq!(Card::from_bytes(&sample).unwrap().routes().ways().collect::<Vec<_>>(), ways);
+        assert_eq!(
+            Card::from_bytes(&sample).unwrap().routes().addresses().collect::<Vec<_>>(),
+            ways
+        );
     }
 
     #[test]
     fn a_card_holds_the_ways_that_fit() {
         let ways = [way(0, &[6; 18]), way(1, &[4; 6]), way(2, &[6; 18]), way(3, &[4; 6])];
         let card = Card::new(Identity::default(), &Routes::new([0; 4], ways, 999));
-        assert_eq!(card.routes().ways().map(|way| way.rail.0).collect::<Vec<_>>(), [0, 1, 3]);
+        assert_eq!(card.routes().addresses().map(|way| way.rail.0).collect::<Vec<_>>(), [0, 1, 3]);
     }
 
     #[test]
@@ -172,6 +175,6 @@ mod tests {
         assert!(Card::from_bytes(&[2; 64]).is_err());
         let mut long_way = [0xff; 64];
         long_way[0] = VERSION;
-        assert_eq!(Card::from_bytes(&long_way).unwrap().routes().ways().count(), 0);
+        assert_eq!(Card::from_bytes(&long_way).unwrap().routes().addresses().count(), 0);
     }
 }

@@ -81,7 +81,7 @@ pub enum Error {
     /// Bytes are not an address card.
     #[error("not an address card: {0}")]
     Card(&'static str),
-    /// No rail of ours can reach a way in on a peer's card.
+    /// No rail of ours can reach a rail's address on a peer's card.
     #[error("none of our rails ({}) can reach the peer's ({})", ours.join(", "), theirs.join(", "))]
     #[non_exhaustive]
     Unreachable {

@@ -80,7 +80,9 @@ mod environment;
 mod error;
 mod key;
 mod layout;
+mod membarrier;
 mod memory;
+mod open;
 mod poller;
 mod private;
 mod rail;
@@ -91,10 +93,12 @@ mod transport;
 
 pub use card::Card;
 pub use config::{Config, RailTuning, RdmaSettings};
-pub use endpoint::{Completed, Endpoint, Observer, Persistent, Refused, Request, find_rails};
+pub use endpoint::{Completed, Endpoint, Observer, Persistent, Refused, Request, Started};
 pub use error::Error;
 pub use key::JobKey;
 pub use layout::{Layout, Scattered, Strided};
+pub use memory::{Completion, Outcome, Piece, Token};
+pub use open::find_rails;
 pub use poller::Waker;
 pub use rail::{FoundRail, RailSpec};
 pub use rerail_core::{
@@ -103,5 +107,5 @@ pub use rerail_core::{
     PeerReport, RailId, ReceiveId, RequestError, Selector, SendFlags, SendId, SettingError,
     Settings, Step, Usage, Waiting,
 };
-pub use sync::{Awaited, Pump, SharedEndpoint, Undriven};
+pub use sync::{Awaited, BiasedMutex, Pump, SharedEndpoint, Undriven};
 pub use trace::TraceConfig;

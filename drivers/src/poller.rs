@@ -59,8 +59,6 @@ pub(crate) struct Poller {
     waker: Waker,
     /// A waker has fired since the last sleep.
     woken: bool,
-    /// The place of the driver that is running. The sources that are added now are its.
-    pub owner: u8,
 }
 
 impl Poller {
@@ -74,10 +72,9 @@ impl Poller {
             alarm: None,
             waker: Waker(Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?)),
             woken: false,
-            owner: 0,
         };
-        poller.add(&poller.timer, TIMER, EventFlags::IN)?;
-        poller.add(&*poller.waker.0, WAKER, EventFlags::IN)?;
+        epoll::add(&poller.epoll, &poller.timer, EventData::new_u64(TIMER), EventFlags::IN)?;
+        epoll::add(&poller.epoll, &*poller.waker.0, EventData::new_u64(WAKER), EventFlags::IN)?;
         Ok(poller)
     }
 
@@ -85,16 +82,18 @@ impl Poller {
         &self.waker
     }
 
-    fn data(&self, token: u64) -> EventData {
-        EventData::new_u64(u64::from(self.owner) << TOKEN_BITS | token)
-    }
-
-    pub fn add(&self, source: impl AsFd, token: u64, interest: EventFlags) -> io::Result<()> {
-        Ok(epoll::add(&self.epoll, source, self.data(token), interest)?)
-    }
-
-    pub fn modify(&self, source: impl AsFd, token: u64, interest: EventFlags) -> io::Result<()> {
-        Ok(epoll::modify(&self.epoll, source, self.data(token), interest)?)
+    /// Watches a source for the driver at the place `owner`, in place of any earlier wish.
+    pub fn watch(
+        &self,
+        source: impl AsFd,
+        (owner, token): (u8, u64),
+        interest: EventFlags,
+    ) -> io::Result<()> {
+        let data = EventData::new_u64(u64::from(owner) << TOKEN_BITS | token);
+        match epoll::modify(&self.epoll, &source, data, interest) {
+            Err(rustix::io::Errno::NOENT) => Ok(epoll::add(&self.epoll, source, data, interest)?),
+            result => Ok(result?),
+        }
     }
 
     /// Closing is not enough: a child that is being spawned may still hold the same socket.

@@ -9,10 +9,13 @@ use rerail_drivers::Card;
 use crate::boundary::{
     Errno, Result, array, counted, require, shown, status, table, write_address, write_text,
 };
-use crate::domain::Domain;
-use crate::endpoint::{ADDRESS_LEN, Port};
 use crate::object::{Class, hand_over, ours};
+use crate::parents::Domain;
+use crate::port::Port;
 use crate::sys::*;
+
+/// An address is a [`Card`].
+pub const ADDRESS_LEN: usize = 64;
 
 pub struct Addresses {
     pub domain: Arc<Domain>,

@@ -56,7 +56,7 @@ impl From<Error> for Errno {
 }
 
 /// Runs the body of a call that returns a count or a negative error number. No panic gets past it.
-#[inline(always)]
+#[inline]
 pub fn counted(body: impl FnOnce() -> Result<usize>) -> isize {
     match catch_unwind(AssertUnwindSafe(body)) {
         Ok(Ok(count)) => count as isize,
@@ -67,7 +67,7 @@ pub fn counted(body: impl FnOnce() -> Result<usize>) -> isize {
 }
 
 /// As [`counted`], for a call that returns 0 for success.
-#[inline(always)]
+#[inline]
 pub fn status(body: impl FnOnce() -> Result) -> c_int {
     counted(|| body().map(|()| 0)) as c_int
 }
@@ -76,7 +76,7 @@ pub fn status(body: impl FnOnce() -> Result) -> c_int {
 ///
 /// # Safety
 /// Unless `len` is 0, `start` must point to that many items that stay unchanged for `'a`.
-#[inline(always)]
+#[inline]
 pub unsafe fn array<'a, T>(start: *const T, len: usize) -> &'a [T] {
     // SAFETY: the caller's promise.
     if len == 0 { &[] } else { unsafe { std::slice::from_raw_parts(start, len) } }

@@ -4,8 +4,8 @@ use std::ffi::{c_char, c_int, c_void};
 use std::sync::Arc;
 
 use crate::boundary::{require, shown, status, table};
-use crate::fabric::Fabric;
 use crate::object::{Class, hand_over, ours};
+use crate::parents::Fabric;
 use crate::queue;
 use crate::sys::*;
 

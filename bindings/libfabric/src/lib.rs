@@ -6,14 +6,16 @@
 
 mod addresses;
 mod boundary;
-mod domain;
 mod endpoint;
 mod events;
-mod fabric;
 mod info;
 mod log;
 mod object;
+mod open;
+mod parents;
+mod port;
 mod queue;
+mod region;
 mod sys;
 
 use std::ffi::{CStr, c_void};
@@ -36,7 +38,7 @@ pub extern "C" fn fi_prov_ini() -> *mut c_void {
         fi_version: unsafe { sys::fi_version() },
         name: NAME.as_ptr(),
         getinfo: Some(info::getinfo),
-        fabric: Some(fabric::open),
+        fabric: Some(open::fabric),
         ..Default::default()
     };
     Box::into_raw(Box::new(provider)).cast()

@@ -71,7 +71,7 @@ pub unsafe fn hand_over<T: Class>(
 ///
 /// # Safety
 /// `head` must come from [`hand_over`] for `T`, and stay open for `'a`.
-#[inline(always)]
+#[inline]
 pub unsafe fn ours<'a, T: Class>(head: *mut T::Head) -> &'a Arc<T> {
     // SAFETY: the caller's promise.
     unsafe { &(*head.cast::<Object<T>>()).ours }

@@ -1,34 +1,43 @@
-//! Doubly linked lists threaded through the slots of a slab.
+//! Doubly linked lists, threaded through the items of a table.
 
-use serde::{Deserialize, Serialize};
+use core::marker::PhantomData;
 
-use super::{NONE, Slot, some};
+use super::{Key, NONE, some};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(super) struct Hook {
-    /// Means nothing in the first item of a list.
+/// An item's place on one list.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Hook {
+    /// This means nothing in the first item of a list.
     prev: u32,
-    pub next: u32,
+    pub(super) next: u32,
 }
 
-/// A queue of one slab's items. An item is on at most one list of each `HOOK`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) struct List<const HOOK: usize = 0> {
+/// A table whose items can be on two lists at once.
+pub(crate) trait Hooks<K> {
+    fn hooks(&self, key: K) -> &[Hook; 2];
+
+    fn hooks_mut(&mut self, key: K) -> &mut [Hook; 2];
+}
+
+/// A queue of one table's items. An item is on at most one list of each `HOOK`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct List<K, const HOOK: usize = 0> {
     head: u32,
-    /// Means nothing in an empty list.
+    /// This means nothing in an empty list.
     tail: u32,
+    key: PhantomData<K>,
 }
 
-impl<const HOOK: usize> Default for List<HOOK> {
+impl<K, const HOOK: usize> Default for List<K, HOOK> {
     fn default() -> Self {
-        Self { head: NONE, tail: NONE }
+        Self { head: NONE, tail: NONE, key: PhantomData }
     }
 }
 
-impl<const HOOK: usize> List<HOOK> {
-    #[inline(always)]
-    fn hook<T>(slots: &mut [Slot<T>], index: u32) -> &mut Hook {
-        &mut slots[index as usize].hooks[HOOK]
+impl<K: Key, const HOOK: usize> List<K, HOOK> {
+    #[inline]
+    fn hook(table: &mut impl Hooks<K>, raw: u32) -> &mut Hook {
+        &mut table.hooks_mut(K::new(raw))[HOOK]
     }
 
     #[inline]
@@ -37,69 +46,68 @@ impl<const HOOK: usize> List<HOOK> {
     }
 
     #[inline]
-    pub fn front(&self) -> Option<u32> {
+    pub fn front(&self) -> Option<K> {
         some(self.head)
     }
 
-    /// The item that follows `index`.
+    /// Returns the item that follows `key`.
     #[inline]
-    pub fn after<T>(&self, slab: &impl AsRef<[Slot<T>]>, index: u32) -> Option<u32> {
-        some(slab.as_ref()[index as usize].hooks[HOOK].next)
+    pub fn after(&self, table: &impl Hooks<K>, key: K) -> Option<K> {
+        some(table.hooks(key)[HOOK].next)
     }
 
-    pub fn iter<T>(self, slab: &impl AsRef<[Slot<T>]>) -> impl Iterator<Item = u32> {
-        core::iter::successors(self.front(), move |&index| self.after(slab, index))
+    pub fn iter(self, table: &impl Hooks<K>) -> impl Iterator<Item = K> {
+        core::iter::successors(self.front(), move |&key| self.after(table, key))
     }
 
-    #[inline(always)]
-    pub fn push_back<T>(&mut self, slab: &mut impl AsMut<[Slot<T>]>, index: u32) {
-        let (slab, Self { head, tail }) = (slab.as_mut(), *self);
-        *Self::hook(slab, index) = Hook { prev: tail, next: NONE };
+    #[inline]
+    pub fn push_back(&mut self, table: &mut impl Hooks<K>, key: K) {
+        let Self { head, tail, .. } = *self;
+        *Self::hook(table, key.raw()) = Hook { prev: tail, next: NONE };
         if head == NONE {
-            self.head = index;
+            self.head = key.raw();
         } else {
-            Self::hook(slab, tail).next = index;
+            Self::hook(table, tail).next = key.raw();
         }
-        self.tail = index;
+        self.tail = key.raw();
     }
 
-    pub fn push_front<T>(&mut self, slab: &mut impl AsMut<[Slot<T>]>, index: u32) {
-        let slab = slab.as_mut();
-        Self::hook(slab, index).next = self.head;
+    pub fn push_front(&mut self, table: &mut impl Hooks<K>, key: K) {
+        Self::hook(table, key.raw()).next = self.head;
         if self.is_empty() {
-            self.tail = index;
+            self.tail = key.raw();
         } else {
-            Self::hook(slab, self.head).prev = index;
+            Self::hook(table, self.head).prev = key.raw();
         }
-        self.head = index;
+        self.head = key.raw();
     }
 
-    #[inline(always)]
-    pub fn pop_front<T>(&mut self, slab: &mut impl AsMut<[Slot<T>]>) -> Option<u32> {
-        let index = self.front()?;
-        self.head = Self::hook(slab.as_mut(), index).next;
-        Some(index)
+    #[inline]
+    pub fn pop_front(&mut self, table: &mut impl Hooks<K>) -> Option<K> {
+        let key = self.front()?;
+        self.head = Self::hook(table, key.raw()).next;
+        Some(key)
     }
 
-    pub fn pop_back<T>(&mut self, slab: &mut impl AsMut<[Slot<T>]>) -> Option<u32> {
-        let index = self.front().map(|_| self.tail)?;
-        self.remove(slab, index);
-        Some(index)
+    pub fn pop_back(&mut self, table: &mut impl Hooks<K>) -> Option<K> {
+        let key = self.front().map(|_| K::new(self.tail))?;
+        self.remove(table, key);
+        Some(key)
     }
 
     /// Takes out an item that is on this list.
-    #[inline(always)]
-    pub fn remove<T>(&mut self, slab: &mut impl AsMut<[Slot<T>]>, index: u32) {
-        let slab = slab.as_mut();
-        let Hook { prev, next } = *Self::hook(slab, index);
-        if index == self.head {
+    #[inline]
+    pub fn remove(&mut self, table: &mut impl Hooks<K>, key: K) {
+        let Hook { prev, next } = *Self::hook(table, key.raw());
+        if key.raw() == self.head {
             self.head = next;
             return;
         }
-        Self::hook(slab, prev).next = next;
-        match some(next) {
-            Some(next) => Self::hook(slab, next).prev = prev,
-            None => self.tail = prev,
+        Self::hook(table, prev).next = next;
+        if next == NONE {
+            self.tail = prev;
+        } else {
+            Self::hook(table, next).prev = prev;
         }
     }
 }
@@ -112,17 +120,18 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::table::Slab;
+    use crate::table::{SendIndex, Slab, Slot};
 
     proptest! {
         #![proptest_config(crate::table::seeded())]
 
         #[test]
         fn acts_as_a_deque(steps in prop::collection::vec((0..5u8, 0..8u32), 0..80)) {
-            let mut slab = Slab::<(), heapless::Vec<Slot<()>, 8>>::new(8);
+            let mut slab = Slab::<SendIndex, (), heapless::Vec<Slot<()>, 8>>::new(8);
             while slab.insert(()).is_some() {}
-            let (mut list, mut model) = (List::<1>::default(), VecDeque::new());
+            let (mut list, mut model) = (List::<SendIndex, 1>::default(), VecDeque::new());
             for (step, item) in steps {
+                let item = SendIndex::new(item);
                 match (step, model.iter().position(|&other| other == item)) {
                     (0, _) => prop_assert_eq!(list.pop_front(&mut slab), model.pop_front()),
                     (1, _) => prop_assert_eq!(list.pop_back(&mut slab), model.pop_back()),

@@ -3,230 +3,201 @@
 use core::marker::PhantomData;
 use core::ops::{Index, IndexMut};
 
-use serde::{Deserialize, Serialize};
-
-use super::list::Hook;
-use super::{NONE, some};
+use super::list::{Hook, Hooks};
+use super::{Id, Key, NONE, some};
 use crate::storage::Table;
 
-/// An index with a generation. It stops naming its slot once that is freed.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
-)]
-pub(crate) struct Id {
-    pub index: u32,
-    pub generation: u32,
-}
-
-impl Id {
-    pub fn to_bits(self) -> u64 {
-        u64::from(self.generation) << 32 | u64::from(self.index)
-    }
-
-    pub fn from_bits(bits: u64) -> Self {
-        Self { index: bits as u32, generation: (bits >> 32) as u32 }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Slot<T> {
-    /// Odd while the slot is in use.
+    /// This is odd while the slot is in use.
     generation: u32,
-    /// An item can be on two lists at once. A free slot is on the free list by the first.
-    pub(super) hooks: [Hook; 2],
+    /// A free slot is on the free list by its first hook.
+    hooks: [Hook; 2],
     item: T,
 }
 
 impl<T> Slot<T> {
+    #[inline]
     fn in_use(&self) -> bool {
         self.generation & 1 == 1
     }
-
-    #[inline(always)]
-    fn item(&self) -> &T {
-        debug_assert!(self.in_use());
-        &self.item
-    }
-
-    #[inline(always)]
-    fn item_mut(&mut self) -> &mut T {
-        debug_assert!(self.in_use());
-        &mut self.item
-    }
 }
 
-/// Indexing by a bare `u32` is for indices that the engine itself keeps.
+/// Indexing is for the indices that the engine itself keeps.
 /// Whatever comes from outside goes through [`Slab::find`].
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) struct Slab<T, V> {
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Slab<K, T, V> {
     slots: V,
     free: u32,
     len: u32,
     limit: u32,
-    item: PhantomData<T>,
+    item: PhantomData<(K, T)>,
 }
 
-impl<T, V: Table<Slot<T>>> Slab<T, V> {
+impl<K: Key, T: Default, V: Table<Slot<T>>> Slab<K, T, V> {
     pub fn new(limit: u32) -> Self {
         let limit = limit.min(u32::try_from(V::CAPACITY).unwrap_or(NONE));
         Self { slots: V::default(), free: NONE, len: 0, limit, item: PhantomData }
     }
 
+    #[inline]
     pub fn len(&self) -> u32 {
         self.len
     }
 
-    /// How many more items fit.
+    /// Returns how many more items fit.
+    #[inline]
     pub fn room(&self) -> u32 {
         self.limit - self.len
     }
 
-    pub fn insert(&mut self, item: T) -> Option<Id> {
-        self.insert_with(|| item)
-    }
-
-    /// As [`Self::insert`], but the item is made in its slot.
-    #[inline(always)]
-    pub fn insert_with(&mut self, make: impl FnOnce() -> T) -> Option<Id> {
+    #[inline]
+    pub fn insert(&mut self, item: T) -> Option<Id<K>> {
+        if self.free == NONE && !self.grow() {
+            return None;
+        }
         let index = self.free;
-        let Some(slot) = self.slots.get_mut(index as usize) else {
-            return self.grow(make());
-        };
+        let slot = &mut self.slots[index as usize];
         let generation = slot.generation.wrapping_add(1);
         self.free = slot.hooks[0].next;
         self.len += 1;
-        slot.generation = generation;
-        slot.item = make();
-        Some(Id { index, generation })
+        (slot.generation, slot.item) = (generation, item);
+        Some(Id { index: K::new(index), generation })
     }
 
+    /// Adds a free slot to a slab that has none.
     #[cold]
-    fn grow(&mut self, item: T) -> Option<Id> {
-        let index = self.len;
-        let slot = Slot { generation: 1, hooks: [Hook::default(); 2], item };
-        (index < self.limit && self.slots.try_push(slot)).then(|| {
-            self.len += 1;
-            Id { index, generation: 1 }
-        })
+    fn grow(&mut self) -> bool {
+        let mut slot = Slot::default();
+        slot.hooks[0].next = NONE;
+        let grown = self.len < self.limit && self.slots.try_push(slot);
+        if grown {
+            self.free = self.len;
+        }
+        grown
     }
 
     /// Frees a slot that is on no list.
     #[inline]
-    pub fn remove(&mut self, index: u32) {
-        self.take(index);
+    pub fn remove(&mut self, key: K) {
+        self.take(key);
     }
 
-    /// As [`Self::remove`], with a last look at the item and its name.
-    #[inline(always)]
-    pub fn take(&mut self, index: u32) -> (Id, &T) {
-        let slot = &mut self.slots[index as usize];
+    /// Frees a slot that is on no list, and gives a last look at its name and its item.
+    #[inline]
+    pub fn take(&mut self, key: K) -> (Id<K>, &T) {
+        let slot = &mut self.slots[key.get()];
         debug_assert!(slot.in_use());
         let generation = slot.generation;
         slot.generation = generation.wrapping_add(1);
         slot.hooks[0].next = self.free;
-        self.free = index;
+        self.free = key.raw();
         self.len -= 1;
-        (Id { index, generation }, &slot.item)
-    }
-
-    #[inline(always)]
-    pub fn borrow(&mut self) -> Slots<'_, T> {
-        Slots(&mut self.slots)
+        (Id { index: key, generation }, &slot.item)
     }
 
     #[inline]
-    pub fn id(&self, index: u32) -> Id {
-        Id { index, generation: self.slots[index as usize].generation }
+    pub fn id(&self, key: K) -> Id<K> {
+        Id { index: key, generation: self.slots[key.get()].generation }
     }
 
     #[inline]
-    pub fn find(&self, id: Id) -> Option<&T> {
-        let slot = self.slots.get(id.index as usize)?;
+    pub fn find(&self, id: Id<K>) -> Option<&T> {
+        let slot = self.slots.get(id.index.get())?;
         (slot.generation == id.generation && slot.in_use()).then_some(&slot.item)
     }
 
-    /// The items in use.
-    pub fn indices(&self) -> impl Iterator<Item = u32> {
-        (0..).zip(self.slots.iter()).filter(|(_, slot)| slot.in_use()).map(|(index, _)| index)
+    /// Returns the indices of the items in use.
+    pub fn indices(&self) -> impl Iterator<Item = K> {
+        (0..).zip(self.slots.iter()).filter(|(_, slot)| slot.in_use()).map(|(raw, _)| K::new(raw))
     }
 
-    /// The first item in use at or after `from` that is `wanted`.
-    pub fn position(&self, from: u32, wanted: impl Fn(&T) -> bool) -> Option<u32> {
-        let rest = self.slots.get(from as usize..)?;
+    /// Returns the first item in use after `previous`. A loop over this may change the slab.
+    pub fn next(&self, previous: Option<K>) -> Option<K> {
+        self.next_where(previous, |_| true)
+    }
+
+    /// Returns the first item in use after `previous` that is `wanted`.
+    pub fn next_where(&self, previous: Option<K>, wanted: impl Fn(&T) -> bool) -> Option<K> {
+        let from = previous.map_or(0, |key| key.get() + 1);
+        let rest = self.slots.get(from..)?;
         let found = rest.iter().position(|slot| slot.in_use() && wanted(&slot.item))?;
-        some(from + found as u32)
+        some((from + found) as u32)
     }
 }
 
-impl<T, V: Table<Slot<T>>> Index<u32> for Slab<T, V> {
+/// Snapshots. A restored slab gives out the same names, in the same order, as the saved one would.
+impl<K: Key, T: Default, V: Table<Slot<T>>> Slab<K, T, V> {
+    /// Returns the vacant slots in the order of their reuse, each with the one that follows it.
+    pub fn vacancies(&self) -> impl Iterator<Item = (Id<K>, Option<K>)> {
+        let next = |key: K| some(self.slots[key.get()].hooks[0].next);
+        core::iter::successors(some(self.free), move |&key| next(key))
+            .map(move |key| (self.id(key), next(key)))
+    }
+
+    pub fn restore_head(&mut self, limit: u32, first_vacant: Option<K>) {
+        (self.limit, self.free) = (Self::new(limit).limit, first_vacant.map_or(NONE, K::raw));
+    }
+
+    pub fn restore_vacancy(&mut self, id: Id<K>, next: Option<K>) -> Option<()> {
+        self.restore_slot(id)?.hooks[0].next = next.map_or(NONE, K::raw);
+        Some(())
+    }
+
+    pub fn restore(&mut self, id: Id<K>, item: T) -> Option<K> {
+        self.restore_slot(id)?.item = item;
+        self.len += 1;
+        Some(id.index)
+    }
+
+    fn restore_slot(&mut self, id: Id<K>) -> Option<&mut Slot<T>> {
+        while self.slots.len() <= id.index.get() {
+            (id.index.raw() < self.limit && self.slots.try_push(Slot::default())).then_some(())?;
+        }
+        let slot = &mut self.slots[id.index.get()];
+        slot.generation = id.generation;
+        Some(slot)
+    }
+}
+
+impl<K: Key, T, V: Table<Slot<T>>> Index<K> for Slab<K, T, V> {
     type Output = T;
 
-    #[inline(always)]
-    fn index(&self, index: u32) -> &T {
-        self.slots[index as usize].item()
+    #[inline]
+    fn index(&self, key: K) -> &T {
+        let slot = &self.slots[key.get()];
+        debug_assert!(slot.in_use());
+        &slot.item
     }
 }
 
-impl<T, V: Table<Slot<T>>> IndexMut<u32> for Slab<T, V> {
-    #[inline(always)]
-    fn index_mut(&mut self, index: u32) -> &mut T {
-        self.slots[index as usize].item_mut()
+impl<K: Key, T, V: Table<Slot<T>>> IndexMut<K> for Slab<K, T, V> {
+    #[inline]
+    fn index_mut(&mut self, key: K) -> &mut T {
+        let slot = &mut self.slots[key.get()];
+        debug_assert!(slot.in_use());
+        &mut slot.item
     }
 }
 
-impl<T, V: Table<Slot<T>>> AsRef<[Slot<T>]> for Slab<T, V> {
-    #[inline(always)]
-    fn as_ref(&self) -> &[Slot<T>] {
-        &self.slots
+impl<K: Key, T, V: Table<Slot<T>>> Hooks<K> for Slab<K, T, V> {
+    #[inline]
+    fn hooks(&self, key: K) -> &[Hook; 2] {
+        &self.slots[key.get()].hooks
     }
-}
 
-impl<T, V: Table<Slot<T>>> AsMut<[Slot<T>]> for Slab<T, V> {
-    #[inline(always)]
-    fn as_mut(&mut self) -> &mut [Slot<T>] {
-        &mut self.slots
-    }
-}
-
-/// A slab's items, for the steps that every message takes. The compiler keeps this in registers,
-/// whereas after any store it fetches a slab's address and length again.
-pub(crate) struct Slots<'a, T>(&'a mut [Slot<T>]);
-
-impl<T> Index<u32> for Slots<'_, T> {
-    type Output = T;
-
-    #[inline(always)]
-    fn index(&self, index: u32) -> &T {
-        self.0[index as usize].item()
-    }
-}
-
-impl<T> IndexMut<u32> for Slots<'_, T> {
-    #[inline(always)]
-    fn index_mut(&mut self, index: u32) -> &mut T {
-        self.0[index as usize].item_mut()
-    }
-}
-
-impl<T> AsRef<[Slot<T>]> for Slots<'_, T> {
-    #[inline(always)]
-    fn as_ref(&self) -> &[Slot<T>] {
-        self.0
-    }
-}
-
-impl<T> AsMut<[Slot<T>]> for Slots<'_, T> {
-    #[inline(always)]
-    fn as_mut(&mut self) -> &mut [Slot<T>] {
-        self.0
+    #[inline]
+    fn hooks_mut(&mut self, key: K) -> &mut [Hook; 2] {
+        &mut self.slots[key.get()].hooks
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::table::SendIndex;
 
-    type Small = Slab<u8, heapless::Vec<Slot<u8>, 2>>;
+    type Small = Slab<SendIndex, u8, heapless::Vec<Slot<u8>, 2>>;
 
     #[test]
     fn a_full_slab_refuses_until_a_slot_is_freed() {
@@ -247,7 +218,7 @@ mod tests {
         for item in 1..5 {
             slab.remove(old.index);
             assert_eq!(slab.find(old), None);
-            assert_eq!(slab.find(slab.id(0)), None);
+            assert_eq!(slab.find(slab.id(old.index)), None);
             let new = slab.insert(item).unwrap();
             assert_eq!((slab.find(old), slab.find(new)), (None, Some(&item)));
             old = new;

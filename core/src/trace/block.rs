@@ -3,8 +3,9 @@
 /// How each end's trace begins. The version of the format follows, in one byte.
 pub const MAGIC: [u8; 7] = *b"\x89RERAIL";
 
-/// The version of everything in a trace but the snapshot, which has [`LAYOUT`](super::record::LAYOUT).
-pub const FORMAT: u8 = 1;
+/// The version of everything in a trace but the snapshot, which has a
+/// [`LAYOUT`](crate::snapshot::schema::LAYOUT). Format 1 lacks inline sends and the states of links.
+pub const FORMAT: u8 = 2;
 
 /// The length of a block's header, and of the preamble.
 pub const BLOCK_HEADER: usize = 8;

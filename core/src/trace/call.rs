@@ -27,12 +27,14 @@ pub struct Scratch<'a> {
     pub out: &'a mut [u8; MAX_HELLO],
 }
 
-/// Calls in the first list have their methods in `frequent.rs` or `recorder.rs`.
+/// The calls in the first and the last list have their methods in `frequent.rs` or `recorder.rs`.
 macro_rules! calls {
     (
         $($Special:ident $({ $($(#[$meta:meta])* $field:ident: $Field:ty),* })?,)*
         ;
         $($Call:ident = $method:ident($($name:ident: $Type:ty),*) $(-> $Result:ty)?,)*
+        ;
+        $($Later:ident { $($later:ident: $LaterField:ty),* },)*
     ) => {
         /// A call that changes an engine. A variant's place is its number in a trace, so new ones go last.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,6 +43,7 @@ macro_rules! calls {
         pub enum Call<'a> {
             $($Special { $($($(#[$meta])* $field: $Field),*)? },)*
             $($Call { $($name: $Type),* },)*
+            $($Later { $($later: $LaterField),* },)*
         }
 
         impl<S: Storage, K: Sink> Recorder<S, K> {$(
@@ -63,7 +66,7 @@ macro_rules! calls {
             ) -> Outcome<'a> {
                 match self {
                     $(Self::$Call { $($name),* } => engine.$method($($name),*).outcome(),)*
-                    $(Self::$Special { .. })|* => self.apply_special(engine, scratch),
+                    $(Self::$Special { .. })|* $(| Self::$Later { .. })* => self.apply_special(engine, scratch),
                 }
             }
         }
@@ -105,6 +108,10 @@ calls! {
     Suspend = suspend(timeout: Duration),
     Resume = resume(),
     SetObserving = set_observing(on: bool),
+    ;
+
+    SendInline { message: Message, len: u64 },
+    Resend { connection: Connection, header: Bytes<'a>, buffer: Buffer, len: u64 },
 }
 
 impl Call<'_> {
@@ -115,6 +122,17 @@ impl Call<'_> {
     ) -> Outcome<'a> {
         match self {
             Self::Send { message, buffer, len } => engine.send(message, buffer, len).outcome(),
+            Self::SendInline { message, len } => {
+                let mut outcome = Outcome::Nothing;
+                engine.send_inline(message, len, |frame| {
+                    outcome = Outcome::Inline(frame.connection);
+                    true
+                });
+                outcome
+            }
+            Self::Resend { connection, header, buffer, len } => {
+                engine.resend(connection, header.0, buffer, len).outcome()
+            }
             Self::Receive { selector, buffer, capacity } => {
                 engine.receive(selector, buffer, capacity).outcome()
             }

@@ -7,7 +7,8 @@ use super::outcome::{Brief, Outcome};
 use super::record::{LinkName, Note, short, tag};
 use super::repeat::Last;
 use crate::event::Event;
-use crate::names::Buffer;
+use crate::names::{Buffer, LinkId};
+use crate::report::LinkState;
 use crate::time::Instant;
 
 /// One record of a trace.
@@ -19,6 +20,8 @@ pub enum Record<'a> {
     Step(Call<'a>, Option<Outcome<'a>>),
     /// What a link connects.
     Link(LinkName),
+    /// A link is in a new state.
+    LinkState(LinkId, LinkState),
     /// A note.
     Note(Note<'a>),
 }
@@ -80,6 +83,8 @@ impl Records {
                     break Record::Time(Instant::from_nanos(u64::from_le_bytes(fixed(rest)?)));
                 }
                 tag::LINK => break Record::Link(whole(rest)?),
+                tag::LINK_STATE => break Record::LinkState(whole(rest)?, whole(rest)?),
+                tag::INLINE => break step(last.inline_call(), Outcome::Inline(last.inline)),
                 tag::NOTE => break Record::Note(whole(rest)?),
                 tag::CALL => break in_full(last, rest)?,
                 tag::POLL_NOTHING => break step(Call::Poll {}, Outcome::Nothing),

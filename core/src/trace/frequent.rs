@@ -1,34 +1,32 @@
 //! Recording the calls that every message makes, in a few bytes, and those of an idle loop, in none.
 //!
-//! A frequent call is made first and written afterwards. If it is like the last of its kind, that
-//! is only the gist of its outcome, after whatever differs. Any other is written in full.
+//! A frequent call is made first and written afterwards. If it is like the last of its kind, its
+//! record is only the gist of its outcome, after whatever differs. Any other is written in full.
+//! Each method here has a twin that is not inlined, so that it stays small while nothing is recorded.
 
 use super::call::Call;
 use super::header::header_of;
 use super::outcome::{Outcome, Returned};
 use super::page::Page;
 use super::record::{Bytes, short, tag};
-use super::repeat::{UNKNOWN, same};
+use super::repeat::{UNKNOWN, same, sequence};
 use super::{Recorder, Sink};
-use crate::action::{Action, Arrival, Post};
-use crate::engine::{Engine, apart};
+use crate::action::{Action, Arrival, InlineFrame, Post};
+use crate::engine::Engine;
 use crate::event::Event;
 use crate::names::{Buffer, Connection, MAX_HEADER, ReceiveId, SendId, Span};
 use crate::observe::Observation;
 use crate::request::{CallError, Completion, Envelope, Message, Selector};
 use crate::storage::Storage;
+use crate::table::Key;
 use crate::time::Instant;
-use crate::wire::Kind;
 
-/// Is dropped only if a call panics, and then writes it.
+/// A call that is under way. It is dropped only if the call panics, and then writes it.
 struct UnderWay<'a, F: Fn(&mut Page)>(&'a mut Page, F);
 
 impl<F: Fn(&mut Page)> Drop for UnderWay<'_, F> {
-    #[inline(always)]
     fn drop(&mut self) {
-        if !self.0.is_off() {
-            (self.1)(self.0);
-        }
+        (self.1)(self.0);
     }
 }
 
@@ -36,18 +34,44 @@ fn put_poll(page: &mut Page) {
     page.put_call(&Call::Poll {});
 }
 
-/// Writes a poll's step in short, if it can be.
-#[inline(always)]
+/// Writes the completion of a send in short, and says whether it could.
+#[inline]
 fn put_sent(page: &mut Page, done: &Completion<SendId, ()>) -> bool {
-    done.result.is_ok() && page.put_short(short::SENT, done.request.0.index.into())
+    done.result.is_ok() && page.put_short(short::SENT, done.request.index() as u64)
 }
 
-/// As [`put_sent`].
-#[inline(always)]
+/// Writes the completion of a receive in short, and says whether it could.
+#[inline]
 fn put_received(page: &mut Page, done: &Completion<ReceiveId, Envelope>) -> bool {
     let Ok(Envelope { len, .. }) = done.result else { return false };
     (len == page.last.received || page.put_length(tag::RECEIVED, len))
-        && page.put_short(short::RECEIVED, done.request.0.index.into())
+        && page.put_short(short::RECEIVED, done.request.index() as u64)
+}
+
+/// Writes how a send differs from the last, and says whether that is only in its tag or its length.
+#[inline]
+fn put_like_last_send(page: &mut Page, message: &Message, len: u64) -> bool {
+    let (last, last_len) = &page.last.send;
+    let alike = *last == Message { tag: last.tag, ..*message };
+    if alike && (last.tag, *last_len) != (message.tag, len) {
+        page.put_label(tag::SEND_LABEL, message.tag, len);
+        (page.last.send.0.tag, page.last.send.1) = (message.tag, len);
+    }
+    alike
+}
+
+/// Writes a pulled envelope in short, if it follows the last in its peer's order. So a reader can
+/// tell one that is sent again.
+#[inline]
+fn put_envelope(page: &mut Page, header: &[u8], Span { buffer, len, .. }: Span) -> bool {
+    let next = page.last.sequence.wrapping_add(1);
+    let short = sequence(header) == Some(next)
+        && (len == page.last.posted || page.put_length(tag::POSTED, len))
+        && page.put_short(short::PULL, buffer.0);
+    if short {
+        page.last.sequence = next;
+    }
+    short
 }
 
 #[inline(never)]
@@ -71,8 +95,8 @@ fn expect(page: &mut Page, connection: Connection, bytes: &[u8], len: usize) -> 
 }
 
 impl<S: Storage, K: Sink> Recorder<S, K> {
-    /// Makes a call, which `put` writes in full.
-    #[inline(always)]
+    /// Makes a call. If that panics, `put` writes it in full.
+    #[inline]
     fn make<R>(&mut self, put: impl Fn(&mut Page), call: impl FnOnce(&mut Engine<S>) -> R) -> R {
         let under_way = UnderWay(&mut self.page, put);
         let result = call(&mut self.engine);
@@ -81,7 +105,7 @@ impl<S: Storage, K: Sink> Recorder<S, K> {
     }
 
     /// Ends a step, which has been written already if it is `short`.
-    #[inline(always)]
+    #[inline]
     fn end<'a>(
         &mut self,
         short: bool,
@@ -97,234 +121,222 @@ impl<S: Storage, K: Sink> Recorder<S, K> {
     }
 
     /// Records [`Engine::send`].
-    #[inline(always)]
+    #[inline]
     pub fn send(
         &mut self,
         message: Message,
         buffer: Buffer,
         len: u64,
     ) -> Result<SendId, CallError> {
-        if self.page.is_off() {
-            return self.engine.send(message, buffer, len);
+        match self.page.is_off() {
+            true => self.engine.send(message, buffer, len),
+            false => self.record_send(message, buffer, len),
         }
-        let (last, last_len) = &self.page.last.send;
-        if *last != (Message { tag: last.tag, ..message }) {
-            return apart(self.send_in_full(message, buffer, len));
-        }
-        if (last.tag, *last_len) != (message.tag, len) {
-            self.page.put_label(tag::SEND_LABEL, message.tag, len);
-            (self.page.last.send.0.tag, self.page.last.send.1) = (message.tag, len);
-        }
-        let put = move |page: &mut Page| page.put_call(&page.last.send_call(buffer));
-        let result = self.make(
-            put,
-            #[inline(always)]
-            |engine| engine.send(message, buffer, len),
-        );
-        let short = result.is_ok_and(|id| self.page.put_start(short::SEND, id.0.index, buffer));
-        self.end(
-            short,
-            put,
-            #[inline(always)]
-            || result.outcome(),
-        );
-        result
     }
 
     #[inline(never)]
-    fn send_in_full(
+    fn record_send(
         &mut self,
         message: Message,
         buffer: Buffer,
         len: u64,
     ) -> Result<SendId, CallError> {
-        self.recorded(&Call::Send { message, buffer, len }, |it| it.send(message, buffer, len))
+        let put = move |page: &mut Page| page.put_call(&Call::Send { message, buffer, len });
+        let result = self.make(put, |engine| engine.send(message, buffer, len));
+        let page = &mut self.page;
+        let short = result.is_ok_and(|id| {
+            put_like_last_send(page, &message, len)
+                && page.put_start(short::SEND, id.0.index.raw(), buffer)
+        });
+        self.end(short, put, || result.outcome());
+        result
+    }
+
+    /// Records [`Engine::send_inline`], if it sends the message.
+    #[inline]
+    pub fn send_inline(
+        &mut self,
+        message: Message,
+        len: u64,
+        write: impl FnOnce(&InlineFrame) -> bool,
+    ) -> bool {
+        match self.page.is_off() {
+            true => self.engine.send_inline(message, len, write),
+            false => self.record_send_inline(message, len, write),
+        }
+    }
+
+    #[inline(never)]
+    fn record_send_inline(
+        &mut self,
+        message: Message,
+        len: u64,
+        write: impl FnOnce(&InlineFrame) -> bool,
+    ) -> bool {
+        let put = move |page: &mut Page| page.put_call(&Call::SendInline { message, len });
+        let mut connection = self.page.last.inline;
+        let write = |frame: &InlineFrame| {
+            connection = frame.connection;
+            write(frame)
+        };
+        let sent = self.make(put, |engine| engine.send_inline(message, len, write));
+        if sent {
+            let page = &mut self.page;
+            let short = same(connection, page.last.inline)
+                && put_like_last_send(page, &message, len)
+                && page.put_tag(tag::INLINE);
+            self.end(short, put, || Outcome::Inline(connection));
+        }
+        sent
     }
 
     /// Records [`Engine::receive`].
-    #[inline(always)]
+    #[inline]
     pub fn receive(
         &mut self,
         selector: Selector,
         buffer: Buffer,
         capacity: u64,
     ) -> Result<ReceiveId, CallError> {
-        if self.page.is_off() {
-            return self.engine.receive(selector, buffer, capacity);
+        match self.page.is_off() {
+            true => self.engine.receive(selector, buffer, capacity),
+            false => self.record_receive(selector, buffer, capacity),
         }
-        let (last, last_capacity) = &self.page.last.receive;
-        if *last != (Selector { tag: last.tag, ..selector }) {
-            return apart(self.receive_in_full(selector, buffer, capacity));
-        }
-        if (last.tag, *last_capacity) != (selector.tag, capacity) {
-            self.page.put_label(tag::RECEIVE_LABEL, selector.tag, capacity);
-            (self.page.last.receive.0.tag, self.page.last.receive.1) = (selector.tag, capacity);
-        }
-        let put = move |page: &mut Page| page.put_call(&page.last.receive_call(buffer));
-        let result = self.make(
-            put,
-            #[inline(always)]
-            |it| it.receive(selector, buffer, capacity),
-        );
-        let short = result.is_ok_and(|id| self.page.put_start(short::RECEIVE, id.0.index, buffer));
-        self.end(
-            short,
-            put,
-            #[inline(always)]
-            || result.outcome(),
-        );
-        result
     }
 
     #[inline(never)]
-    fn receive_in_full(
+    fn record_receive(
         &mut self,
         selector: Selector,
         buffer: Buffer,
         capacity: u64,
     ) -> Result<ReceiveId, CallError> {
-        let call = Call::Receive { selector, buffer, capacity };
-        self.recorded(&call, |engine| engine.receive(selector, buffer, capacity))
+        let put =
+            move |page: &mut Page| page.put_call(&Call::Receive { selector, buffer, capacity });
+        let result = self.make(put, |engine| engine.receive(selector, buffer, capacity));
+        let page = &mut self.page;
+        let (last, last_capacity) = &page.last.receive;
+        let alike = *last == Selector { tag: last.tag, ..selector };
+        if alike && (last.tag, *last_capacity) != (selector.tag, capacity) {
+            page.put_label(tag::RECEIVE_LABEL, selector.tag, capacity);
+            (page.last.receive.0.tag, page.last.receive.1) = (selector.tag, capacity);
+        }
+        let short = alike
+            && result.is_ok_and(|id| page.put_start(short::RECEIVE, id.0.index.raw(), buffer));
+        self.end(short, put, || result.outcome());
+        result
     }
 
     /// Records [`Engine::pull`].
-    #[inline(always)]
+    #[inline]
     pub fn pull(&mut self, connection: Connection, header: &mut [u8; MAX_HEADER]) -> Option<Post> {
-        let put = move |page: &mut Page| page.put_call(&Call::Pull { connection });
-        let post = self.make(
-            put,
-            #[inline(always)]
-            |engine| engine.pull(connection, header),
-        );
-        let page = &mut self.page;
-        if !page.is_off() {
-            let short = same(page.last.pull, connection)
-                && match post {
-                    Some(Post::Send { payload: Span { buffer, len, .. }, .. }) => {
-                        header[0] == Kind::Envelope as u8
-                            && (len == page.last.posted || page.put_length(tag::POSTED, len))
-                            && page.put_short(short::PULL, buffer.0)
-                    }
-                    Some(_) => false,
-                    None => page.put_tag(tag::PULL_NOTHING),
-                };
-            self.end(
-                short,
-                put,
-                #[inline(always)]
-                || Outcome::pulled(post, header),
-            );
+        match self.page.is_off() {
+            true => self.engine.pull(connection, header),
+            false => self.record_pull(connection, header),
         }
+    }
+
+    #[inline(never)]
+    fn record_pull(
+        &mut self,
+        connection: Connection,
+        header: &mut [u8; MAX_HEADER],
+    ) -> Option<Post> {
+        let put = move |page: &mut Page| page.put_call(&Call::Pull { connection });
+        let post = self.make(put, |engine| engine.pull(connection, header));
+        let page = &mut self.page;
+        let short = same(page.last.pull, connection)
+            && match post {
+                Some(Post::Send { payload, .. }) => put_envelope(page, header, payload),
+                Some(_) => false,
+                None => page.put_tag(tag::PULL_NOTHING),
+            };
+        self.end(short, put, || Outcome::pulled(post, header));
         post
     }
 
     /// Records [`Engine::arrive`], with the frame's header and none of its payload.
-    #[inline(always)]
+    #[inline]
     pub fn arrive(&mut self, connection: Connection, bytes: &[u8], len: usize) -> Arrival {
-        let put = |page: &mut Page| put_arrive(page, connection, bytes, len);
-        let arrival = self.make(
-            put,
-            #[inline(always)]
-            |engine| engine.arrive(connection, bytes, len),
-        );
-        let page = &mut self.page;
-        if !page.is_off() {
-            let gist = match arrival {
-                Arrival::Deliver { to, .. } => Some((short::DELIVER, to.buffer.0)),
-                Arrival::Stash { stash, .. } => Some((short::STASH, stash.0.into())),
-                _ => None,
-            };
-            let short = matches!(gist, Some((kind, value)) if (page.last.expects(connection, bytes, len) || expect(page, connection, bytes, len)) && page.put_short(kind, value));
-            if short {
-                page.last.advance();
-            }
-            self.end(
-                short,
-                put,
-                #[inline(always)]
-                || arrival.outcome(),
-            );
+        match self.page.is_off() {
+            true => self.engine.arrive(connection, bytes, len),
+            false => self.record_arrive(connection, bytes, len),
         }
+    }
+
+    #[inline(never)]
+    fn record_arrive(&mut self, connection: Connection, bytes: &[u8], len: usize) -> Arrival {
+        let put = |page: &mut Page| put_arrive(page, connection, bytes, len);
+        let arrival = self.make(put, |engine| engine.arrive(connection, bytes, len));
+        let gist = match arrival {
+            Arrival::Deliver { to, .. } => Some((short::DELIVER, to.buffer.0)),
+            Arrival::Stash { stash, .. } => Some((short::STASH, stash.index() as u64)),
+            _ => None,
+        };
+        let page = &mut self.page;
+        let short = gist.is_some_and(|(kind, value)| {
+            (page.last.expects(connection, bytes, len) || expect(page, connection, bytes, len))
+                && page.put_short(kind, value)
+        });
+        if short {
+            page.last.advance();
+        }
+        self.end(short, put, || arrival.outcome());
         arrival
     }
 
     /// Records [`Engine::poll`].
-    #[inline(always)]
+    #[inline]
     pub fn poll(&mut self) -> Option<Action> {
-        let action = self.make(
-            put_poll,
-            #[inline(always)]
-            |engine| engine.poll(),
-        );
-        let page = &mut self.page;
-        if !page.is_off() {
-            let short = match &action {
-                Some(Action::Sent(done)) => put_sent(page, done),
-                Some(Action::Received(done)) => put_received(page, done),
-                Some(_) => false,
-                None => page.put_drained(),
-            };
-            self.end(
-                short,
-                put_poll,
-                #[inline(always)]
-                || action.outcome(),
-            );
-        }
+        if self.page.is_off() { self.engine.poll() } else { self.record_poll() }
+    }
+
+    #[inline(never)]
+    fn record_poll(&mut self) -> Option<Action> {
+        let action = self.make(put_poll, Engine::poll);
+        let short = match &action {
+            Some(Action::Sent(done)) => put_sent(&mut self.page, done),
+            Some(Action::Received(done)) => put_received(&mut self.page, done),
+            Some(_) => false,
+            None => self.page.put_drained(),
+        };
+        self.end(short, put_poll, || action.outcome());
         action
     }
 
     /// Records [`Engine::poll_received`] as a [`poll`](Self::poll), if it gives anything.
-    #[inline(always)]
+    #[inline]
     pub fn poll_received(&mut self) -> Option<Completion<ReceiveId, Envelope>> {
-        let done = self.make(
-            put_poll,
-            #[inline(always)]
-            |engine| engine.poll_received(),
-        )?;
+        let done = self.engine.poll_received()?;
         if !self.page.is_off() {
             let short = put_received(&mut self.page, &done);
-            self.end(
-                short,
-                put_poll,
-                #[inline(always)]
-                || Outcome::Action(Action::Received(done)),
-            );
+            self.end(short, put_poll, || Outcome::Action(Action::Received(done)));
         }
         Some(done)
     }
 
     /// Records [`Engine::poll_sent`] as a [`poll`](Self::poll), if it gives anything.
-    #[inline(always)]
+    #[inline]
     pub fn poll_sent(&mut self) -> Option<Completion<SendId, ()>> {
-        let done = self.make(
-            put_poll,
-            #[inline(always)]
-            |engine| engine.poll_sent(),
-        )?;
+        let done = self.engine.poll_sent()?;
         if !self.page.is_off() {
             let short = put_sent(&mut self.page, &done);
-            self.end(
-                short,
-                put_poll,
-                #[inline(always)]
-                || Outcome::Action(Action::Sent(done)),
-            );
+            self.end(short, put_poll, || Outcome::Action(Action::Sent(done)));
         }
         Some(done)
     }
 
     /// Records [`Engine::poll_ready`].
-    #[inline(always)]
+    #[inline]
     pub fn poll_ready(&mut self) -> Option<Connection> {
-        if self.engine.may_be_ready() { self.take_ready() } else { None }
+        match self.page.is_off() || !self.engine.may_be_ready() {
+            true => self.engine.poll_ready(),
+            false => self.record_poll_ready(),
+        }
     }
 
-    #[inline]
-    fn take_ready(&mut self) -> Option<Connection> {
-        if self.page.is_off() {
-            return self.engine.poll_ready();
-        }
+    #[inline(never)]
+    fn record_poll_ready(&mut self) -> Option<Connection> {
         let put = |page: &mut Page| page.put_call(&Call::PollReady {});
         let ready = self.make(put, Engine::poll_ready);
         let short = ready == Some(self.page.last.pull) && self.page.put_tag(tag::READY);
@@ -333,18 +345,22 @@ impl<S: Storage, K: Sink> Recorder<S, K> {
     }
 
     /// Records [`Engine::handle`].
-    #[inline(always)]
+    #[inline]
     pub fn handle(&mut self, event: Event) {
+        if self.page.is_off() { self.engine.handle(event) } else { self.record_handle(event) }
+    }
+
+    #[inline(never)]
+    fn record_handle(&mut self, event: Event) {
         let put = move |page: &mut Page| page.put_call(&Call::Handle { event });
-        self.make(
-            put,
-            #[inline(always)]
-            |engine| engine.handle(event),
-        );
-        if !self.page.is_off() {
-            let short = matches!(event, Event::Sent(connection, number) if same(connection, self.page.last.pull) && self.page.put_word(tag::FINISHED, number));
-            self.end(short, put, || Outcome::Done);
-        }
+        self.make(put, |engine| engine.handle(event));
+        let short = match event {
+            Event::Sent(connection, number) if same(connection, self.page.last.pull) => {
+                self.page.put_word(tag::FINISHED, number)
+            }
+            _ => false,
+        };
+        self.end(short, put, || Outcome::Done);
     }
 
     /// Records [`Engine::poll_observation`].

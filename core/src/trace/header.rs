@@ -2,90 +2,103 @@
 
 use core::fmt;
 
+use super::record::Bytes;
 use crate::names::MAX_HEADER;
-use crate::wire::{Body, EnvelopeHeader, Kind, Malformed, Prefix, take};
+use crate::wire::{Body, EnvelopeHeader, Hello, Kind, Malformed, Prefix, take};
 
-/// As much of a frame as the engine reads, which is never payload.
+fn parse<'a>(bytes: &mut &'a [u8]) -> Result<(&'a Prefix, Body<'a>), Malformed> {
+    let prefix = take::<Prefix>(bytes)?;
+    Ok((prefix, Body::parse(prefix, bytes)?))
+}
+
+/// Returns as much of a frame as the engine reads, which is never payload.
 pub(super) fn header_of(frame: &[u8]) -> &[u8] {
     let mut rest = frame;
-    match take::<Prefix>(&mut rest) {
-        Ok(prefix) if prefix.kind == Kind::Envelope as u8 => {
-            let _ = EnvelopeHeader::parse(prefix.flags(), &mut rest);
-        }
-        Ok(prefix) => {
-            let _ = Body::parse(prefix, &mut rest);
-        }
-        Err(Malformed) => return frame,
+    if parse(&mut rest).is_err() && frame.len() < size_of::<Prefix>() {
+        return frame;
     }
     &frame[..(frame.len() - rest.len()).min(MAX_HEADER)]
+}
+
+/// Returns how often the two ends of a hello have started afresh, if it is a hello.
+pub fn session_generation(hello: &[u8]) -> Option<u32> {
+    Hello::parse(hello).ok().map(|hello| hello.session_generation)
 }
 
 /// Says what a header holds.
 #[derive(Clone, Copy, Debug)]
 pub struct Header<'a>(pub &'a [u8]);
 
+/// What a header says of a message. A `send` is what the sender calls a message on the wire, and
+/// `inbound` what the receiver does. The low 32 bits of each are its index at that end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "the fields are those of `docs/protocol.md`")]
+pub enum Mention {
+    /// With `rendezvous`, the sender waits for a reply. That has its `send` and the whole length.
+    Envelope {
+        sequence: u16,
+        context: u32,
+        tag: u64,
+        rendezvous: Option<(u64, u64)>,
+    },
+    Chunk {
+        inbound: u64,
+        offset: u64,
+        len: u64,
+    },
+    Ask {
+        send: u64,
+        inbound: u64,
+    },
+}
+
 impl Header<'_> {
-    /// Of an envelope: the low bits of its sequence number, its context and tag, and the length
-    /// of its message if the sender waits for a reply.
-    pub fn envelope(mut self) -> Option<(u16, u32, u64, Option<u64>)> {
-        let prefix =
-            take::<Prefix>(&mut self.0).ok().filter(|it| it.kind == Kind::Envelope as u8)?;
-        let EnvelopeHeader { sequence, context, tag, reply, .. } =
-            EnvelopeHeader::parse(prefix.flags(), &mut self.0).ok()?;
-        Some((sequence, context, tag, reply.map(|reply| reply.len)))
+    /// Returns what it says of a message, if anything.
+    pub fn mention(mut self) -> Option<Mention> {
+        Some(match parse(&mut self.0).ok()?.1 {
+            Body::Envelope(EnvelopeHeader { sequence, context, tag, reply, .. }) => {
+                let rendezvous = reply.map(|reply| (reply.send.0, reply.len));
+                Mention::Envelope { sequence, context, tag, rendezvous }
+            }
+            Body::Chunk { inbound, range, .. } => {
+                Mention::Chunk { inbound: inbound.0, offset: range.offset, len: range.len }
+            }
+            Body::Ask { send, inbound, .. } => Mention::Ask { send: send.0, inbound: inbound.0 },
+            _ => return None,
+        })
     }
 
-    /// The name of its kind, unless it is an envelope's or a chunk's.
-    pub fn control(mut self) -> Option<impl fmt::Display> {
-        struct Name(Kind);
-
-        impl fmt::Display for Name {
-            fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-                write!(out, "{:?}", self.0)
-            }
-        }
-
-        let body = take::<Prefix>(&mut self.0).and_then(|prefix| Body::parse(prefix, &mut self.0));
-        body.ok().filter(|body| !matches!(body, Body::Chunk { .. })).map(|body| Name(body.kind().0))
-    }
-
-    fn describe(mut self, out: &mut fmt::Formatter) -> Result<fmt::Result, Malformed> {
-        let prefix = take::<Prefix>(&mut self.0)?;
-        let (number, count) = (prefix.number, prefix.count);
-        if prefix.kind == Kind::Envelope as u8 {
-            let EnvelopeHeader { sequence, context, tag, reply, .. } =
-                EnvelopeHeader::parse(prefix.flags(), &mut self.0)?;
-            write!(out, "Envelope #{number} (count {count}, sequence {sequence}, ").ok();
-            if let Some(reply) = reply {
-                write!(out, "{} bytes in all, ", reply.len).ok();
-            }
-            return Ok(write!(out, "context {context}, tag {tag:#x})"));
-        }
-        let body = Body::parse(prefix, &mut self.0)?;
-        write!(out, "{:?} #{number} (count {count}", body.kind().0).ok();
-        let details = match body {
-            Body::Chunk { range, .. } | Body::Ask { range, .. } => {
-                write!(out, ", bytes {}..{}", range.offset, range.end())
-            }
-            Body::Credit(totals) => {
-                write!(out, ", {} envelopes, {} bytes", totals.granted[0], totals.granted[1])
-            }
-            Body::Status(_, status) => status.0.iter().try_for_each(|link| {
-                write!(
-                    out,
-                    "; rail {}: floor {}, taken {}",
-                    link.writer_rail, link.floor, link.taken
-                )
-            }),
-            _ => Ok(()),
-        };
-        Ok(details.and_then(|()| write!(out, ")")))
+    /// Returns the name of its kind, unless it is an envelope's or a chunk's.
+    pub fn control(mut self) -> Option<impl fmt::Debug> {
+        let kind = parse(&mut self.0).ok()?.1.kind().0;
+        (!matches!(kind, Kind::Envelope | Kind::Chunk | Kind::Written)).then_some(kind)
     }
 }
 
 impl fmt::Display for Header<'_> {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        self.describe(out)
-            .unwrap_or_else(|_| write!(out, "header {}", super::record::Bytes(self.0)))
+        let Ok((Prefix { number, ack, .. }, body)) = parse(&mut { self.0 }) else {
+            return write!(out, "header {}", Bytes(self.0));
+        };
+        write!(out, "{:?} #{number} (ack {ack}", body.kind().0)?;
+        match body {
+            Body::Envelope(EnvelopeHeader { sequence, context, tag, reply, .. }) => {
+                write!(out, ", sequence {sequence}, ")?;
+                reply.map_or(Ok(()), |reply| write!(out, "{} bytes in all, ", reply.len))?;
+                write!(out, "context {context}, tag {tag:#x}")?;
+            }
+            Body::Chunk { range, .. } | Body::Ask { range, .. } => {
+                write!(out, ", bytes {}..{}", range.offset, range.end())?;
+            }
+            Body::Credit(totals) => {
+                write!(out, ", {} envelopes, {} bytes", totals.granted[0], totals.granted[1])?;
+            }
+            Body::Status(_, status) => status.0.iter().try_for_each(|link| {
+                let (rail, floor, received) = (link.writer_rail, link.floor, link.received);
+                write!(out, "; rail {rail}: floor {floor}, received {received}")
+            })?,
+            _ => {}
+        }
+        write!(out, ")")
     }
 }

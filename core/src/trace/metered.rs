@@ -5,17 +5,15 @@ use alloc::vec::Vec;
 use core::marker::PhantomData;
 use core::ops::{Deref, DerefMut};
 
-use serde::{Deserialize, Serialize};
-
 use crate::engine::Engine;
-use crate::request::Envelope;
+use crate::snapshot::Item;
 use crate::storage::{Plain, Sealed, Storage, Table};
 
 /// Watches the tables of an engine, and may unwind to stop it.
 pub trait Meter: Clone + Default + Eq + core::hash::Hash + core::fmt::Debug {
-    /// A table is looked at. Every loop of the engine does so.
+    /// Notes that a table is looked at. Every loop of the engine does so.
     fn look();
-    /// A table grows by one item.
+    /// Notes that a table grows by one item.
     fn grow();
 }
 
@@ -32,9 +30,8 @@ impl<M: Meter> Storage for Metered<M> {
     type Messages<T: Plain> = Watched<T, M>;
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(transparent)]
-pub struct Watched<T, M>(Vec<T>, #[serde(skip)] PhantomData<M>);
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Watched<T, M>(Vec<T>, PhantomData<M>);
 
 impl<T, M> Default for Watched<T, M> {
     fn default() -> Self {
@@ -67,17 +64,8 @@ impl<T: Plain, M: Meter> Table<T> for Watched<T, M> {
     }
 }
 
-/// The engine in a snapshot of the current [`LAYOUT`](super::record::LAYOUT), if it is one.
-pub fn restore<M: Meter>(snapshot: &[u8]) -> Option<Engine<Metered<M>>> {
-    postcard::take_from_bytes(snapshot).ok().filter(|(_, rest)| rest.is_empty()).map(|(it, _)| it)
-}
-
-/// Has a replayed engine observe everything from now on, whatever the recorded one did.
-pub fn observe_all<M: Meter>(engine: &mut Engine<Metered<M>>) {
-    engine.observe_afresh();
-}
-
-/// The messages that wait for a receive, each with its sequence number if it came before its turn.
-pub fn waiting<M: Meter>(engine: &Engine<Metered<M>>) -> Vec<(Envelope, Option<u64>)> {
-    engine.waiting_messages().collect()
+/// Takes the next item of a snapshot. The first makes the engine. `None` says that the item makes no
+/// sense, and a forged one may also make this panic.
+pub fn restore<M: Meter>(engine: &mut Option<Engine<Metered<M>>>, item: Item) -> Option<()> {
+    Engine::restore(engine, item)
 }

@@ -49,11 +49,12 @@ pub mod read {
     pub use super::block::{BLOCK_HEADER, BlockHeader, BlockKind, FORMAT, MAGIC, switch_block};
     pub use super::call::{Call, Scratch};
     pub use super::decode::{Record, Records, Unreadable};
-    pub use super::header::Header;
+    pub use super::header::{Header, Mention, session_generation};
     #[cfg(feature = "alloc")]
-    pub use super::metered::{Meter, Metered, observe_all, restore, waiting};
+    pub use super::metered::{Meter, Metered, restore};
     pub use super::outcome::{Brief, Outcome};
-    pub use super::record::{Bytes, Head, LAYOUT, LinkName};
+    pub use super::record::{Bytes, Head, LinkName};
+    pub use crate::snapshot::schema::{self, LAYOUT};
 }
 
 /// Where a trace goes. A sink that can fail keeps its error for its owner.

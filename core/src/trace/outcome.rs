@@ -8,6 +8,7 @@ use crate::names::{Buffer, Claim, Connection, LinkId, PeerId, ReceiveId, SendId}
 use crate::observe::Observation;
 use crate::request::{CallError, Completion, Envelope};
 use crate::settings::SettingError;
+use crate::table::Key;
 use crate::time::Instant;
 use crate::wire::Kind;
 
@@ -34,6 +35,7 @@ pub enum Outcome<'a> {
     Observation(Observation),
     Deadline(Instant),
     Brief(Brief),
+    Inline(Connection),
 }
 
 /// The gist of a frequent outcome: which request it is about, and that it went well.
@@ -55,20 +57,20 @@ impl Outcome<'_> {
     pub fn brief(&self) -> Option<Brief> {
         Some(match *self {
             Self::Brief(brief) => brief,
-            Self::Send(send) => Brief::Send(send.0.index),
-            Self::Receive(receive) => Brief::Receive(receive.0.index),
+            Self::Send(send) => Brief::Send(send.0.index.raw()),
+            Self::Receive(receive) => Brief::Receive(receive.0.index.raw()),
             Self::Post(Post::Send { payload, .. }, Bytes(&[kind, ..]))
                 if kind == Kind::Envelope as u8 =>
             {
                 Brief::Envelope { buffer: payload.buffer, len: payload.len }
             }
             Self::Arrival(Arrival::Deliver { to, .. }) => Brief::Deliver(to.buffer),
-            Self::Arrival(Arrival::Stash { stash, .. }) => Brief::Stash(stash.0),
+            Self::Arrival(Arrival::Stash { stash, .. }) => Brief::Stash(stash.0.raw()),
             Self::Action(Action::Sent(Completion { request, result: Ok(()), .. })) => {
-                Brief::Sent(request.0.index)
+                Brief::Sent(request.0.index.raw())
             }
             Self::Action(Action::Received(Completion { request, result: Ok(got), .. })) => {
-                Brief::Received { request: request.0.index, len: got.len }
+                Brief::Received { request: request.0.index.raw(), len: got.len }
             }
             _ => return None,
         })

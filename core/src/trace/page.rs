@@ -37,7 +37,7 @@ impl Page {
         Self { end: 0, start: 0, time_end: 0, drained: 0, last, bytes }
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn is_off(&self) -> bool {
         self.end == 0
     }
@@ -46,7 +46,7 @@ impl Page {
         (self.start, self.end) = (0, 0);
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn is_full(&self) -> bool {
         self.end >= ROOMY
     }
@@ -71,21 +71,21 @@ impl Page {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn put<const N: usize>(&mut self, bytes: [u8; N]) {
         let at = self.end % MAX_BLOCK;
         self.bytes[at..at + N].copy_from_slice(&bytes);
         self.end = at + N;
     }
 
-    /// Is true, for its callers' chains of conditions.
-    #[inline(always)]
+    /// Returns `true`, for its callers' chains of conditions.
+    #[inline]
     pub fn put_tag(&mut self, tag: u8) -> bool {
         self.put([tag]);
         true
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn put_word(&mut self, tag: u8, word: u64) -> bool {
         self.put([tag]);
         self.put(word.to_le_bytes());
@@ -93,7 +93,7 @@ impl Page {
     }
 
     /// Writes a short step, unless its value is too large for that.
-    #[inline(always)]
+    #[inline]
     pub fn put_short(&mut self, kind: u8, value: u64) -> bool {
         if value < short::LIMIT {
             self.put(((value as u16) << short::BITS | u16::from(kind)).to_le_bytes());
@@ -101,8 +101,8 @@ impl Page {
         value < short::LIMIT
     }
 
-    /// The same for the start of a request.
-    #[inline(always)]
+    /// Does the same for the start of a request.
+    #[inline]
     pub fn put_start(&mut self, kind: u8, index: u32, Buffer(buffer): Buffer) -> bool {
         let fits = buffer | u64::from(index) < short::LIMIT;
         if fits {
@@ -143,8 +143,8 @@ impl Page {
         self.end += header.len();
     }
 
-    /// As postcard writes one.
-    #[inline(always)]
+    /// Writes a number as postcard does.
+    #[inline]
     fn put_varint(&mut self, mut number: u64) {
         while number >= 0x80 {
             self.put([number as u8 | 0x80]);
@@ -153,7 +153,8 @@ impl Page {
         self.put([number as u8]);
     }
 
-    /// A poll found nothing. It may have tidied up, but a second in a row cannot have.
+    /// Writes that a poll found nothing. That poll may have dropped stale notices, but a second in a
+    /// row cannot have, and so is left out.
     #[inline]
     pub fn put_drained(&mut self) -> bool {
         if self.drained != self.end {
@@ -216,7 +217,7 @@ struct Append<'a>(&'a mut Page);
 impl Flavor for Append<'_> {
     type Output = ();
 
-    #[inline(always)]
+    #[inline]
     fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
         self.0.put([byte]);
         Ok(())

@@ -7,9 +7,6 @@ use serde::{Deserialize, Serialize, Serializer};
 use crate::names::{Identity, LinkId, PeerId, RailId};
 use crate::time::Instant;
 
-/// The version of the snapshot. It rises whenever the layout of the engine's state changes.
-pub const LAYOUT: u32 = 1;
-
 /// A short step is 16 bits: one of these kinds, and above it the index or the buffer of its
 /// [`Brief`](super::outcome::Brief). Its call is the [last](super::repeat) of its kind.
 pub(super) mod short {
@@ -18,7 +15,7 @@ pub(super) mod short {
 
     /// The request's buffer follows, in 16 bits.
     pub const SEND: u8 = 1;
-    /// The same.
+    /// The request's buffer follows here too.
     pub const RECEIVE: u8 = 2;
     pub const PULL: u8 = 3;
     pub const DELIVER: u8 = 4;
@@ -50,12 +47,17 @@ pub(super) mod tag {
     pub const POSTED: u8 = 0x60;
     pub const RECEIVED: u8 = 0x68;
     pub const HEADER: u8 = 0x70;
+
+    /// A link and its new state follow.
+    pub const LINK_STATE: u8 = 0x78;
+    /// An inline send like the last send, on the connection of the last inline one.
+    pub const INLINE: u8 = 0x80;
 }
 
 /// What is known of an end without reading its snapshot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Head<'a> {
-    /// The [`LAYOUT`] of the snapshot.
+    /// The [`LAYOUT`](crate::snapshot::schema::LAYOUT) of the snapshot.
     pub layout: u32,
     /// The release of the core that recorded it.
     pub release: &'a str,

@@ -6,12 +6,15 @@ use core::ops::Deref;
 use super::Sink;
 use super::block::{BlockKind, PREAMBLE};
 use super::call::Call;
+use super::header::header_of;
 use super::outcome::{Outcome, Returned};
 use super::page::Page;
-use super::record::{Bytes, Head, LAYOUT, LinkName, Note, tag};
+use super::record::{Bytes, Head, LinkName, Note, tag};
 use crate::action::{Accepted, Action};
 use crate::engine::Engine;
-use crate::names::{Connection, LinkId, RailId};
+use crate::names::{Buffer, Connection, LinkId, RailId, SendId};
+use crate::request::CallError;
+use crate::snapshot::schema::LAYOUT;
 use crate::storage::Storage;
 use crate::wire::MAX_HELLO;
 
@@ -103,7 +106,25 @@ impl<S: Storage, K: Sink> Recorder<S, K> {
         self.recorded(&call, |engine| engine.answered(connection, reply))
     }
 
-    /// The call is written before it is made, so that a trace shows the one that panicked.
+    /// Records [`Engine::resend`].
+    ///
+    /// # Errors
+    /// As that does.
+    pub fn resend(
+        &mut self,
+        connection: Connection,
+        header: &[u8],
+        buffer: Buffer,
+        len: u64,
+    ) -> Result<SendId, CallError> {
+        if self.page.is_off() {
+            return self.engine.resend(connection, header, buffer, len);
+        }
+        let call = Call::Resend { connection, header: Bytes(header_of(header)), buffer, len };
+        self.recorded(&call, |engine| engine.resend(connection, header, buffer, len))
+    }
+
+    /// Makes a call and records it in full. It is written before it is made, so that a trace shows the one that panicked.
     #[inline]
     pub(super) fn recorded<R: Returned>(
         &mut self,
@@ -131,14 +152,25 @@ impl<S: Storage, K: Sink> Recorder<S, K> {
         self.end_step();
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn end_step(&mut self) {
-        if self.page.is_full() {
-            self.turn_page();
+        if self.page.is_full() | self.engine.may_have_link_change() {
+            self.catch_up();
         }
     }
 
+    /// Writes the new states of links, and leaves the page with room for the next step.
     #[cold]
+    fn catch_up(&mut self) {
+        loop {
+            if self.page.is_full() {
+                self.turn_page();
+            }
+            let Some(change) = self.engine.poll_link_change() else { return };
+            self.page.put_whole(tag::LINK_STATE, &change);
+        }
+    }
+
     fn turn_page(&mut self) {
         let Some(sink) = &mut self.sink else { return };
         self.page.write(BlockKind::Records, sink);
@@ -155,8 +187,11 @@ impl<S: Storage, K: Sink> Recorder<S, K> {
         let head = Head { layout: LAYOUT, release, identity, time: engine.time() };
         page.write_value(BlockKind::Head, &head, sink);
         page.write_value(BlockKind::State, engine, sink);
+        // Every link's state is written below, so the changes that led to it need not be.
+        while engine.poll_link_change().is_some() {}
         for link in engine.peers().flat_map(|peer| engine.links(peer)) {
             put_link(page, engine, link.link);
+            page.put_whole(tag::LINK_STATE, &(link.link, link.state));
             if page.is_full() {
                 page.write(BlockKind::Records, sink);
             }
@@ -173,7 +208,7 @@ fn put_link<S: Storage>(page: &mut Page, engine: &Engine<S>, link: LinkId) {
     }
 }
 
-/// As much of a hello as the engine heeds.
+/// Returns as much of a hello as the engine heeds.
 fn heeded(hello: &[u8]) -> Bytes<'_> {
     Bytes(&hello[..hello.len().min(MAX_HELLO)])
 }
@@ -181,7 +216,7 @@ fn heeded(hello: &[u8]) -> Bytes<'_> {
 impl<S: Storage, K: Sink> Deref for Recorder<S, K> {
     type Target = Engine<S>;
 
-    #[inline(always)]
+    #[inline]
     fn deref(&self) -> &Engine<S> {
         &self.engine
     }

@@ -25,6 +25,9 @@ pub(super) struct Last {
     pub send: (Message, u64),
     pub receive: (Selector, u64),
     pub pull: Connection,
+    pub inline: Connection,
+    /// The sequence number of the last envelope that was pulled. Only the recorder keeps this.
+    pub sequence: u16,
     /// The payload of the last envelope that was pulled, and the length of the last message received.
     pub posted: u64,
     pub received: u64,
@@ -36,8 +39,8 @@ pub(super) struct Last {
     header_len: usize,
 }
 
-/// In two comparisons, where the derived equality takes three.
-#[inline(always)]
+/// Compares connections in two steps, where the derived equality takes three.
+#[inline]
 pub(super) fn same(a: Connection, b: Connection) -> bool {
     a.link.0.to_bits() == b.link.0.to_bits() && a.epoch == b.epoch
 }
@@ -49,6 +52,8 @@ impl Last {
             send: (Message::new(PeerId(Id::default()), 0), UNKNOWN),
             receive: (Selector::any_source(0), UNKNOWN),
             pull: nowhere,
+            inline: nowhere,
+            sequence: 0,
             posted: UNKNOWN,
             received: UNKNOWN,
             arrive: (nowhere, UNKNOWN),
@@ -62,7 +67,9 @@ impl Last {
     #[inline]
     pub fn note_call(&mut self, call: &Call) {
         match *call {
-            Call::Send { message, len, .. } => self.send = (message, len),
+            Call::Send { message, len, .. } | Call::SendInline { message, len } => {
+                self.send = (message, len)
+            }
             Call::Receive { selector, capacity, .. } => self.receive = (selector, capacity),
             Call::Pull { connection } => self.pull = connection,
             Call::Arrive { connection, header, came, len }
@@ -78,6 +85,13 @@ impl Last {
     /// Learns from an outcome that was written in full.
     #[inline]
     pub fn note_outcome(&mut self, outcome: &Outcome) {
+        match *outcome {
+            Outcome::Inline(connection) => self.inline = connection,
+            Outcome::Post(_, Bytes(header)) => {
+                self.sequence = sequence(header).unwrap_or(self.sequence)
+            }
+            _ => {}
+        }
         match outcome.brief() {
             Some(Brief::Envelope { len, .. }) => self.posted = len,
             Some(Brief::Received { len, .. }) => self.received = len,
@@ -101,7 +115,7 @@ impl Last {
     }
 
     /// Whether this is all of the frame that is expected.
-    #[inline(always)]
+    #[inline]
     pub fn expects(&self, connection: Connection, bytes: &[u8], len: usize) -> bool {
         let Some(plain) = bytes.first_chunk::<PLAIN>() else { return false };
         len as u64 == self.arrive.1
@@ -113,8 +127,8 @@ impl Last {
                 || bytes.get(PLAIN..WITH_DATA) == Some(&self.header[PLAIN..]))
     }
 
-    /// The expected frame has arrived.
-    #[inline(always)]
+    /// Notes that the expected frame has arrived.
+    #[inline]
     pub fn advance(&mut self) {
         self.next = self.next.wrapping_add(NEXT);
     }
@@ -123,11 +137,15 @@ impl Last {
         Call::Send { message: self.send.0, buffer, len: self.send.1 }
     }
 
+    pub fn inline_call(&self) -> Call<'static> {
+        Call::SendInline { message: self.send.0, len: self.send.1 }
+    }
+
     pub fn receive_call(&self, buffer: Buffer) -> Call<'static> {
         Call::Receive { selector: self.receive.0, buffer, capacity: self.receive.1 }
     }
 
-    /// The call for the frame that arrived last.
+    /// Returns the call for the frame that arrived last.
     pub fn arrive_call(&mut self) -> Call<'_> {
         self.header[..8].copy_from_slice(&self.next.wrapping_sub(NEXT).to_le_bytes());
         let ((connection, len), header) = (self.arrive, Bytes(&self.header[..self.header_len]));
@@ -135,7 +153,14 @@ impl Last {
     }
 }
 
-#[inline(always)]
+/// Returns the sequence number in the header of an envelope.
+#[inline]
+pub(super) fn sequence(header: &[u8]) -> Option<u16> {
+    let &[kind, .., low, high] = header.first_chunk::<8>()?;
+    (kind == Kind::Envelope as u8).then(|| u16::from_le_bytes([low, high]))
+}
+
+#[inline]
 fn start(&[a, b, c, d, e, f, g, h, ..]: &[u8; PLAIN]) -> u64 {
     u64::from_le_bytes([a, b, c, d, e, f, g, h])
 }

@@ -1,12 +1,11 @@
 //! Frame headers.
 
-use serde::{Deserialize, Serialize};
 use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes, Unaligned};
 
 use super::{Malformed, Status, Writer, ensure, take};
 use crate::names::RemoteKey;
-use crate::table::Id;
+use crate::table::{Id, Key};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes)]
 #[repr(u8)]
@@ -20,10 +19,10 @@ pub(crate) enum Kind {
     WantWrite = 7,
     Grant = 8,
     Credit = 9,
-    Count = 10,
+    Ack = 10,
     Status = 11,
-    Probe = 12,
-    Answer = 13,
+    Keepalive = 12,
+    KeepaliveAck = 13,
     Close = 14,
     Suspend = 15,
 }
@@ -31,7 +30,7 @@ pub(crate) enum Kind {
 bitflags::bitflags! {
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
     pub(crate) struct Flags: u8 {
-        /// Count this frame without delay.
+        /// The receiver must acknowledge this frame without delay.
         const URGENT = 1;
         /// The caller's 64 bits follow.
         const DATA = 2;
@@ -54,8 +53,8 @@ pub(crate) struct Prefix {
     pub flags: u8,
     /// The low bits of this frame's number on its link.
     pub number: U16,
-    /// The low bits of how many frames its sender has taken in on this link.
-    pub count: U16,
+    /// The low bits of how many frames its sender has received on this link.
+    pub ack: U16,
 }
 
 impl Prefix {
@@ -67,16 +66,31 @@ impl Prefix {
 
 #[derive(FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
 #[repr(C)]
-struct Match {
-    sequence: U16,
-    context: U32,
-    tag: U64,
+pub(super) struct Match {
+    pub sequence: U16,
+    pub context: U32,
+    pub tag: U64,
+}
+
+/// What one end calls a message. The other end only repeats it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Name(pub u64);
+
+impl Name {
+    pub fn of<K: Key>(id: Id<K>) -> Self {
+        Self(id.to_bits())
+    }
+
+    /// Returns what a name of ours claims to be. It has still to be looked up.
+    pub fn id<K: Key>(self) -> Id<K> {
+        Id::from_bits(self.0)
+    }
 }
 
 /// Whom to tell when a message is received, and how long it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Reply {
-    pub send: Id,
+    pub send: Name,
     pub len: u64,
 }
 
@@ -92,7 +106,7 @@ pub(crate) struct EnvelopeHeader {
 }
 
 /// Some bytes of a message.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Range {
     pub offset: u64,
     pub len: u64,
@@ -132,46 +146,47 @@ pub(crate) struct CreditTotals {
     pub wanted: U64,
 }
 
-/// What follows the prefix of every other frame.
+/// What follows the prefix of a frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Body<'a> {
+    Envelope(EnvelopeHeader),
     /// With `written`, the bytes came by RDMA and the frame has no payload.
     Chunk {
-        inbound: Id,
+        inbound: Name,
         range: Range,
         written: bool,
     },
     Ask {
-        send: Id,
-        inbound: Id,
+        send: Name,
+        inbound: Name,
         range: Range,
         key: Option<RemoteKey>,
     },
     Done {
-        send: Id,
+        send: Name,
     },
     WantRead {
-        send: Id,
+        send: Name,
     },
     WantWrite {
-        inbound: Id,
+        inbound: Name,
     },
     Grant {
         key: Option<RemoteKey>,
     },
     Credit(CreditTotals),
-    Count,
-    /// A Status, Probe, Answer, Close or Suspend.
+    Ack,
+    /// A Status, Keepalive, KeepaliveAck, Close or Suspend.
     Status(Kind, Status<'a>),
 }
 
-#[inline(always)]
+#[inline]
 fn word(bytes: &mut &[u8]) -> Result<u64, Malformed> {
     Ok(take::<U64>(bytes)?.get())
 }
 
-fn id(bytes: &mut &[u8]) -> Result<Id, Malformed> {
-    word(bytes).map(Id::from_bits)
+fn name(bytes: &mut &[u8]) -> Result<Name, Malformed> {
+    word(bytes).map(Name)
 }
 
 fn range(bytes: &mut &[u8]) -> Result<Range, Malformed> {
@@ -179,7 +194,7 @@ fn range(bytes: &mut &[u8]) -> Result<Range, Malformed> {
     ensure(range.len > 0).map(|()| range)
 }
 
-#[inline(always)]
+#[inline]
 fn key(flags: Flags, bytes: &mut &[u8]) -> Result<Option<RemoteKey>, Malformed> {
     flags
         .contains(Flags::KEY)
@@ -187,30 +202,30 @@ fn key(flags: Flags, bytes: &mut &[u8]) -> Result<Option<RemoteKey>, Malformed> 
         .transpose()
 }
 
-#[inline(always)]
+#[inline]
 fn put_words<const N: usize>(out: &mut Writer, words: [u64; N]) {
     out.put(words.map(U64::new));
 }
 
-#[inline(always)]
+#[inline]
 fn put_key(out: &mut Writer, key: Option<RemoteKey>) {
     if let Some(key) = key {
         put_words(out, [key.address, key.key]);
     }
 }
 
-#[inline(always)]
+#[inline]
 fn flag_if(present: bool, flag: Flags) -> Flags {
     if present { flag } else { Flags::empty() }
 }
 
 impl EnvelopeHeader {
-    #[inline(always)]
-    pub fn parse(flags: Flags, bytes: &mut &[u8]) -> Result<Self, Malformed> {
+    pub(super) fn parse(flags: Flags, bytes: &mut &[u8]) -> Result<Self, Malformed> {
         let fixed = take::<Match>(bytes)?;
         let data = flags.contains(Flags::DATA).then(|| word(bytes)).transpose()?;
-        let reply =
-            flags.contains(Flags::REPLY).then(|| Ok(Reply { send: id(bytes)?, len: word(bytes)? }));
+        let reply = flags
+            .contains(Flags::REPLY)
+            .then(|| Ok(Reply { send: name(bytes)?, len: word(bytes)? }));
         Ok(Self {
             sequence: fixed.sequence.get(),
             context: fixed.context.get(),
@@ -221,16 +236,14 @@ impl EnvelopeHeader {
         })
     }
 
-    /// The flags that announce its optional parts.
-    #[inline(always)]
-    pub fn flags(&self) -> Flags {
+    /// Returns the flags that announce its optional parts.
+    pub(super) fn flags(&self) -> Flags {
         flag_if(self.data.is_some(), Flags::DATA)
             | flag_if(self.reply.is_some(), Flags::REPLY)
             | flag_if(self.key.is_some(), Flags::KEY)
     }
 
-    #[inline(always)]
-    pub fn write(&self, out: &mut Writer) {
+    pub(super) fn write(&self, out: &mut Writer) {
         out.put(Match {
             sequence: self.sequence.into(),
             context: self.context.into(),
@@ -240,7 +253,7 @@ impl EnvelopeHeader {
             put_words(out, [data]);
         }
         if let Some(reply) = self.reply {
-            put_words(out, [reply.send.to_bits(), reply.len]);
+            put_words(out, [reply.send.0, reply.len]);
         }
         put_key(out, self.key);
     }
@@ -253,33 +266,43 @@ impl<'a> Body<'a> {
     pub fn parse(prefix: &Prefix, bytes: &mut &'a [u8]) -> Result<Self, Malformed> {
         let kind = Kind::try_read_from_bytes(&[prefix.kind]).map_err(|_| Malformed)?;
         Ok(match kind {
-            Kind::Envelope => return Err(Malformed),
+            Kind::Envelope => Self::Envelope(EnvelopeHeader::parse(prefix.flags(), bytes)?),
             Kind::Chunk | Kind::Written => Self::Chunk {
-                inbound: id(bytes)?,
+                inbound: name(bytes)?,
                 range: range(bytes)?,
                 written: kind == Kind::Written,
             },
             Kind::Ask => Self::Ask {
-                send: id(bytes)?,
-                inbound: id(bytes)?,
+                send: name(bytes)?,
+                inbound: name(bytes)?,
                 range: range(bytes)?,
                 key: key(prefix.flags(), bytes)?,
             },
-            Kind::Done => Self::Done { send: id(bytes)? },
-            Kind::WantRead => Self::WantRead { send: id(bytes)? },
-            Kind::WantWrite => Self::WantWrite { inbound: id(bytes)? },
+            Kind::Done => Self::Done { send: name(bytes)? },
+            Kind::WantRead => Self::WantRead { send: name(bytes)? },
+            Kind::WantWrite => Self::WantWrite { inbound: name(bytes)? },
             Kind::Grant => Self::Grant { key: key(prefix.flags(), bytes)? },
             Kind::Credit => Self::Credit(*take(bytes)?),
-            Kind::Count => Self::Count,
-            Kind::Status | Kind::Probe | Kind::Answer | Kind::Close | Kind::Suspend => {
+            Kind::Ack => Self::Ack,
+            Kind::Status | Kind::Keepalive | Kind::KeepaliveAck | Kind::Close | Kind::Suspend => {
                 Self::Status(kind, Status::parse(bytes)?)
             }
         })
     }
 
-    /// Its kind, and the flags that announce its optional parts.
+    /// Whether this many bytes may follow the header.
+    pub fn allows_payload(&self, len: u64) -> bool {
+        match *self {
+            Self::Envelope(_) => true,
+            Self::Chunk { range, written: false, .. } => len == range.len,
+            _ => len == 0,
+        }
+    }
+
+    /// Returns its kind, and the flags that announce its optional parts.
     pub fn kind(&self) -> (Kind, Flags) {
         let kind = match *self {
+            Self::Envelope(envelope) => return (Kind::Envelope, envelope.flags()),
             Self::Chunk { written: false, .. } => Kind::Chunk,
             Self::Chunk { written: true, .. } => Kind::Written,
             Self::Ask { .. } => Kind::Ask,
@@ -288,7 +311,7 @@ impl<'a> Body<'a> {
             Self::WantWrite { .. } => Kind::WantWrite,
             Self::Grant { .. } => Kind::Grant,
             Self::Credit(_) => Kind::Credit,
-            Self::Count => Kind::Count,
+            Self::Ack => Kind::Ack,
             Self::Status(kind, _) => kind,
         };
         let keyed = matches!(self, Self::Ask { key: Some(_), .. } | Self::Grant { key: Some(_) });
@@ -297,29 +320,30 @@ impl<'a> Body<'a> {
 
     pub fn write(&self, out: &mut Writer) {
         match *self {
+            Self::Envelope(envelope) => envelope.write(out),
             Self::Chunk { inbound, range, .. } => {
-                put_words(out, [inbound.to_bits(), range.offset, range.len])
+                put_words(out, [inbound.0, range.offset, range.len])
             }
             Self::Ask { send, inbound, range, key } => {
-                put_words(out, [send.to_bits(), inbound.to_bits(), range.offset, range.len]);
+                put_words(out, [send.0, inbound.0, range.offset, range.len]);
                 put_key(out, key);
             }
-            Self::Done { send: id }
-            | Self::WantRead { send: id }
-            | Self::WantWrite { inbound: id } => {
-                put_words(out, [id.to_bits()]);
+            Self::Done { send: name }
+            | Self::WantRead { send: name }
+            | Self::WantWrite { inbound: name } => {
+                put_words(out, [name.0]);
             }
             Self::Grant { key } => put_key(out, key),
             Self::Credit(totals) => out.put(totals),
-            Self::Count => {}
+            Self::Ack => {}
             Self::Status(_, status) => status.write(out),
         }
     }
 }
 
 impl Kind {
-    /// Whether a frame's sender waits for its count (rule L3).
-    pub fn is_vital(self) -> bool {
-        !matches!(self, Self::Count | Self::Status | Self::Answer)
+    /// Whether a frame's sender waits for its acknowledgement (rule L3).
+    pub fn is_ack_eliciting(self) -> bool {
+        !matches!(self, Self::Ack | Self::Status | Self::KeepaliveAck)
     }
 }

@@ -7,10 +7,9 @@ use zerocopy::little_endian::U64;
 use super::*;
 use crate::names::{Identity, RailId, RemoteKey};
 use crate::settings::{Methods, Rail};
-use crate::table::Id;
 
-const SEND: Id = Id { index: 0x11, generation: 0x12 };
-const INBOUND: Id = Id { index: 0x21, generation: 0x22 };
+const SEND: Name = Name(0x12_0000_0011);
+const INBOUND: Name = Name(0x22_0000_0021);
 const RANGE: Range = Range { offset: 0x31, len: 0x32 };
 const KEY: Option<RemoteKey> = Some(RemoteKey { address: 0x41, key: 0x42 });
 const STATUS: Status = Status(&[LinkStatus {
@@ -18,7 +17,7 @@ const STATUS: Status = Status(&[LinkStatus {
     reader_rail: 0x52,
     pulse: zerocopy::little_endian::U16::new(0x53),
     floor: U64::new(0x54),
-    taken: U64::new(0x55),
+    received: U64::new(0x55),
 }]);
 const STATUS_BYTES: &str = "01 51 52 5300 5400000000000000 5500000000000000";
 
@@ -40,8 +39,8 @@ fn written(write: impl Fn(&mut Writer)) -> Vec<u8> {
 
 fn header(kind: Kind, flags: Flags, rest: impl Fn(&mut Writer)) -> Vec<u8> {
     written(|out| {
-        let (number, count) = (0x0201.into(), 0x0403.into());
-        out.put(Prefix { kind: kind as u8, flags: flags.bits(), number, count });
+        let (number, ack) = (0x0201.into(), 0x0403.into());
+        out.put(Prefix { kind: kind as u8, flags: flags.bits(), number, ack });
         rest(out);
     })
 }
@@ -101,10 +100,10 @@ fn all_other_frames() {
         (Body::Grant { key: None }, "08 00", &[]),
         (Body::Grant { key: KEY }, "08 10", &[key]),
         (Body::Credit(totals), "09 00", &credit),
-        (Body::Count, "0a 00", &[]),
+        (Body::Ack, "0a 00", &[]),
         (Body::Status(Kind::Status, STATUS), "0b 00", &[STATUS_BYTES]),
-        (Body::Status(Kind::Probe, STATUS), "0c 00", &[STATUS_BYTES]),
-        (Body::Status(Kind::Answer, STATUS), "0d 00", &[STATUS_BYTES]),
+        (Body::Status(Kind::Keepalive, STATUS), "0c 00", &[STATUS_BYTES]),
+        (Body::Status(Kind::KeepaliveAck, STATUS), "0d 00", &[STATUS_BYTES]),
         (Body::Status(Kind::Close, STATUS), "0e 00", &[STATUS_BYTES]),
         (Body::Status(Kind::Suspend, STATUS), "0f 00", &[STATUS_BYTES]),
     ];
@@ -125,8 +124,8 @@ fn hellos() {
         let hello = Hello {
             verdict,
             listens: true,
-            rests: 0x8f,
-            meeting: 0x8e,
+            suspend_generation: 0x8f,
+            session_generation: 0x8e,
             job: 0x81,
             from: Identity { id: 0x82, incarnation: 0x83 },
             to: Identity { id: 0x84, incarnation: 0x85 },

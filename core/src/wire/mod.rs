@@ -1,12 +1,16 @@
 //! The bytes on a link: little-endian, unaligned, and laid out in `docs/protocol.md`.
 
+mod eager;
 mod frame;
 #[cfg(test)]
 mod golden;
 mod hello;
 mod status;
 
-pub(crate) use frame::{Body, CreditTotals, EnvelopeHeader, Flags, Kind, Prefix, Range, Reply};
+pub(crate) use eager::Eager;
+pub(crate) use frame::{
+    Body, CreditTotals, EnvelopeHeader, Flags, Kind, Name, Prefix, Range, Reply,
+};
 pub(crate) use hello::{Hello, Verdict};
 pub(crate) use status::{LinkStatus, Status};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
@@ -28,7 +32,7 @@ pub(crate) const MAX_TOTAL: u64 = 1 << 62;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Malformed;
 
-/// `Ok` if the peer kept to the protocol in this respect.
+/// Returns `Ok` if the peer kept to the protocol in this respect.
 #[inline]
 pub(crate) fn ensure(holds: bool) -> Result<(), Malformed> {
     if holds { Ok(()) } else { Err(Malformed) }
@@ -41,7 +45,7 @@ pub(crate) fn widen(short: u16, base: u64) -> u64 {
 }
 
 /// Takes a struct off the front of `bytes`.
-#[inline(always)]
+#[inline]
 pub(crate) fn take<'a, T>(bytes: &mut &'a [u8]) -> Result<&'a T, Malformed>
 where
     T: FromBytes + KnownLayout + Immutable + Unaligned,
@@ -58,18 +62,18 @@ pub(crate) struct Writer<'a> {
 }
 
 impl<'a> Writer<'a> {
-    #[inline(always)]
+    #[inline]
     pub fn new(bytes: &'a mut [u8]) -> Self {
         Self { bytes, len: 0 }
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn put<T: IntoBytes + Immutable>(&mut self, value: T) {
         self.bytes[self.len..][..size_of::<T>()].copy_from_slice(value.as_bytes());
         self.len += size_of::<T>();
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn len(&self) -> usize {
         self.len
     }

@@ -1,4 +1,4 @@
-//! The Status: every link's floor and taken (rule R2).
+//! The Status: every link's floor, and how many frames it has received (rule R2).
 
 use zerocopy::little_endian::{U16, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
@@ -14,10 +14,10 @@ pub(crate) struct LinkStatus {
     /// The link's rail at the end that wrote this.
     pub writer_rail: u8,
     pub reader_rail: u8,
-    /// Changes whenever part of a frame arrives.
+    /// This changes whenever part of a frame arrives.
     pub pulse: U16,
     pub floor: U64,
-    pub taken: U64,
+    pub received: U64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -5,10 +5,10 @@ use rerail_core::Connection;
 #[derive(Debug)]
 pub(crate) struct ByConnection<T>(Vec<Option<(Connection, T)>>);
 
-/// A link has two places, as a knock (epoch 1) can overlap another connection.
+/// A link has two places, as a knock can overlap another connection.
 #[inline]
 fn place(connection: Connection) -> usize {
-    2 * connection.link.index() + usize::from(connection.epoch == 1)
+    2 * connection.link.index() + usize::from(connection.is_knock())
 }
 
 impl<T> Default for ByConnection<T> {

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 /// With this many, the oldest makes way once it has had its `FAIR_CHANCE`.
-pub(crate) const MOST_CALLERS: usize = 128;
+const MOST_CALLERS: usize = 128;
 pub(crate) const FAIR_CHANCE: Duration = Duration::from_millis(200);
 
 /// Oldest first, each with when it came.

@@ -1,20 +1,21 @@
 //! Carrying out the engine's actions.
 
 use rerail_core::{
-    Action, Cause, Completion, Connection, Envelope, Event, Fault, PeerEnd, ReceiveId,
-    RequestError, SendId,
+    Action, CallError, Cause, Completion, Connection, Envelope, Event, Fault, InlineFrame, PeerEnd,
+    ReceiveId, RequestError, SendId,
 };
 
 use super::Endpoint;
-use crate::memory::Outcome;
+use super::host::Host;
+use crate::memory::{Listener, Name, Outcome};
 
 impl Endpoint {
-    /// Runs the engine's output dry. Callers see completions only after this, so the counts
-    /// and Dones that their senders wait for have left by then.
-    #[inline(always)]
+    /// Runs the engine's output dry. Callers see completions only after this, so the
+    /// acknowledgements and Dones that their senders wait for have left by then.
+    #[inline]
     pub(super) fn carry_out(&mut self) {
         self.unflushed = false;
-        if self.host.engine.has_output() | self.observing {
+        if self.host.engine.has_output() | self.observing | self.queued {
             self.run_dry();
         }
     }
@@ -24,10 +25,23 @@ impl Endpoint {
         if std::mem::replace(&mut self.in_turn, true) || self.is_forked() {
             return;
         }
-        while self.host.engine.has_output() {
-            while let Some(done) = self.host.engine.poll_received() {
-                self.received(done);
-            }
+        while let Some(done) = self.host.engine.poll_received() {
+            self.received(done);
+        }
+        if self.host.engine.has_output() | self.observing | self.queued {
+            self.run_rest();
+        }
+        self.in_turn = false;
+    }
+
+    /// Does all that is left when small messages have been received.
+    #[inline(never)]
+    fn run_rest(&mut self) {
+        // Such work can take long, and what it leads to needs the right time.
+        if self.host.engine.has_output() {
+            self.clock.end_fast_polls();
+        }
+        while self.host.engine.has_output() | self.queued {
             while let Some(done) = self.host.engine.poll_sent() {
                 self.sent(done);
             }
@@ -36,34 +50,53 @@ impl Endpoint {
                 continue;
             }
             let host = &mut self.host;
-            let mut ready = host.engine.poll_ready();
-            if ready.is_none() {
-                break;
-            }
-            while let Some(connection) = ready {
+            while let Some(connection) = host.engine.poll_ready() {
                 self.drivers.of_connection(host, connection).pull(host, connection);
-                ready = host.engine.poll_ready();
             }
+            self.queued = false;
             self.drivers.each(host, |driver, host| driver.flush(host));
         }
         if self.observing {
             self.pass_on_observations();
         }
-        self.in_turn = false;
     }
 
-    #[inline(always)]
+    #[inline]
     fn received(&mut self, done: Completion<ReceiveId, Envelope>) {
         self.news |= self.host.memory.complete(done.buffer, Outcome::Received(done.result));
     }
 
-    #[inline(always)]
+    #[inline]
     fn sent(&mut self, done: Completion<SendId, ()>) {
         let heard = self.host.memory.complete(done.buffer, Outcome::Sent(done.result));
-        self.news |= heard || self.host.memory.copies == 0;
+        self.news |= heard || self.is_drained();
         if let (false, Err(RequestError::PeerEnded(end))) = (heard, done.result) {
             self.unheard_failure.get_or_insert(end);
         }
+    }
+
+    /// Makes copied sends of the inline frames that a connection has lost.
+    fn resend(&mut self, connection: Connection, acked: u64) {
+        let Host { engine, memory, connections, .. } = &mut self.host;
+        for (_, frame) in connections.take_lost(connection, acked) {
+            let (header, payload) = InlineFrame::split(&frame).unwrap_or_default();
+            match engine.resend(
+                connection,
+                header,
+                memory.operations.next_buffer(),
+                payload.len() as u64,
+            ) {
+                Ok(send) => {
+                    let copy = memory.copies.of_slice(payload);
+                    memory.operations.insert(copy, Name::Send(send), Listener::Nobody);
+                }
+                Err(CallError::PeerEnded(end)) => _ = self.unheard_failure.get_or_insert(end),
+                Err(error) => {
+                    tracing::error!("a message that a driver has handed back is lost: {error}")
+                }
+            }
+        }
+        self.news |= self.is_drained();
     }
 
     #[inline(never)]
@@ -84,6 +117,7 @@ impl Endpoint {
     fn act_on_links(&mut self, action: Action) {
         let id = |peer| self.peer(peer).map(|peer| peer.identity.id);
         match action {
+            Action::Resend { connection, acked } => self.resend(connection, acked),
             Action::FirstUse(peer) => self.add_first_links(peer),
             Action::Connect { connection, peer, local, remote } => {
                 let host = &mut self.host;
@@ -117,6 +151,9 @@ impl Endpoint {
                     connection,
                     cause,
                 );
+                if cause == Cause::Dial {
+                    self.on_dial_failed(connection.link);
+                }
                 if let (Cause::Dial | Cause::MappedOut, Some(link)) = (cause, link) {
                     self.add_links_if_first_fail(link.peer);
                 }

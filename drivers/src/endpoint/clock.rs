@@ -4,20 +4,20 @@ use std::time::Duration;
 
 use libc::{CLOCK_MONOTONIC, CLOCK_MONOTONIC_COARSE};
 
-/// How many glances may follow one turn.
-const GLANCES: u32 = 32;
+/// How many fast polls may follow one whole turn.
+const FAST_POLLS: u32 = 32;
 
 /// Reading the time takes longer than looking for input. So when a caller spins, most polls are
-/// *glances*: they keep the time of the last whole turn, and only look.
+/// *fast polls*: they keep the time of the last whole turn, and only take input.
 #[derive(Debug)]
 pub(super) struct Clock {
     origin: u64,
-    glances: u32,
+    fast_polls: u32,
     /// The kernel's tick when those were allowed. It is cheap to read, and moves every few milliseconds.
     tick: u64,
 }
 
-/// In nanoseconds. This goes through libc, as rustix finds the vDSO in a way that crashes under valgrind.
+/// Returns a clock's nanoseconds. This goes through libc, as rustix finds the vDSO in a way that crashes under valgrind.
 #[inline]
 fn read(clock: libc::clockid_t) -> u64 {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
@@ -28,7 +28,7 @@ fn read(clock: libc::clockid_t) -> u64 {
 
 impl Clock {
     pub fn new() -> Self {
-        Self { origin: read(CLOCK_MONOTONIC), glances: 0, tick: 0 }
+        Self { origin: read(CLOCK_MONOTONIC), fast_polls: 0, tick: 0 }
     }
 
     /// Nanoseconds since it was made.
@@ -42,20 +42,20 @@ impl Clock {
     }
 
     #[inline]
-    pub fn allow_glances(&mut self) {
-        (self.glances, self.tick) = (GLANCES, read(CLOCK_MONOTONIC_COARSE));
+    pub fn allow_fast_polls(&mut self) {
+        (self.fast_polls, self.tick) = (FAST_POLLS, read(CLOCK_MONOTONIC_COARSE));
     }
 
     #[inline]
-    pub fn end_glances(&mut self) {
-        self.glances = 0;
+    pub fn end_fast_polls(&mut self) {
+        self.fast_polls = 0;
     }
 
-    /// Whether this poll can be a glance. It cannot if the caller has been away.
+    /// Says whether this poll can be a fast one. It cannot if the caller has been away.
     #[inline]
-    pub fn take_glance(&mut self) -> bool {
-        let allowed = self.glances > 0 && read(CLOCK_MONOTONIC_COARSE) == self.tick;
-        self.glances -= u32::from(allowed);
+    pub fn take_fast_poll(&mut self) -> bool {
+        let allowed = self.fast_polls > 0 && read(CLOCK_MONOTONIC_COARSE) == self.tick;
+        self.fast_polls -= u32::from(allowed);
         allowed
     }
 }

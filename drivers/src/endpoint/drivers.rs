@@ -4,44 +4,13 @@ use std::time::Duration;
 
 use rerail_core::{Connection, RailId};
 
+use super::host::{Driver, Host};
 use crate::card::Routes;
-use crate::driver::{Driver, Host};
 use crate::rail::{DRIVERS, is_callers};
-use crate::transport::shm::Shm;
-use crate::transport::tcp::Tcp;
-use crate::{Config, Error, FoundRail, RailSpec};
+use crate::{Error, FoundRail, RailSpec};
 
 /// Lower numbers are kept for drivers of this crate.
 const FIRST_FREE_NUMBER: u8 = 128;
-
-/// The drivers of this build, best first.
-fn built_in(config: &Config) -> Vec<Box<dyn Driver>> {
-    vec![
-        Box::new(Shm::new(&config.settings)),
-        #[cfg(feature = "verbs")]
-        Box::new(crate::transport::rdma::Rdma::<crate::transport::verbs::Verbs>::new(config)),
-        #[cfg(feature = "udapl")]
-        Box::new(crate::transport::rdma::Rdma::<crate::transport::udapl::Udapl>::new(config)),
-        Box::new(Tcp::new(&config.settings)),
-    ]
-}
-
-/// The rails of rerail's own drivers that a configuration selects, usable or not. It listens on
-/// none.
-///
-/// ```
-/// let mut config = rerail_drivers::Config::default();
-/// config.rails = vec!["tcp:127.0.0.1".parse()?];
-/// let found = rerail_drivers::find_rails(&config)?;
-/// assert_eq!((&*found[0].name, &found[0].problem), ("tcp:127.0.0.1", &None));
-/// # Ok::<(), rerail_drivers::Error>(())
-/// ```
-///
-/// # Errors
-/// If one that is named does not exist, or the system cannot list them.
-pub fn find_rails(config: &Config) -> Result<Vec<FoundRail>, Error> {
-    Drivers::new(config).find(&config.rails)
-}
 
 /// The specs that are a driver's, or `None` if the list selects nothing of it.
 fn specs_for(driver: &dyn Driver, specs: &[RailSpec]) -> Option<Vec<RailSpec>> {
@@ -51,15 +20,15 @@ fn specs_for(driver: &dyn Driver, specs: &[RailSpec]) -> Option<Vec<RailSpec>> {
     (!banned && included(&own) == included(specs)).then_some(own)
 }
 
-pub(super) struct Drivers {
+pub(crate) struct Drivers {
     all: Vec<Box<dyn Driver>>,
     /// The places in `all` of those that are open.
     open: Vec<u8>,
 }
 
 impl Drivers {
-    pub fn new(config: &Config) -> Self {
-        Self { all: built_in(config), open: Vec::new() }
+    pub fn new(built_in: Vec<Box<dyn Driver>>) -> Self {
+        Self { all: built_in, open: Vec::new() }
     }
 
     /// Adds a driver of the caller's.
@@ -86,18 +55,24 @@ impl Drivers {
     /// Has the host note what a driver adds to it as that driver's.
     #[inline]
     pub fn get(&mut self, host: &mut Host, place: u8) -> &mut dyn Driver {
-        host.poller.owner = place;
+        host.running = place;
+        &mut *self.all[usize::from(place)]
+    }
+
+    /// Returns a driver for a call that does not lend it the host.
+    #[inline]
+    pub fn at(&mut self, place: u8) -> &mut dyn Driver {
         &mut *self.all[usize::from(place)]
     }
 
     /// Any driver can answer for a connection that none has heard of.
     #[inline]
     pub fn of_connection(&mut self, host: &mut Host, connection: Connection) -> &mut dyn Driver {
-        self.get(host, host.owner_of(connection))
+        self.get(host, host.connections.owner(connection))
     }
 
     pub fn of_rail(&mut self, host: &mut Host, rail: RailId) -> Option<&mut dyn Driver> {
-        let number = host.rails.iter().find(|&(id, _)| id == rail)?.1.driver;
+        let number = host.rails.iter().find(|&(id, ..)| id == rail)?.2;
         let place = self.all.iter().position(|driver| driver.number() == number)?;
         Some(self.get(host, place as u8))
     }
@@ -106,7 +81,7 @@ impl Drivers {
     #[inline]
     pub fn each(&mut self, host: &mut Host, mut visit: impl FnMut(&mut dyn Driver, &mut Host)) {
         for &place in &self.open {
-            host.poller.owner = place;
+            host.running = place;
             visit(&mut *self.all[usize::from(place)], host);
         }
     }
@@ -148,7 +123,7 @@ impl Drivers {
 
     pub fn release(&mut self, host: &mut Host) {
         self.each(host, |driver, host| driver.release(host));
-        host.rails.absent = 0;
+        host.rails.on_released();
         self.open.clear();
     }
 
@@ -161,7 +136,7 @@ impl Drivers {
     /// The names of the rails in `routes`, as far as this build knows their drivers.
     pub fn names(&self, routes: &Routes) -> Vec<String> {
         let driver = |number| self.all.iter().find(|driver| driver.number() == number);
-        routes.ways().filter_map(|way| driver(way.driver)?.describe(way.address)).collect()
+        routes.addresses().filter_map(|it| driver(it.driver)?.describe(it.address)).collect()
     }
 
     /// The pairs of our rails and a peer's that should have a link.
@@ -184,7 +159,7 @@ impl Drivers {
     fn check_offered(&self, host: &Host, specs: &[RailSpec]) -> Result<(), Error> {
         let named = specs.iter().filter(|spec| !spec.excludes && !spec.is_bare());
         let mut names = named.filter(|spec| is_callers(&spec.driver)).map(RailSpec::to_string);
-        let missing = names.find(|name| host.rails.iter().all(|(_, rail)| rail.name != *name));
+        let missing = names.find(|name| host.rails.iter().all(|(_, offered, _)| offered != name));
         missing.map_or(Ok(()), |name| Err(self.no_such_rail(name)))
     }
 

@@ -24,6 +24,6 @@ impl Endpoint {
         let due = self.drivers.deadline().unwrap_or(Duration::MAX).min(now + timeout);
         self.host.poller.set_alarm(now, due);
         self.progress(block);
-        (self.batch, self.news) = ((0, 0), false);
+        self.end_poll();
     }
 }

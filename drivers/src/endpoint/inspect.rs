@@ -4,8 +4,8 @@ use std::fmt;
 
 use rerail_core::{LinkReport, Observation, PeerId, PeerReport, Usage, Waiting};
 
-use super::request::Name;
 use super::{Endpoint, Request};
+use crate::memory::Name;
 
 /// Observations go to `tracing` under this target, at the level `TRACE`.
 pub(super) const STEPS: &str = "rerail::steps";
@@ -31,6 +31,7 @@ impl Endpoint {
     }
 
     /// How full the engine's tables are.
+    #[inline]
     pub fn usage(&self) -> Usage {
         self.host.engine.usage()
     }
@@ -39,7 +40,7 @@ impl Endpoint {
     /// For tests of leaks. It is outside the compatibility promise.
     #[doc(hidden)]
     pub fn buffers_held(&self) -> usize {
-        self.host.memory.len()
+        self.host.memory.operations.len()
     }
 
     /// How often each path off the fast one was taken, by name.
@@ -59,7 +60,7 @@ impl Endpoint {
 
     /// Why a request is not complete, or `None` if it is.
     pub fn explain<T, B>(&self, request: &Request<T, B>) -> Option<Waiting> {
-        match self.pending(request)?.1 {
+        match self.pending(request)? {
             Name::Send(send) => self.host.engine.explain_send(send),
             Name::Receive(receive) => self.host.engine.explain_receive(receive),
         }

@@ -1,11 +1,13 @@
 //! [`Endpoint`]: its state, and opening one. Each module beside this one adds the methods for one concern.
 
 mod acting;
+mod batch;
 mod clock;
 mod drivers;
 mod examining;
+mod handles;
+mod host;
 mod inspect;
-mod looks;
 mod peers;
 mod persistent;
 mod progress;
@@ -15,29 +17,28 @@ mod recording;
 mod request;
 mod send;
 mod sharing;
+mod throttle;
+mod tokens;
 mod wait;
 
 use std::cell::Cell;
-use std::sync::Arc;
-use std::time::{Duration, SystemTime};
 
-use rerail_core::{CallError, Engine, Identity, PeerEnd, PeerId};
+use rerail_core::{CallError, Engine, Identity, LinkId, PeerEnd, PeerId};
 
+use self::batch::Batch;
 use self::clock::Clock;
-use self::drivers::Drivers;
-pub use self::drivers::find_rails;
+pub(crate) use self::drivers::Drivers;
+use self::handles::Handles;
+pub use self::host::{Driver, Handshake, Host, Inlined, Intake, Interest, Next, RailOffer, Role};
 pub use self::inspect::Observer;
-use self::looks::Looks;
 pub use self::persistent::Persistent;
 use self::recording::Recording;
-use self::request::Abandoned;
 pub use self::request::{Completed, Refused, Request};
 pub(crate) use self::sharing::Progress;
-use crate::driver::{Directory, Driver, Host, Rails};
-use crate::memory::Memory;
+use self::throttle::EpollThrottle;
+pub use self::tokens::Started;
 use crate::poller::{Events, Poller};
 use crate::trace::Core;
-
 use crate::{Config, Error, RailSpec, private};
 
 /// One process's end of all its links.
@@ -52,6 +53,7 @@ use crate::{Config, Error, RailSpec, private};
 /// | send | [`send`](Self::send), [`send_copy`](Self::send_copy), [`send_buffered`](Self::send_buffered), [`send_raw`](Self::send_raw) |
 /// | receive | [`receive`](Self::receive), [`receive_raw`](Self::receive_raw), [`probe`](Self::probe), [`claim`](Self::claim) |
 /// | finish a request | [`wait`](Self::wait), [`is_complete`](Self::is_complete), [`watch`](Self::watch), [`cancel`](Self::cancel) |
+/// | go without handles | [`start_send`](Self::start_send), [`start_receive`](Self::start_receive), [`completions`](Self::completions) |
 /// | make progress | [`poll`](Self::poll), [`sleep`](Self::sleep), [`flush`](Self::flush), [`drain`](Self::drain), or its [descriptor](#impl-AsFd-for-Endpoint) |
 /// | take rails away | [`map_out`](Self::map_out), [`suspend`](Self::suspend) |
 /// | see inside | [`explain`](Self::explain), [`dump`](Self::dump), [`peer`](Self::peer), [`links`](Self::links), [`set_observer`](Self::set_observer), [`set_trace`](Self::set_trace) |
@@ -91,19 +93,20 @@ pub struct Endpoint {
     host: Host,
     specs: Vec<RailSpec>,
     clock: Clock,
-    /// Counts polls of every kind.
+    /// How many polls of every kind there have been.
     polls: u64,
     /// The [`private::generation`] of the process that opened it.
     generation: usize,
-    looks: Looks,
+    throttle: EpollThrottle,
     events: Events,
-    abandoned: Arc<Abandoned>,
-    /// Clones of that from collected requests. Reusing one spares two atomic operations.
-    stubs: Vec<Arc<Abandoned>>,
+    handles: Handles,
     eager_limit: usize,
     copy_limit: usize,
-    /// The sends since the last poll, and the payload in their envelope frames.
-    batch: (usize, usize),
+    batch: Batch,
+    /// A driver has inline frames that wait for a flush.
+    queued: bool,
+    /// By [`LinkId::index`]: the links on which a dial has come to nothing.
+    failed_dials: Vec<Option<LinkId>>,
     /// A request was started, and the engine's output has not been run dry since.
     unflushed: bool,
     /// Something has completed since the last poll.
@@ -122,51 +125,15 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    /// Listens on the configured rails.
-    ///
-    /// # Errors
-    /// If a setting is out of range, a rail does not exist, or the system refuses a socket.
-    pub fn open(config: Config) -> Result<Self, Error> {
-        Self::open_with(config, Vec::new())
-    }
-
-    /// As [`open`](Self::open), with more [drivers](crate::driver). If the configuration names any
-    /// rails, it must name theirs too for them to be used.
-    ///
-    /// # Errors
-    /// As [`open`](Self::open); also if a driver's [name](Driver::name) or [number](Driver::number)
-    /// is not allowed, or is taken.
-    pub fn open_with(config: Config, more: Vec<Box<dyn Driver>>) -> Result<Self, Error> {
-        let id = config
-            .id
-            .map_or_else(getrandom::u64, Ok)
-            .map_err(|error| std::io::Error::other(error.to_string()));
-        let identity = Identity {
-            id: id.map_err(Error::system("choose an identity"))?,
-            incarnation: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64,
-        };
-        let mut drivers = Drivers::new(&config);
-        more.into_iter().try_for_each(|driver| drivers.add(driver))?;
+    pub(crate) fn new(identity: Identity, config: Config, drivers: Drivers) -> Result<Self, Error> {
         let (eager_limit, settings) = (config.settings.eager_limit, config.settings);
         if !settings.listens {
             return Err(Error::MustListen);
         }
-        if config.rdma.service_level >= 16 {
-            let problem = "needs a `service_level` below 16";
-            return Err(Error::Driver { name: "verbs", problem });
-        }
-
-        let host = Host {
-            engine: Core::new(Engine::new(identity, settings)?),
-            memory: Memory::default(),
-            poller: Poller::new().map_err(Error::system("make a poller"))?,
-            key: config.key.unwrap_or_default(),
-            directory: Directory::default(),
-            now: Duration::ZERO,
-            rails: Rails::new(config.tuning),
-            owners: Vec::new(),
-            drivers: drivers.labels(),
-        };
+        let engine = Core::new(Engine::new(identity, settings)?);
+        let poller = Poller::new().map_err(Error::system("make a poller"))?;
+        let key = config.key.unwrap_or_default();
+        let host = Host::new(engine, poller, drivers.labels(), key, config.tuning);
         let mut endpoint = Self {
             drivers,
             host,
@@ -174,13 +141,14 @@ impl Endpoint {
             clock: Clock::new(),
             polls: 0,
             generation: private::generation(),
-            looks: Looks::new(),
+            throttle: EpollThrottle::new(),
             events: Events::new(),
-            abandoned: Arc::default(),
-            stubs: Vec::new(),
+            handles: Handles::new(),
             eager_limit: eager_limit as usize,
             copy_limit: config.copy_limit,
-            batch: (0, 0),
+            batch: Batch::default(),
+            queued: false,
+            failed_dials: Vec::new(),
             unflushed: false,
             news: false,
             nested: Cell::new(false),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rerail_core::{CallError, LinkState, MAX_LINKS, PeerEnd, PeerId, Suspension};
+use rerail_core::{CallError, LinkId, LinkState, MAX_LINKS, PeerEnd, PeerId, Suspension};
 
 use super::Endpoint;
 
@@ -15,7 +15,7 @@ const FIRST_LINKS: usize = MAX_LINKS / 2;
 impl Endpoint {
     /// What a peer needs to reach this endpoint.
     pub fn card(&self) -> Card {
-        Card::new(self.host.engine.identity(), &self.host.directory.own)
+        Card::new(self.host.engine.identity(), self.host.directory.own())
     }
 
     /// Makes a peer known, or finds it if it is, and takes the card's addresses as its present ones.
@@ -29,10 +29,10 @@ impl Endpoint {
         // A rail that is away for now may be the one that reaches it.
         let needs_rail = card.identity() != engine.identity()
             && engine.suspension() == Suspension::Running
-            && self.host.rails.absent == 0;
+            && !self.host.rails.is_any_away();
         if needs_rail && self.drivers.pair(&mut self.host, &routes).is_empty() {
             return Err(Error::Unreachable {
-                ours: self.drivers.names(&self.host.directory.own),
+                ours: self.drivers.names(self.host.directory.own()),
                 theirs: self.drivers.names(&routes),
             });
         }
@@ -40,11 +40,11 @@ impl Endpoint {
         if card.identity() == self.host.engine.identity() {
             self.own = Some(peer);
         }
-        // A hello brings more ways than a card holds.
+        // A hello brings more addresses than a card holds.
         let known = self.host.directory.of(peer);
         if !known.is_some_and(|known| {
             known.same_host(&routes)
-                && routes.ways().all(|way| known.ways().any(|other| other == way))
+                && routes.addresses().all(|it| known.addresses().any(|other| other == it))
         }) {
             self.host.directory.set(peer, routes);
             if self.host.engine.is_in_use(peer) {
@@ -59,11 +59,16 @@ impl Endpoint {
         self.add_links_if_first_fail(peer);
     }
 
+    pub(super) fn on_dial_failed(&mut self, link: LinkId) {
+        self.failed_dials.resize(self.failed_dials.len().max(link.index() + 1), None);
+        self.failed_dials[link.index()] = Some(link);
+    }
+
     /// If none of the first links brings a hello, the other pairs are tried too.
     pub(super) fn add_links_if_first_fail(&mut self, peer: PeerId) {
         let all_fail = self.links(peer).all(|link| {
             matches!(link.state, LinkState::MappedOut | LinkState::Fencing)
-                || link.counters.dials > 1
+                || self.failed_dials.get(link.link.index()) == Some(&Some(link.link))
         });
         if all_fail && self.links(peer).count() == FIRST_LINKS {
             self.add_links(peer);
@@ -143,6 +148,7 @@ impl Drop for Endpoint {
         if self.is_forked() {
             return self.drivers.forget();
         }
+        self.handles.close();
         if std::thread::panicking() {
             self.trace_failure(true);
         }

@@ -6,19 +6,20 @@ use std::time::Duration;
 use rerail_core::Instant;
 
 use super::Endpoint;
-use crate::driver::{Driver, Interest};
+use super::host::{Driver, Interest};
+use crate::memory::Listener;
 use crate::{Waker, private};
 
 impl Endpoint {
     /// Takes what has arrived, does what is due and sends what can leave. It never blocks.
     #[inline]
     pub fn poll(&mut self) {
-        if self.clock.take_glance() && !self.nested.get() {
-            self.glance()
+        if self.clock.take_fast_poll() && !self.nested.get() {
+            self.fast_poll()
         } else {
             self.progress(false)
         }
-        (self.batch, self.news) = ((0, 0), false);
+        self.end_poll();
     }
 
     /// Sleeps until there is work, a [`Waker`] fires, a signal comes or `timeout` is over, and then
@@ -30,7 +31,7 @@ impl Endpoint {
             self.set_alarm(timeout);
         }
         self.progress(block);
-        (self.batch, self.news) = ((0, 0), false);
+        self.end_poll();
     }
 
     /// Hands every batched send to its driver, as far as credits allow. It takes no input.
@@ -61,7 +62,13 @@ impl Endpoint {
         self.host.engine.set_time(Instant::from_nanos(now));
     }
 
-    #[inline(always)]
+    #[inline]
+    pub(super) fn end_poll(&mut self) {
+        self.batch.on_poll();
+        self.news = false;
+    }
+
+    #[inline]
     fn begin_poll(&mut self) {
         assert!(!self.is_forked(), "an endpoint cannot be used in the child of a fork");
         assert!(!self.in_turn, "a layout or an observer of this endpoint has panicked");
@@ -71,25 +78,21 @@ impl Endpoint {
         }
     }
 
-    /// A poll that only takes the input of polled drivers. All else waits for the next whole turn.
-    fn glance(&mut self) {
+    /// Makes a poll that only takes the input of polled drivers. All else waits for the next whole turn.
+    fn fast_poll(&mut self) {
         self.begin_poll();
         self.in_turn = true;
-        let mut any = false;
-        self.drivers.each(&mut self.host, |driver, host| any |= driver.poll(host));
+        self.drivers.each(&mut self.host, |driver, host| _ = driver.poll(host));
         self.in_turn = false;
-        if any {
-            self.clock.end_glances();
-        }
         self.carry_out();
     }
 
-    /// A whole turn.
+    /// Makes a whole turn.
     pub(super) fn progress(&mut self, block: bool) {
         self.begin_poll();
-        self.clock.end_glances();
+        self.clock.end_fast_polls();
         let before = self.host.now;
-        let quiet = self.look_at_descriptors(block);
+        let quiet = self.poll_descriptors(block);
         self.in_turn = true;
         let host = &mut self.host;
         // An unmatched message completes nothing, but is news to a caller that probes.
@@ -103,39 +106,40 @@ impl Endpoint {
         });
         self.in_turn = false;
         self.news |= any;
-        if quiet && !any && self.host.now < before + self.looks.least_pause() {
-            self.clock.allow_glances();
+        if quiet && self.host.now < before + self.throttle.least_pause() {
+            self.clock.allow_fast_polls();
         }
-        if self.host.rails.changed {
+        if self.host.rails.take_change() {
             self.publish_rails();
         }
-        while let Some(peer) = self.host.directory.changed.pop() {
+        while let Some(peer) = self.host.directory.next_unpaired() {
             self.add_links(peer);
         }
         self.host.engine.tick();
-        self.abandoned.drain(|buffer| self.host.memory.abandon(buffer));
+        let operations = &mut self.host.memory.operations;
+        self.handles.drain_abandoned(|buffer| operations.set_listener(buffer, Listener::Nobody));
         self.flush();
-        self.tend_trace();
+        self.maintain_trace();
     }
 
     /// Collects the descriptors that are ready, if it is their turn, and reads the clock.
     /// Says whether they are quiet while some driver is polled.
     #[inline]
-    fn look_at_descriptors(&mut self, block: bool) -> bool {
+    fn poll_descriptors(&mut self, block: bool) -> bool {
         let may_skip = !block
             && !self.nested.get()
-            && self.looks.are_quiet(self.host.now)
+            && self.throttle.are_quiet(self.host.now)
             && self.drivers.iter().any(Driver::is_polled);
         if may_skip {
             self.read_clock();
-            if !self.looks.is_due(self.host.now) {
+            if !self.throttle.is_due(self.host.now) {
                 return true;
             }
         }
         let began = self.host.now;
         self.host.poller.wait(&mut self.events, block);
         self.read_clock();
-        self.looks.note(self.host.now, self.host.now - began, !self.events.is_empty());
+        self.throttle.note(self.host.now, self.host.now - began, !self.events.is_empty());
         may_skip
     }
 

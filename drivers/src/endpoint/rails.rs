@@ -7,8 +7,8 @@ use rerail_core::{CallError, PeerId, RailId, Suspension};
 use sha2::{Digest, Sha256};
 
 use super::Endpoint;
+use super::host::MAX_ROUTES;
 use crate::card::{HostTag, Routes};
-use crate::driver::handshake::MAX_ROUTES;
 use crate::{Error, RailSpec};
 
 /// Tells this network namespace, in this boot of this host, from all others.
@@ -32,13 +32,13 @@ impl Endpoint {
         result
     }
 
-    /// If our ways in have changed, pairs them anew and tells the peers.
+    /// If our rail addresses have changed, pairs them anew and tells the peers.
     #[cold]
     pub(super) fn publish_rails(&mut self) {
-        self.host.rails.changed = false;
-        let routes = Routes::new(host_tag(), self.host.rails.ways(), MAX_ROUTES);
-        if routes != self.host.directory.own {
-            self.host.directory.own = routes;
+        self.host.rails.take_change();
+        let routes = Routes::new(host_tag(), self.host.rails.addresses(), MAX_ROUTES);
+        if routes != *self.host.directory.own() {
+            self.host.directory.set_own(routes);
             let used: Vec<_> =
                 self.host.engine.peers().filter(|&peer| self.host.engine.is_in_use(peer)).collect();
             used.into_iter().for_each(|peer| self.add_links(peer));
@@ -49,7 +49,7 @@ impl Endpoint {
 
     /// The rails in use or mapped out, with their names.
     pub fn rails(&self) -> impl Iterator<Item = (RailId, &str)> {
-        self.host.rails.iter().map(|(id, rail)| (id, &*rail.name))
+        self.host.rails.iter().map(|(id, name, _)| (id, name))
     }
 
     /// The name of a local rail, such as `tcp:10.0.0.1`.
@@ -79,7 +79,7 @@ impl Endpoint {
         self.host.engine.map_in(rail, peer).map(|()| self.flush())
     }
 
-    /// Tells the peers, waits up to `timeout` for what is in flight to be counted, and releases every
+    /// Tells the peers, waits up to `timeout` for what is in flight to be acknowledged, and releases every
     /// rail. Requests and unmatched messages are kept, new requests wait, and timeouts pause.
     /// A peer that has heard waits for us, unless it has a [`peer_timeout`](crate::Settings::peer_timeout).
     /// So [`close`](Self::close) a suspended endpoint: dropping it tells nobody.
@@ -92,7 +92,7 @@ impl Endpoint {
         });
         self.drivers.release(&mut self.host);
         // Our card stays as it was, as the same addresses may be free when we resume.
-        self.host.rails.changed = false;
+        self.host.rails.take_change();
         self.flush();
     }
 

@@ -4,10 +4,9 @@ use std::time::Duration;
 
 use rerail_core::{CallError, Claim, Envelope, Selector};
 
-use super::request::Name;
 use super::{Endpoint, Refused, Request};
 use crate::Layout;
-use crate::memory::{Bytes, Loan};
+use crate::memory::{Bytes, Name, Piece};
 
 impl Endpoint {
     /// Receives a message into `buffer`, whose length is the most that it can take.
@@ -20,39 +19,39 @@ impl Endpoint {
     /// # Errors
     /// If the source or the context is unknown, the source is gone with no fitting message left,
     /// or too many requests are under way.
-    #[inline(always)]
+    #[inline]
     pub fn receive<B: Layout>(
         &mut self,
         selector: Selector,
         buffer: B,
     ) -> Result<Request<Envelope, B>, Refused<B>> {
-        match self.start_receive(selector, buffer.packed_len()) {
-            Ok(name) => Ok(self.track(name, || Bytes::of(buffer))),
+        match self.begin_receive(selector, buffer.packed_len()) {
+            Ok(name) => Ok(self.track_request(Bytes::of(buffer, true), name)),
             Err(error) => Err(Refused { error, buffer }),
         }
     }
 
-    /// As [`receive`](Self::receive), into memory that stays the caller's.
+    /// As [`receive`](Self::receive), into memory that stays the caller's, and need not be initialised.
     ///
     /// # Errors
     /// As [`receive`](Self::receive).
     ///
     /// # Safety
-    /// Unless `len` is 0, the `len` bytes at `start` must be initialised and stay valid, and nothing
+    /// Unless `len` is 0, the `len` bytes at `start` must stay valid, and nothing
     /// but this endpoint's receives may use them, until the request is complete or the endpoint is dropped.
     /// Dropping the request does not end that duty.
-    #[inline(always)]
+    #[inline]
     pub unsafe fn receive_raw(
         &mut self,
         selector: Selector,
         start: *mut u8,
         len: usize,
     ) -> Result<Request<Envelope>, CallError> {
-        // SAFETY: the caller's promise lasts until the completion, after which a loan is never used.
-        // Receives may overlap, as `Memory` lends one writable slice at a time.
-        let loan = unsafe { Loan::new(start, len, true) };
-        let name = self.start_receive(selector, loan.len())?;
-        Ok(self.track(name, || Bytes::Lent(loan)))
+        // SAFETY: the caller's promise lasts until the completion, after which the bytes are never used.
+        // Receives may overlap, as no reference is made to them.
+        let bytes = unsafe { Bytes::lent(&[Piece { start, len }], true) };
+        let name = self.begin_receive(selector, bytes.len())?;
+        Ok(self.track_request(bytes, name))
     }
 
     /// The envelope of the message that a receive with this selector would get now. This makes no progress.
@@ -115,8 +114,8 @@ impl Endpoint {
         claim: Claim,
         buffer: B,
     ) -> Result<Request<Envelope, B>, Refused<B>> {
-        match self.start_claimed(claim, buffer.packed_len()) {
-            Ok(name) => Ok(self.track(name, || Bytes::of(buffer))),
+        match self.begin_claimed(claim, buffer.packed_len()) {
+            Ok(name) => Ok(self.track_request(Bytes::of(buffer, true), name)),
             Err(error) => Err(Refused { error, buffer }),
         }
     }
@@ -135,19 +134,23 @@ impl Endpoint {
         len: usize,
     ) -> Result<Request<Envelope>, CallError> {
         // SAFETY: as in `receive_raw`.
-        let loan = unsafe { Loan::new(start, len, true) };
-        let name = self.start_claimed(claim, loan.len())?;
-        Ok(self.track(name, || Bytes::Lent(loan)))
+        let bytes = unsafe { Bytes::lent(&[Piece { start, len }], true) };
+        let name = self.begin_claimed(claim, bytes.len())?;
+        Ok(self.track_request(bytes, name))
     }
 
-    fn start_claimed(&mut self, claim: Claim, len: usize) -> Result<Name, CallError> {
-        let buffer = self.host.memory.next_name();
+    pub(super) fn begin_claimed(&mut self, claim: Claim, len: usize) -> Result<Name, CallError> {
+        let buffer = self.host.memory.operations.next_buffer();
         self.host.engine.receive_claimed(claim, buffer, len as u64).map(Name::Receive)
     }
 
-    #[inline(always)]
-    fn start_receive(&mut self, selector: Selector, len: usize) -> Result<Name, CallError> {
-        let buffer = self.host.memory.next_name();
+    #[inline]
+    pub(super) fn begin_receive(
+        &mut self,
+        selector: Selector,
+        len: usize,
+    ) -> Result<Name, CallError> {
+        let buffer = self.host.memory.operations.next_buffer();
         self.host.engine.receive(selector, buffer, len as u64).map(Name::Receive)
     }
 }

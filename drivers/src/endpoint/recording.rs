@@ -111,7 +111,7 @@ impl Endpoint {
         engine.note(Note::Name(&recording.config.full_name()));
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         engine.note(Note::Origin(now.saturating_sub(self.clock.elapsed()).as_nanos() as u64));
-        rails.iter().for_each(|(id, rail)| engine.note(Note::Rail(id, &rail.name)));
+        rails.iter().for_each(|(id, name, _)| engine.note(Note::Rail(id, name)));
     }
 
     /// Something has failed. If it is `grave`, the process may be about to end.
@@ -132,14 +132,14 @@ impl Endpoint {
     }
 
     #[inline]
-    pub(super) fn tend_trace(&mut self) {
+    pub(super) fn maintain_trace(&mut self) {
         if self.recording.as_ref().is_some_and(|recording| recording.due <= self.host.now) {
-            self.tend_trace_now();
+            self.maintain_trace_now();
         }
     }
 
     #[cold]
-    fn tend_trace_now(&mut self) {
+    fn maintain_trace_now(&mut self) {
         let (now, Some(recording)) = (self.host.now, &mut self.recording) else { return };
         if recording.config.keep.is_none() {
             (recording.due, recording.save_at) = (now + SOON, None);

@@ -1,67 +1,17 @@
 //! Handles of requests, and what they yield.
 
 use std::marker::PhantomData;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
 
-use rerail_core::{Buffer, CallError, Envelope, ReceiveId, RequestError, SendId};
+use rerail_core::{CallError, Envelope, RequestError};
 
+use super::handles::Handle;
 use crate::Error;
-
-/// The buffers whose handles were dropped, until their endpoint hears of it.
-#[derive(Debug, Default)]
-pub(super) struct Abandoned {
-    any: AtomicBool,
-    buffers: Mutex<Vec<Buffer>>,
-}
-
-impl Abandoned {
-    #[cold]
-    fn add(self: Arc<Self>, buffer: Buffer) {
-        let mut buffers = self.buffers.lock().unwrap_or_else(PoisonError::into_inner);
-        buffers.push(buffer);
-        self.any.store(true, Ordering::Relaxed);
-    }
-    /// Takes the lock only if there are some.
-    #[inline]
-    pub fn drain(&self, each: impl FnMut(Buffer)) {
-        if self.any.load(Ordering::Relaxed) {
-            let mut buffers = self.buffers.lock().unwrap_or_else(PoisonError::into_inner);
-            self.any.store(false, Ordering::Relaxed);
-            buffers.drain(..).for_each(each);
-        }
-    }
-}
-
-/// A claim on a buffer that an endpoint holds.
-#[derive(Debug)]
-pub(super) struct Ticket {
-    pub buffer: Buffer,
-    /// `None` once the buffer is collected.
-    pub endpoint: Option<Arc<Abandoned>>,
-}
-
-impl Drop for Ticket {
-    #[inline]
-    fn drop(&mut self) {
-        if let Some(abandoned) = self.endpoint.take() {
-            abandoned.add(self.buffer);
-        }
-    }
-}
 
 #[derive(Debug)]
 pub(super) enum State<B> {
-    Pending(Ticket, Name),
-    /// A send that was copied, with the caller's buffer.
+    Pending(Handle),
+    /// It is a send that was copied, and this is the caller's buffer.
     Copied(B),
-}
-
-/// The engine's name for a request.
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Name {
-    Send(SendId),
-    Receive(ReceiveId),
 }
 
 /// A send (`Request<()>`) or a receive (`Request<Envelope>`) of one endpoint, with a buffer of

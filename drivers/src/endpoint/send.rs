@@ -2,24 +2,23 @@
 
 use std::time::Duration;
 
-use rerail_core::{CallError, Message, PeerId, SendFlags};
+use rerail_core::{Buffer, CallError, Message, SendFlags};
 
-use super::request::{Name, State};
+use super::batch::Then;
+use super::host::Inlined;
+use super::request::State;
 use super::{Endpoint, Refused, Request};
 use crate::Layout;
-use crate::memory::{Bytes, Loan};
-
-/// A batch of sends leaves by itself at this many messages, or bytes in their envelope frames.
-const BATCH_MESSAGES: usize = 256;
-const BATCH_BYTES: usize = 128 << 10;
+use crate::memory::{Bytes, Listener, Name, Piece};
 
 impl Endpoint {
     /// Sends all of `buffer`. A message within the eager limit is copied, and so complete at once,
     /// unless it is synchronous or in place, or the [`copy_limit`](crate::Config::copy_limit) is reached.
     /// For a blocking send, [`wait`](Self::wait) for the request.
     ///
-    /// The first send after a poll leaves now. Later ones wait to share a system call, until a
-    /// poll, a `wait`, a [`flush`](Self::flush), or 256 messages or 128 KiB.
+    /// The first send to each peer after a poll leaves now, and so does the second unless that peer
+    /// gets bursts. Later ones, and any with [`SendFlags::MORE`], may wait to share a system call:
+    /// until a poll, a `wait`, a [`flush`](Self::flush), or 256 messages or 128 KiB.
     ///
     /// A send that is complete may not have arrived: see [`send_copy`](Self::send_copy) and
     /// [`SendFlags::IN_PLACE`]. A longer message completes only once the peer has received it.
@@ -36,14 +35,25 @@ impl Endpoint {
     ) -> Result<Request<(), B>, Refused<B>> {
         let len = buffer.packed_len();
         if !self.should_copy(message, len) {
-            return match self.start_send(message, len) {
-                Ok(name) => Ok(self.track_send(name, message.peer, len, || Bytes::of(buffer))),
+            return match self.begin_send(message, len) {
+                Ok(name) => {
+                    let sent = self.track_send(
+                        &message,
+                        Bytes::of(buffer, false),
+                        name,
+                        Listener::Request,
+                    );
+                    Ok(self.request(sent))
+                }
                 Err(error) => Err(Refused { error, buffer }),
             };
         }
         let started = match buffer.run(0).get(..len) {
             Some(whole) => self.start_copy(message, whole),
-            None => self.send_packed(message, &buffer, len),
+            None => {
+                let copy = self.host.memory.copies.packed(len, |out| buffer.pack(0, out));
+                self.send_owned_copy(message, copy)
+            }
         };
         match started {
             Ok(()) => Ok(Request::new(State::Copied(buffer))),
@@ -51,7 +61,7 @@ impl Endpoint {
         }
     }
 
-    /// An inline send: it copies `bytes`, however long, and so is complete at once. The copy is delivered as long as this
+    /// Copies `bytes`, however long, and so is complete at once. The copy is delivered as long as this
     /// endpoint is polled: [`drain`](Self::drain) waits for that, and [`close`](Self::close) reports a failure.
     ///
     /// # Errors
@@ -81,15 +91,33 @@ impl Endpoint {
         start: *const u8,
         len: usize,
     ) -> Result<Request<()>, CallError> {
-        // SAFETY: the caller's promise lasts until the completion, after which a loan is never read.
-        let loan = unsafe { Loan::new(start, len, false) };
-        let len = loan.len();
+        // SAFETY: the caller's promise lasts until the completion, after which the bytes are never read.
+        let bytes = unsafe { Bytes::lent(&[Piece { start: start.cast_mut(), len }], false) };
+        let pending = self.send_lent(message, bytes, Listener::Request)?;
+        Ok(pending.map_or(Request::new(State::Copied(Vec::new())), |buffer| self.request(buffer)))
+    }
+
+    /// Sends the caller's memory, and returns the operation unless it was copied.
+    #[inline]
+    pub(super) fn send_lent(
+        &mut self,
+        message: Message,
+        bytes: Bytes,
+        listener: Listener,
+    ) -> Result<Option<Buffer>, CallError> {
+        let len = bytes.len();
         if !self.should_copy(message, len) {
-            let name = self.start_send(message, len)?;
-            return Ok(self.track_send(name, message.peer, len, || Bytes::Lent(loan)));
+            let name = self.begin_send(message, len)?;
+            return Ok(Some(self.track_send(&message, bytes, name, listener)));
         }
-        self.start_copy(message, loan.as_slice())?;
-        Ok(Request::new(State::Copied(Vec::new())))
+        match bytes.run(0, len) {
+            whole if whole.len() == len => self.start_copy(message, whole)?,
+            _ => {
+                let copy = self.host.memory.copies.packed(len, |out| bytes.pack(0, out));
+                self.send_owned_copy(message, copy)?;
+            }
+        }
+        Ok(None)
     }
 
     /// Gives the endpoint a buffer for [buffered sends](Self::send_buffered).
@@ -97,19 +125,14 @@ impl Endpoint {
     /// # Errors
     /// Gives `buffer` back if one is attached already.
     pub fn attach(&mut self, buffer: Vec<u8>) -> Result<(), Vec<u8>> {
-        let attached = &mut self.host.memory.attached.bytes;
-        if !attached.is_empty() {
-            return Err(buffer);
-        }
-        *attached = buffer;
-        Ok(())
+        self.host.memory.copies.attached().attach(buffer)
     }
 
     /// Makes progress until no send needs the attached buffer, and returns it,
     /// which is empty if there was none. If `timeout` passes first, it stays attached.
     pub fn detach(&mut self, timeout: Option<Duration>) -> Option<Vec<u8>> {
-        let idle = self.wait_until(timeout, |endpoint| endpoint.host.memory.attached.is_idle());
-        idle.then(|| std::mem::take(&mut self.host.memory.attached.bytes))
+        self.wait_until(timeout, |endpoint| endpoint.host.memory.copies.attached().is_idle());
+        self.host.memory.copies.attached().detach()
     }
 
     /// A buffered send: as [`send_copy`](Self::send_copy), but the copy goes in the
@@ -123,26 +146,26 @@ impl Endpoint {
         message: Message,
         buffer: &impl Layout,
     ) -> Result<(), CallError> {
-        let (memory, len) = (&mut self.host.memory, buffer.packed_len());
-        let lack =
-            if len > memory.attached.bytes.len() { CallError::TooLong } else { CallError::Full };
-        let range = memory.attached.find_room(len).ok_or(lack)?;
-        buffer.pack(0, &mut memory.attached.bytes[range.clone()]);
-        self.host.engine.send(message.flags(SendFlags::COPIED), memory.next_name(), len as u64)?;
-        memory.add_buffered(range);
-        self.join_batch(message.peer, len);
-        Ok(())
+        let (copies, len) = (&mut self.host.memory.copies, buffer.packed_len());
+        let lack = if len > copies.attached().len() { CallError::TooLong } else { CallError::Full };
+        let copy = copies.buffered(buffer, len).ok_or(lack)?;
+        self.send_owned_copy(message, copy)
     }
 
     /// Makes progress until every copied or buffered send has reached its peer or failed, and says
     /// whether that happened within `timeout`. Call it before a long time without polling.
     pub fn drain(&mut self, timeout: Option<Duration>) -> bool {
-        self.wait_until(timeout, |endpoint| endpoint.host.memory.copies == 0)
+        self.wait_until(timeout, |endpoint| endpoint.is_drained())
+    }
+
+    pub(super) fn is_drained(&self) -> bool {
+        self.host.memory.copies.sends() == 0 && self.usage().inline_frames == 0
     }
 
     #[inline]
     fn has_room_to_copy(&self, len: usize) -> bool {
-        let copied = self.host.memory.copied_bytes;
+        let copied =
+            self.host.memory.copies.bytes() + self.host.engine.usage().inline_bytes as usize;
         copied + len <= self.copy_limit || copied == 0
     }
 
@@ -153,63 +176,79 @@ impl Endpoint {
             && self.has_room_to_copy(len)
     }
 
-    #[inline(always)]
+    /// Sends a copy. If it can, it goes straight into a driver's buffer, and there is no record of it.
+    #[inline]
     fn start_copy(&mut self, message: Message, bytes: &[u8]) -> Result<(), CallError> {
-        let len = bytes.len();
-        self.start_send(message.flags(SendFlags::COPIED), len)?;
-        self.host.memory.add_copy(bytes);
-        self.join_batch(message.peer, len);
+        let mut inlined = Inlined::Refused;
+        // An observer must see each send, and a panic or a fork leaves the drivers unfit for use.
+        if !(self.observing | self.in_turn | self.is_forked()) {
+            let (drivers, connections) = (&mut self.drivers, &self.host.connections);
+            self.host.engine.send_inline(message, bytes.len() as u64, |frame| {
+                inlined = drivers.at(connections.owner(frame.connection)).send_inline(frame, bytes);
+                inlined != Inlined::Refused
+            });
+        }
+        match inlined {
+            Inlined::Sent if !self.nested.get() => {
+                if self.batch.count(bytes.len()) {
+                    self.progress(false);
+                }
+            }
+            Inlined::Sent | Inlined::Queued => {
+                self.queued = true;
+                self.join_batch(&message, bytes.len());
+            }
+            Inlined::Refused => return self.queue_copy(message, bytes),
+        }
         Ok(())
     }
 
-    fn send_packed(
-        &mut self,
-        message: Message,
-        buffer: &dyn Layout,
-        len: usize,
-    ) -> Result<(), CallError> {
-        // This comes first, as a layout may panic.
-        let mut block = self.host.memory.block(len);
-        block.resize(len, 0);
-        buffer.pack(0, &mut block);
-        self.start_send(message.flags(SendFlags::COPIED), len)?;
-        self.host.memory.add_block(block);
-        self.join_batch(message.peer, len);
+    #[inline(never)]
+    fn queue_copy(&mut self, message: Message, bytes: &[u8]) -> Result<(), CallError> {
+        let copy = self.host.memory.copies.of_slice(bytes);
+        self.send_owned_copy(message, copy)
+    }
+
+    fn send_owned_copy(&mut self, message: Message, copy: Bytes) -> Result<(), CallError> {
+        match self.begin_send(message.flags(SendFlags::COPIED), copy.len()) {
+            Ok(name) => _ = self.track_send(&message, copy, name, Listener::Nobody),
+            Err(error) => {
+                self.host.memory.copies.release(copy);
+                return Err(error);
+            }
+        }
         Ok(())
     }
 
-    #[inline(always)]
-    fn start_send(&mut self, message: Message, len: usize) -> Result<Name, CallError> {
-        let buffer = self.host.memory.next_name();
+    /// Tells the engine of a send whose operation will be the next.
+    fn begin_send(&mut self, message: Message, len: usize) -> Result<Name, CallError> {
+        let buffer = self.host.memory.operations.next_buffer();
         self.host.engine.send(message, buffer, len as u64).map(Name::Send)
     }
 
-    #[inline]
-    fn track_send<B>(
+    fn track_send(
         &mut self,
+        message: &Message,
+        bytes: Bytes,
         name: Name,
-        peer: PeerId,
-        len: usize,
-        bytes: impl FnOnce() -> Bytes,
-    ) -> Request<(), B> {
-        let request = self.track(name, bytes);
-        self.join_batch(peer, len);
-        request
+        listener: Listener,
+    ) -> Buffer {
+        let len = bytes.len();
+        let buffer = self.track(bytes, name, listener);
+        // A probe can find a message to ourselves at once.
+        self.news |= self.own == Some(message.peer);
+        self.join_batch(message, if len <= self.eager_limit { len } else { 0 });
+        buffer
     }
 
-    #[inline(always)]
-    fn join_batch(&mut self, peer: PeerId, len: usize) {
-        // A probe can find a message to ourselves at once.
-        self.news |= self.own == Some(peer);
+    #[inline]
+    fn join_batch(&mut self, message: &Message, bytes: usize) {
         self.unflushed = true;
-        self.batch =
-            (self.batch.0 + 1, self.batch.1 + if len <= self.eager_limit { len } else { 0 });
-        if self.batch.0 == 1 {
-            self.flush();
-        } else if self.batch.0 >= BATCH_MESSAGES || self.batch.1 >= BATCH_BYTES {
-            // A caller that only sends must hear counts and credits too. It has not asked to hear news.
-            self.progress(false);
-            self.batch = (1, 0);
+        match self.batch.add(message.peer, message.flags, bytes) {
+            Then::Wait => {}
+            Then::Flush => self.flush(),
+            // The caller has not asked to hear any news, so this is not `poll`.
+            Then::Poll => self.progress(false),
         }
     }
 }

@@ -1,7 +1,9 @@
 //! What a [`SharedEndpoint`](crate::SharedEndpoint) needs of the endpoint inside it.
 
-use super::Endpoint;
-use crate::memory::Watcher;
+use std::task::Waker;
+
+use super::request::State;
+use super::{Endpoint, Request};
 
 /// An endpoint, as far as sharing it is concerned.
 pub(crate) trait Progress {
@@ -20,7 +22,8 @@ pub(crate) trait Progress {
     /// How many polls there have been, whichever method made them.
     fn polls(&self) -> u64;
 
-    fn next_completed(&mut self) -> Option<u64>;
+    /// Takes the wakers of the requests that have completed, or of `all` requests.
+    fn take_wakers(&mut self, all: bool, into: &mut Vec<Waker>);
 }
 
 impl Progress for Endpoint {
@@ -49,12 +52,19 @@ impl Progress for Endpoint {
         self.polls
     }
 
-    fn next_completed(&mut self) -> Option<u64> {
-        self.host.memory.tokens[Watcher::Future as usize].pop_front()
+    fn take_wakers(&mut self, all: bool, into: &mut Vec<Waker>) {
+        self.host.memory.operations.take_wakers(all, into);
     }
 }
 
 impl Endpoint {
+    /// Swaps the waker of a request, if it is under way.
+    pub(crate) fn swap_waker<T, B>(&mut self, request: &Request<T, B>, waker: &mut Option<Waker>) {
+        if let State::Pending(handle) = &request.state {
+            self.host.memory.operations.swap_waker(self.handles.open(handle), waker);
+        }
+    }
+
     /// Whether [`close`](Self::close) has nothing to wait for.
     pub(crate) fn all_peers_ended(&self) -> bool {
         self.peers().all(|peer| self.has_ended(peer))

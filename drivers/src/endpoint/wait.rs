@@ -1,45 +1,51 @@
 //! A request from its start to its collection.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use rerail_core::Buffer;
+use rerail_core::{Buffer, RequestError};
 
-use super::request::{Name, State, Ticket};
+use super::request::State;
 use super::{Completed, Endpoint, Request};
 use crate::Layout;
-use crate::memory::{Bytes, Outcome, Watcher};
+use crate::memory::{Bytes, Listener, Name, Outcome, cast};
 
 /// How long a wait polls before it sleeps.
 const SPIN: Duration = Duration::from_micros(200);
 
+/// Returns an outcome as a request yields it: `T` is `()` for a send, and the envelope for a receive.
+#[inline]
+fn result_of<T: 'static>(outcome: Outcome) -> Result<T, RequestError> {
+    let result = match outcome {
+        Outcome::Sent(result) => cast(result).ok(),
+        Outcome::Received(result) => cast(result).ok(),
+    };
+    result.expect("a request's type says whether it is a send")
+}
+
 impl Endpoint {
-    /// Keeps the bytes of a request that the engine has taken, under the name that it was given.
-    #[inline(always)]
-    pub(super) fn track<T, B>(
-        &mut self,
-        name: Name,
-        bytes: impl FnOnce() -> Bytes,
-    ) -> Request<T, B> {
-        let buffer = self.host.memory.add(bytes);
+    /// Makes the record of an operation that the engine has taken.
+    #[inline]
+    pub(super) fn track(&mut self, bytes: Bytes, name: Name, listener: Listener) -> Buffer {
         self.unflushed = true;
-        let endpoint = self.stubs.pop().or_else(|| Some(self.abandoned.clone()));
-        Request::new(State::Pending(Ticket { buffer, endpoint }, name))
+        self.host.memory.operations.insert(bytes, name, listener)
     }
 
-    /// The names of a request that is not complete.
-    #[inline(always)]
-    pub(super) fn pending<T, B>(&self, request: &Request<T, B>) -> Option<(Buffer, Name)> {
-        let State::Pending(ticket, name) = &request.state else { return None };
-        self.is_under_way(ticket).then_some((ticket.buffer, *name))
+    #[inline]
+    pub(super) fn track_request<T, B>(&mut self, bytes: Bytes, name: Name) -> Request<T, B> {
+        let buffer = self.track(bytes, name, Listener::Request);
+        self.request(buffer)
     }
 
-    #[inline(always)]
-    fn is_under_way(&self, ticket: &Ticket) -> bool {
-        let ours =
-            ticket.endpoint.as_ref().is_some_and(|owner| Arc::ptr_eq(owner, &self.abandoned));
-        assert!(ours, "the request belongs to another endpoint");
-        !self.host.memory.is_complete(ticket.buffer)
+    #[inline]
+    pub(super) fn request<T, B>(&self, buffer: Buffer) -> Request<T, B> {
+        Request::new(State::Pending(self.handles.issue(buffer)))
+    }
+
+    /// Returns the engine's name for a request that is not complete.
+    #[inline]
+    pub(super) fn pending<T, B>(&self, request: &Request<T, B>) -> Option<Name> {
+        let State::Pending(handle) = &request.state else { return None };
+        self.host.memory.operations.under_way(self.handles.open(handle))
     }
 
     /// Whether [`wait`](Self::wait) would return at once. This makes no progress.
@@ -54,7 +60,11 @@ impl Endpoint {
     /// Cancels a send that has not begun to leave, or a receive that has no message yet, and says whether it did.
     /// It is then complete with [`Cancelled`](crate::RequestError::Cancelled). Otherwise it goes on.
     pub fn cancel<T, B>(&mut self, request: &Request<T, B>) -> bool {
-        let cancelled = self.pending(request).is_some_and(|(_, name)| match name {
+        self.cancel_operation(self.pending(request))
+    }
+
+    pub(super) fn cancel_operation(&mut self, name: Option<Name>) -> bool {
+        let cancelled = name.is_some_and(|name| match name {
             Name::Send(send) => self.host.engine.cancel_send(send),
             Name::Receive(receive) => self.host.engine.cancel_receive(receive),
         });
@@ -88,24 +98,16 @@ impl Endpoint {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn watch<T, B>(&mut self, request: &Request<T, B>, token: u64) {
-        self.watch_for(Watcher::Caller, request, token);
-    }
-
-    pub(crate) fn watch_for<T, B>(
-        &mut self,
-        watcher: Watcher,
-        request: &Request<T, B>,
-        token: u64,
-    ) {
-        match self.pending(request) {
-            Some((buffer, _)) => self.host.memory.watch(buffer, watcher, token),
-            None => self.host.memory.tokens[watcher as usize].push_back(token),
+        let (operations, listener) = (&mut self.host.memory.operations, Listener::Watched(token));
+        match &request.state {
+            State::Pending(handle) => operations.set_listener(self.handles.open(handle), listener),
+            State::Copied(_) => operations.announce(listener, Outcome::Sent(Ok(())), 0),
         }
     }
 
     /// The token of the next [watched](Self::watch) request that has completed. This makes no progress.
     pub fn next_completed(&mut self) -> Option<u64> {
-        self.host.memory.tokens[Watcher::Caller as usize].pop_front()
+        self.host.memory.operations.next_watched()
     }
 
     /// Flushes, makes progress until the request is complete, and returns its outcome.
@@ -116,31 +118,35 @@ impl Endpoint {
     ///
     /// # Panics
     /// See [`Endpoint`](Endpoint#panics).
-    #[inline(always)]
+    #[inline]
     pub fn wait<T: 'static, B: Layout>(&mut self, request: Request<T, B>) -> Completed<T, B> {
         if self.unflushed {
             self.flush();
         }
-        let mut ticket = match request.state {
+        let handle = match request.state {
             State::Copied(buffer) => {
-                return Completed { buffer, result: Outcome::Sent(Ok(())).result() };
+                return Completed { buffer, result: result_of(Outcome::Sent(Ok(()))) };
             }
-            State::Pending(ticket, _) => ticket,
+            State::Pending(handle) => handle,
         };
-        if self.is_under_way(&ticket) {
-            self.wait_for_buffer(ticket.buffer);
+        let buffer = self.handles.open(&handle);
+        loop {
+            if let Some((outcome, bytes)) = self.host.memory.operations.collect(buffer) {
+                std::mem::forget(handle);
+                return Completed {
+                    buffer: bytes.unwrap_or_default().give_back(),
+                    result: result_of(outcome),
+                };
+            }
+            self.wait_for_buffer(buffer);
         }
-        if let Some(stub) = ticket.endpoint.take() {
-            self.stubs.push(stub);
-        }
-        let (bytes, outcome) =
-            self.host.memory.collect(ticket.buffer).expect("the request is complete");
-        Completed { buffer: bytes.give_back(), result: outcome.result() }
     }
 
     #[inline(never)]
     fn wait_for_buffer(&mut self, buffer: Buffer) {
-        self.wait_until(None, |endpoint| endpoint.host.memory.is_complete(buffer));
+        self.wait_until(None, |endpoint| {
+            endpoint.host.memory.operations.under_way(buffer).is_none()
+        });
     }
 
     /// As [`wait`](Self::wait), for at most `timeout`.
@@ -162,8 +168,10 @@ impl Endpoint {
         timeout: Option<Duration>,
         mut done: impl FnMut(&mut Self) -> bool,
     ) -> bool {
-        // A glance would leave the time behind, and so cut the timeout short.
-        self.clock.end_glances();
+        // A fast poll would leave the time behind, and so cut the timeout short.
+        if timeout.is_some() {
+            self.clock.end_fast_polls();
+        }
         self.poll();
         let began = self.host.now;
         while !done(self) {

@@ -3,10 +3,13 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
+use super::plain::{Piece, Plain};
+
 /// A ring, as in the MPI standard's model: room comes back in the order in which it was taken.
 #[derive(Debug, Default)]
 pub(crate) struct Attached {
-    pub bytes: Vec<u8>,
+    /// While any range is in use, this is reached only by its address: an adapter may be reading it.
+    bytes: Vec<u8>,
     /// The ranges in use, oldest first, each with whether its send is over. None is empty.
     taken: VecDeque<(Range<usize>, bool)>,
 }
@@ -16,8 +19,41 @@ impl Attached {
         self.taken.is_empty()
     }
 
-    /// Where `len` bytes fit.
-    pub fn find_room(&self, len: usize) -> Option<Range<usize>> {
+    pub fn len(&self) -> usize {
+        self.bytes.len()
+    }
+
+    /// Takes a buffer, or gives it back if there is one already.
+    pub fn attach(&mut self, buffer: Vec<u8>) -> Result<(), Vec<u8>> {
+        if !self.bytes.is_empty() {
+            return Err(buffer);
+        }
+        self.bytes = buffer;
+        Ok(())
+    }
+
+    /// Returns the buffer, unless it is in use.
+    pub fn detach(&mut self) -> Option<Vec<u8>> {
+        self.is_idle().then(|| std::mem::take(&mut self.bytes))
+    }
+
+    /// Has `pack` fill `len` bytes, if there is room. They stay until they are released.
+    pub(super) fn store(
+        &mut self,
+        len: usize,
+        pack: impl FnOnce(&mut [u8]),
+    ) -> Option<(Plain, Range<usize>)> {
+        let range = self.find_room(len)?;
+        let start = self.bytes.as_mut_ptr().wrapping_add(range.start);
+        // SAFETY: the range lies in the vector, and no send uses it.
+        pack(unsafe { std::slice::from_raw_parts_mut(start, len) });
+        self.take(range.clone());
+        // SAFETY: nothing writes the range, nor frees the vector, until the range is released.
+        Some((unsafe { Plain::new(Piece { start, len }, false) }, range))
+    }
+
+    /// Returns where `len` bytes fit.
+    fn find_room(&self, len: usize) -> Option<Range<usize>> {
         let oldest = self.taken.front().map_or(0, |(range, _)| range.start);
         let end = self.taken.back().map_or(0, |(range, _)| range.end);
         let wrapped = !self.is_idle() && end <= oldest;
@@ -25,13 +61,13 @@ impl Attached {
         gaps.into_iter().find(|gap| gap.len() >= len).map(|gap| gap.start..gap.start + len)
     }
 
-    pub fn take(&mut self, range: Range<usize>) {
+    fn take(&mut self, range: Range<usize>) {
         if !range.is_empty() {
             self.taken.push_back((range, false));
         }
     }
 
-    pub fn release(&mut self, range: &Range<usize>) {
+    pub(super) fn release(&mut self, range: &Range<usize>) {
         let oldest = self.taken.front().map_or(0, |(range, _)| range.start);
         let age = |start: usize| start.wrapping_sub(oldest);
         let found =

@@ -1,197 +1,189 @@
-//! The kinds of buffer that a request can have.
+//! The kinds of buffer that an operation can have.
 
 use std::any::Any;
 use std::ops::Range;
 use std::ptr::NonNull;
 
+use super::plain::{Piece, Pieces, Plain};
 use crate::Layout;
 
-/// The longest copy that needs no block.
-pub(super) const SMALL: usize = 24;
-
-/// The bytes of a request.
-#[repr(u8)]
-pub(crate) enum Bytes {
-    /// No request has this slot.
-    Vacant,
+/// Who holds a buffer, other than by its address.
+#[derive(Default)]
+pub(super) enum Holder {
+    /// The caller does, or nobody.
+    #[default]
+    Lent,
     /// The caller's vector, which goes back to it.
-    Owned(Vec<u8>),
-    /// Any other layout of the caller's.
-    Laid(Box<dyn Layout>),
-    Lent(Loan),
-    /// Our copy of a short message, with its length. It moves with its slot.
-    Small(u8, [u8; SMALL]),
+    Vector(Vec<u8>),
     /// Our copy of a message, in a block of the pool.
     Copied(Vec<u8>),
     /// Our copy of a message, in the attached buffer.
     Buffered(Range<usize>),
+    Layout(Box<dyn Layout>),
+    Pieces(Pieces),
 }
 
-/// Memory that the caller has promised to leave to us until its request completes.
-pub(crate) struct Loan {
-    start: NonNull<u8>,
-    len: usize,
-    writable: bool,
-}
-
-// SAFETY: the lender's promise holds on every thread.
-unsafe impl Send for Loan {}
-
-impl Loan {
-    /// # Safety
-    /// Unless `len` is 0, the bytes must be initialised and stay valid for as long as the loan
-    /// is used. Nothing else may write them meanwhile, nor read them if they are `writable`.
-    #[inline]
-    pub unsafe fn new(start: *const u8, len: usize, writable: bool) -> Self {
-        let start = NonNull::new(start.cast_mut()).filter(|_| len > 0);
-        Self {
-            start: start.unwrap_or(NonNull::dangling()),
-            len: if start.is_some() { len } else { 0 },
-            writable,
-        }
-    }
-
-    #[inline]
-    pub fn len(&self) -> usize {
-        self.len
-    }
-
-    #[inline]
-    pub fn as_slice(&self) -> &[u8] {
-        // SAFETY: the promise made to `Loan::new`.
-        unsafe { std::slice::from_raw_parts(self.start.as_ptr(), self.len) }
-    }
-
-    /// Empty if the bytes are not ours to write.
-    #[inline]
-    fn as_mut_slice(&mut self) -> &mut [u8] {
-        // SAFETY: the promise made to `Loan::new`.
-        unsafe {
-            std::slice::from_raw_parts_mut(
-                self.start.as_ptr(),
-                if self.writable { self.len } else { 0 },
-            )
-        }
-    }
+/// The bytes of an operation.
+pub(crate) struct Bytes {
+    /// All of them, unless the holder is a layout or pieces.
+    plain: Plain,
+    holder: Holder,
 }
 
 /// Turns a value into `To` if that is its type. The test is decided at compile time.
-#[inline(always)]
-pub(super) fn cast<From: Any, To: Any>(value: From) -> Result<To, Option<From>> {
+#[inline]
+pub(crate) fn cast<From: Any, To: Any>(value: From) -> Result<To, Option<From>> {
     let mut value = Some(value);
     (&mut value as &mut dyn Any).downcast_mut().and_then(Option::take).ok_or(value)
 }
 
-/// As `copy_from_slice`, but with no call for one or two words.
-#[inline(always)]
-pub(super) fn copy(from: &[u8], to: &mut [u8]) {
-    let len = from.len();
-    if (8..=16).contains(&len) {
-        to[..8].copy_from_slice(&from[..8]);
-        to[len - 8..].copy_from_slice(&from[len - 8..]);
-    } else {
-        to.copy_from_slice(from);
+impl Default for Bytes {
+    #[inline]
+    fn default() -> Self {
+        Self { plain: Plain::EMPTY, holder: Holder::Lent }
     }
 }
 
 impl Bytes {
-    /// A plain vector needs no box.
-    #[inline(always)]
-    pub fn of<B: Layout>(buffer: B) -> Self {
-        match cast(buffer) {
-            Err(Some(layout)) => Self::Laid(Box::new(layout)),
-            plain => Self::Owned(plain.unwrap_or_default()),
+    /// # Safety
+    /// As [`Plain::new`], for each piece, until the operation ends.
+    #[inline]
+    pub unsafe fn lent(pieces: &[Piece], writable: bool) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match *pieces {
+                [] => Self::default(),
+                [piece] => Self { plain: Plain::new(piece, writable), holder: Holder::Lent },
+                _ => Self {
+                    plain: Plain::EMPTY,
+                    holder: Holder::Pieces(Pieces::new(pieces, writable)),
+                },
+            }
         }
     }
 
-    /// What was given to [`Bytes::of`]. For any other kind, `B` is an empty vector.
-    #[inline(always)]
-    pub fn give_back<B: Layout>(self) -> B {
-        let buffer = match self {
-            Self::Laid(layout) => (layout as Box<dyn Any>).downcast().ok().map(|layout| *layout),
-            Self::Owned(bytes) | Self::Copied(bytes) => cast(bytes).ok(),
-            other => {
-                // There is nothing to drop.
-                std::mem::forget(other);
-                cast(Vec::<u8>::new()).ok()
+    #[inline]
+    fn of_vector(mut vector: Vec<u8>, writable: bool, hold: fn(Vec<u8>) -> Holder) -> Self {
+        // SAFETY: the vector's bytes do not move with it, and are reached only by this address
+        // until `into_holder` ends the use of that.
+        let plain = unsafe {
+            Plain::new(Piece { start: vector.as_mut_ptr(), len: vector.len() }, writable)
+        };
+        Self { plain, holder: hold(vector) }
+    }
+
+    /// Takes a caller's buffer. A plain vector needs no box.
+    #[inline]
+    pub fn of<B: Layout>(buffer: B, writable: bool) -> Self {
+        match cast(buffer) {
+            Err(Some(layout)) => {
+                Self { plain: Plain::EMPTY, holder: Holder::Layout(Box::new(layout)) }
             }
+            vector => Self::of_vector(vector.unwrap_or_default(), writable, Holder::Vector),
+        }
+    }
+
+    pub(super) fn copied(block: Vec<u8>) -> Self {
+        Self::of_vector(block, false, Holder::Copied)
+    }
+
+    pub(super) fn buffered(plain: Plain, range: Range<usize>) -> Self {
+        Self { plain, holder: Holder::Buffered(range) }
+    }
+
+    /// Whether it is only an address, with nothing to drop or give back.
+    #[inline]
+    pub(super) fn is_lent(&self) -> bool {
+        matches!(self.holder, Holder::Lent)
+    }
+
+    #[inline]
+    pub(super) fn into_holder(self) -> Holder {
+        self.holder
+    }
+
+    /// Returns what was given to [`Bytes::of`]. For any other kind, `B` is an empty vector.
+    #[inline]
+    pub fn give_back<B: Layout>(self) -> B {
+        let buffer = match self.holder {
+            Holder::Vector(vector) => cast(vector).ok(),
+            Holder::Layout(layout) => (layout as Box<dyn Any>).downcast().ok().map(|it| *it),
+            _ => cast(Vec::<u8>::new()).ok(),
         };
         buffer.expect("a request's type says what its buffer is")
     }
 
     #[inline]
     pub fn len(&self) -> usize {
-        match self {
-            Self::Owned(bytes) | Self::Copied(bytes) => bytes.len(),
-            Self::Laid(layout) => layout.packed_len(),
-            Self::Lent(loan) => loan.len,
-            Self::Vacant => 0,
-            Self::Small(len, _) => usize::from(*len),
-            Self::Buffered(range) => range.len(),
+        match &self.holder {
+            Holder::Layout(layout) => layout.packed_len(),
+            Holder::Pieces(pieces) => pieces.len(),
+            _ => self.plain.len(),
         }
     }
 
-    /// As [`Layout::run`], given the attached buffer.
-    #[inline(always)]
-    pub fn run<'a>(&'a self, attached: &'a [u8], offset: usize) -> &'a [u8] {
-        match self {
-            Self::Owned(bytes) | Self::Copied(bytes) => &bytes[offset..],
-            Self::Laid(layout) => layout.run(offset),
-            Self::Lent(loan) => &loan.as_slice()[offset..],
-            Self::Buffered(range) => &attached[range.clone()][offset..],
-            Self::Small(len, bytes) => &bytes[offset..usize::from(*len)],
-            Self::Vacant => &[],
-        }
-    }
-
-    #[inline(always)]
-    pub fn run_mut(&mut self, offset: usize) -> &mut [u8] {
-        match self {
-            Self::Owned(bytes) => &mut bytes[offset..],
-            Self::Laid(layout) => layout.run_mut(offset),
-            Self::Lent(loan) => &mut loan.as_mut_slice()[offset..],
-            Self::Vacant | Self::Small(..) | Self::Copied(_) | Self::Buffered(_) => &mut [],
-        }
-    }
-
-    /// All its bytes, if they are one piece that cannot move. Nothing holds a layout to that.
-    pub fn whole(&mut self, attached: &mut Vec<u8>, writable: bool) -> Option<NonNull<[u8]>> {
-        let (start, len) = match self {
-            Self::Owned(bytes) => (bytes.as_mut_ptr(), bytes.len()),
-            Self::Lent(loan) if loan.writable || !writable => (loan.start.as_ptr(), loan.len),
-            Self::Copied(bytes) if !writable => (bytes.as_mut_ptr(), bytes.len()),
-            Self::Buffered(range) if !writable => {
-                (attached.as_mut_ptr().wrapping_add(range.start), range.len())
+    /// Returns up to `len` bytes of a send from `offset` on, as far as they lie in one piece.
+    #[inline]
+    pub fn run(&self, offset: usize, len: usize) -> &[u8] {
+        match &self.holder {
+            Holder::Layout(layout) => {
+                let run = layout.run(offset);
+                &run[..run.len().min(len)]
             }
-            _ => return None,
+            Holder::Pieces(pieces) => {
+                let (plain, within) = pieces.locate(offset);
+                plain.read(within, len)
+            }
+            _ => self.plain.read(offset, len),
+        }
+    }
+
+    /// Returns where up to `len` bytes of a receive from `offset` on go, as far as they lie in one
+    /// piece. The address is valid until the next call on these bytes.
+    pub fn place(&mut self, offset: usize, len: usize) -> Option<NonNull<[u8]>> {
+        let (plain, offset) = match &mut self.holder {
+            Holder::Layout(layout) => {
+                let run = layout.run_mut(offset);
+                return run.get_mut(..run.len().min(len)).map(NonNull::from);
+            }
+            Holder::Pieces(pieces) => pieces.locate(offset),
+            _ => (&self.plain, offset),
         };
-        NonNull::new(std::ptr::slice_from_raw_parts_mut(start, len))
+        plain.part(offset, len.min(plain.len().checked_sub(offset)?), true)
     }
 
-    #[inline(always)]
-    pub fn pack(&self, attached: &[u8], offset: usize, out: &mut [u8]) {
-        match self {
-            Self::Small(_, bytes) => copy(&bytes[offset..][..out.len()], out),
-            _ => self.pack_any(attached, offset, out),
+    /// Returns where some bytes are for as long as the operation lasts, if it is all in one piece.
+    /// Nothing holds a layout to stay where it is.
+    pub fn address(&self, offset: usize, len: usize, write: bool) -> Option<NonNull<u8>> {
+        let is_plain = !matches!(self.holder, Holder::Layout(_) | Holder::Pieces(_));
+        self.plain.part(offset, len, write).filter(|_| is_plain).map(NonNull::cast)
+    }
+
+    #[inline]
+    pub fn pack(&self, offset: usize, out: &mut [u8]) {
+        match &self.holder {
+            Holder::Layout(layout) => layout.pack(offset, out),
+            Holder::Pieces(pieces) => pieces.pack(offset, out),
+            _ => out.copy_from_slice(self.plain.read(offset, out.len())),
         }
     }
 
-    fn pack_any(&self, attached: &[u8], offset: usize, out: &mut [u8]) {
-        match self {
-            Self::Laid(layout) => layout.pack(offset, out),
-            _ => out.copy_from_slice(&self.run(attached, offset)[..out.len()]),
-        }
-    }
-
-    #[inline(always)]
+    #[inline]
     pub fn unpack(&mut self, offset: usize, bytes: &[u8]) {
-        let whole = match self {
-            Self::Lent(loan) => loan.as_mut_slice(),
-            Self::Owned(own) => own,
-            Self::Laid(layout) => return layout.unpack(offset, bytes),
-            _ => &mut [],
-        };
-        copy(bytes, &mut whole[offset..][..bytes.len()]);
+        if self.plain.len() > 0 {
+            self.plain.write(offset, bytes);
+        } else {
+            self.unpack_scattered(offset, bytes);
+        }
+    }
+
+    #[inline(never)]
+    fn unpack_scattered(&mut self, offset: usize, bytes: &[u8]) {
+        match &mut self.holder {
+            Holder::Layout(layout) => layout.unpack(offset, bytes),
+            Holder::Pieces(pieces) => pieces.unpack(offset, bytes),
+            _ => self.plain.write(offset, bytes),
+        }
     }
 }
 

@@ -14,8 +14,8 @@ pub(super) struct Pool {
 }
 
 impl Pool {
-    /// An empty block with room for `len` bytes.
-    #[inline(always)]
+    /// Returns an empty block with room for `len` bytes.
+    #[inline]
     pub fn block(&mut self, len: usize) -> Vec<u8> {
         let capacity = len.max(1 << SMALLEST).next_power_of_two();
         match self.spare.get_mut(capacity.trailing_zeros() as usize).map(Vec::pop) {
@@ -28,7 +28,7 @@ impl Pool {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn recycle(&mut self, mut block: Vec<u8>) {
         let capacity = block.capacity();
         if (1 << SMALLEST..=1 << LARGEST).contains(&capacity)

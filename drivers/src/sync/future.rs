@@ -8,37 +8,26 @@ use super::SharedEndpoint;
 use super::bell::Bell;
 use super::lock::Shared;
 use crate::endpoint::Progress;
-use crate::memory::Watcher;
 use crate::{Completed, Error, Layout, Request};
 
 impl<E: Progress, B: Bell> Shared<E, B> {
-    /// One poll of a future, whose `token` is `None` at first. `collect` gives the outcome, or has
-    /// the endpoint watch the request with the token. `Ready(None)` says that nothing drives it.
+    /// Makes one poll of a future, which is not `pending` at first. `collect` gives the outcome, or
+    /// else swaps the request's waker with the one given. `Ready(None)` says that nothing drives it.
     pub fn poll_awaited<R>(
         &self,
-        token: &mut Option<usize>,
+        pending: &mut bool,
         waker: &Waker,
-        collect: impl FnOnce(&mut E, u64) -> Option<R>,
+        collect: impl FnOnce(&mut E, &mut Option<Waker>) -> Option<R>,
     ) -> Poll<Option<R>> {
-        // Declared first, so that whichever waker ends up here is dropped after the lock is free.
-        let mut waker = Some(waker.clone());
+        // These come first, so that whichever waker ends up in them is dropped after the lock is free.
+        let (mut ours, mut none) = (Some(waker.clone()), None);
         let mut held = self.hold();
         held.flush();
-        let key = *token.get_or_insert_with(|| held.awaited.insert(None));
-        let value = collect(&mut held.endpoint, key as u64);
-        if value.is_none() && held.is_driven() {
-            std::mem::swap(&mut held.awaited[key], &mut waker);
-            return Poll::Pending;
-        }
-        (*token, waker) = (None, held.awaited.remove(key));
-        drop(held);
-        drop(waker);
-        Poll::Ready(value)
-    }
-
-    pub fn forget_awaited(&self, token: usize) {
-        let waker = self.hold().awaited.remove(token);
-        drop(waker);
+        let driven = held.is_driven();
+        let value = collect(&mut held.endpoint, if driven { &mut ours } else { &mut none });
+        let was_pending = std::mem::replace(pending, value.is_none() && driven);
+        held.awaited = held.awaited + usize::from(*pending) - usize::from(was_pending);
+        if *pending { Poll::Pending } else { Poll::Ready(value) }
     }
 }
 
@@ -70,14 +59,14 @@ impl<E: Progress, B: Bell> Shared<E, B> {
 pub struct Awaited<T, B = Vec<u8>> {
     endpoint: SharedEndpoint,
     request: Option<Request<T, B>>,
-    token: Option<usize>,
+    pending: bool,
 }
 
 impl SharedEndpoint {
     /// The outcome of a request, for any async runtime. The progress thread or a [`Pump`](crate::Pump)
     /// must move the messages: whenever there is neither, the future ends with [`Undriven`].
     pub fn completion<T, B: Layout>(&self, request: Request<T, B>) -> Awaited<T, B> {
-        Awaited { endpoint: self.clone(), request: Some(request), token: None }
+        Awaited { endpoint: self.clone(), request: Some(request), pending: false }
     }
 }
 
@@ -87,14 +76,15 @@ impl<T: 'static, B: Layout> Future for Awaited<T, B> {
     type Output = Result<Completed<T, B>, Undriven<T, B>>;
 
     fn poll(self: Pin<&mut Self>, context: &mut Context) -> Poll<Self::Output> {
-        let Self { endpoint, request, token } = self.get_mut();
-        let outcome = endpoint.shared().poll_awaited(token, context.waker(), |endpoint, token| {
-            let complete = request.take_if(|request| endpoint.is_complete(request));
-            if let Some(pending) = request {
-                endpoint.watch_for(Watcher::Future, pending, token);
-            }
-            complete.map(|request| endpoint.wait(request))
-        });
+        let Self { endpoint, request, pending } = self.get_mut();
+        let outcome =
+            endpoint.shared().poll_awaited(pending, context.waker(), |endpoint, waker| {
+                let complete = request.take_if(|request| endpoint.is_complete(request));
+                if let Some(request) = request {
+                    endpoint.swap_waker(request, waker);
+                }
+                complete.map(|request| endpoint.wait(request))
+            });
         let undriven = || Undriven { request: request.take().expect("polled after its end") };
         outcome.map(|completed| completed.ok_or_else(undriven))
     }
@@ -102,8 +92,12 @@ impl<T: 'static, B: Layout> Future for Awaited<T, B> {
 
 impl<T, B> Drop for Awaited<T, B> {
     fn drop(&mut self) {
-        if let Some(token) = self.token {
-            self.endpoint.shared().forget_awaited(token);
+        if let (true, Some(request)) = (self.pending, &self.request) {
+            // Dropping a waker may drop a task that uses the endpoint, so it outlives the lock.
+            let mut waker = None;
+            let mut held = self.endpoint.shared().hold();
+            held.awaited -= 1;
+            held.endpoint.swap_waker(request, &mut waker);
         }
     }
 }

@@ -1,14 +1,13 @@
 //! The lock around the endpoint, and who is woken when it is released.
 
 use std::ops::{Deref, DerefMut};
-use std::sync::PoisonError;
 use std::sync::atomic::Ordering;
 use std::task::Waker;
-
-use slab::Slab;
+use std::time::Duration;
 
 use super::bell::Bell;
-use super::primitives::{AtomicUsize, Condvar, Mutex, MutexGuard};
+use super::biased::{BiasedMutex, Guard};
+use super::primitives::{AtomicUsize, Condvar};
 use crate::endpoint::Progress;
 
 /// Of the threads that wait, one *leads*: it sleeps on the descriptor. The others *follow*.
@@ -33,20 +32,20 @@ pub(super) struct State<E> {
     pub endpoint: E,
     polled_at: u64,
     /// How often waiters have been told to look again.
-    pub changes: u64,
+    changes: u64,
     pub leader: Leader,
-    pub followers: usize,
+    followers: usize,
     pub thread: Thread,
     /// How many other event loops watch the descriptor.
     pub pumps: usize,
-    /// By the token of each request that is awaited.
-    pub awaited: Slab<Option<Waker>>,
+    /// How many futures are pending.
+    pub awaited: usize,
 }
 
 pub(super) struct Shared<E, B> {
-    state: Mutex<State<E>>,
+    state: BiasedMutex<State<E>>,
     /// Where followers sleep.
-    pub changed: Condvar,
+    changed: Condvar,
     pub leader_bell: B,
     pub thread_bell: B,
     /// Counts callers' polls, so that the progress thread can stand by without taking the lock.
@@ -63,10 +62,10 @@ impl<E: Progress, B: Bell> Shared<E, B> {
             followers: 0,
             thread,
             pumps: 0,
-            awaited: Slab::new(),
+            awaited: 0,
         };
         Self {
-            state: Mutex::new(state),
+            state: BiasedMutex::new(state),
             changed: Condvar::new(),
             leader_bell,
             thread_bell,
@@ -74,21 +73,35 @@ impl<E: Progress, B: Bell> Shared<E, B> {
         }
     }
 
-    /// A caller's panic leaves the state whole, so poison is ignored.
-    pub fn lock(&self) -> MutexGuard<'_, State<E>> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    /// Sleeps until another thread has changed something, or `timeout` is over.
+    pub fn follow<'a>(
+        &'a self,
+        mut held: Held<'a, E, B>,
+        timeout: Option<Duration>,
+    ) -> Held<'a, E, B> {
+        held.announce();
+        let seen = held.changes;
+        drop(held);
+        let (mut state, slept) = self.state.wait(&self.changed, timeout, |state| {
+            let unchanged = state.changes == seen;
+            state.followers += usize::from(unchanged);
+            unchanged
+        });
+        state.followers -= usize::from(slept);
+        self.resume(state)
     }
 
     #[inline]
     pub fn hold(&self) -> Held<'_, E, B> {
-        self.resume(self.lock())
+        self.resume(self.state.lock())
     }
 
-    pub fn resume<'a>(&'a self, state: MutexGuard<'a, State<E>>) -> Held<'a, E, B> {
+    #[inline]
+    fn resume<'a>(&'a self, state: Guard<'a, State<E>>) -> Held<'a, E, B> {
         Held { shared: self, state, changed: false, due: None }
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn with<R>(&self, call: impl FnOnce(&mut E) -> R) -> R {
         let mut held = self.hold();
         held.changed = true;
@@ -115,7 +128,7 @@ impl Drop for Due {
 /// The lock. Dropping it, also in a panic, wakes those whom its holder's work concerns.
 pub(super) struct Held<'a, E: Progress, B: Bell> {
     shared: &'a Shared<E, B>,
-    state: MutexGuard<'a, State<E>>,
+    state: Guard<'a, State<E>>,
     /// What some thread waits for may have come true.
     pub changed: bool,
     /// After `state`, so that it is dropped after it.
@@ -146,7 +159,7 @@ impl<E: Progress, B: Bell> Held<'_, E, B> {
     }
 
     /// Passes on all that has happened under the lock so far.
-    #[inline(always)]
+    #[inline]
     pub fn announce(&mut self) {
         let polled_at = self.endpoint.polls();
         let polled = std::mem::replace(&mut self.polled_at, polled_at) != polled_at;
@@ -155,8 +168,9 @@ impl<E: Progress, B: Bell> Held<'_, E, B> {
             let polls = &self.shared.polls;
             polls.store(polls.load(Ordering::Relaxed).wrapping_add(1), Ordering::Relaxed);
         }
-        let alone = (self.leader, self.followers, self.pumps) == (Leader::None, 0, 0);
-        if alone && self.thread != Thread::Watching && self.awaited.is_empty() {
+        let alone =
+            self.leader == Leader::None && (self.followers | self.pumps | self.awaited) == 0;
+        if alone && self.thread != Thread::Watching {
             self.changes += u64::from(std::mem::take(&mut self.changed));
             self.endpoint.set_watched(false);
         } else {
@@ -169,10 +183,10 @@ impl<E: Progress, B: Bell> Held<'_, E, B> {
         if std::mem::take(&mut self.changed) {
             self.wake_threads();
         }
-        if !self.awaited.is_empty() {
+        if self.awaited > 0 {
             self.wake_tasks();
         }
-        let thread = match (self.thread, self.awaited.is_empty()) {
+        let thread = match (self.thread, self.awaited == 0) {
             (Thread::Watching, true) if polled => Thread::StandingBy,
             (Thread::StandingBy, false) => Thread::Watching,
             (unchanged, _) => unchanged,
@@ -196,19 +210,14 @@ impl<E: Progress, B: Bell> Held<'_, E, B> {
     }
 
     fn wake_tasks(&mut self) {
-        let driven = self.is_driven();
-        let due = &mut self.due.get_or_insert_default().0;
-        while let Some(token) = self.state.endpoint.next_completed() {
-            due.extend(self.state.awaited.get_mut(token as usize).and_then(Option::take));
-        }
-        if !driven {
-            due.extend(self.state.awaited.iter_mut().filter_map(|(_, waker)| waker.take()));
-        }
+        // A future that nothing drives must end, though its request has not.
+        let all = !self.is_driven();
+        self.state.endpoint.take_wakers(all, &mut self.due.get_or_insert_default().0);
     }
 }
 
 impl<E: Progress, B: Bell> Drop for Held<'_, E, B> {
-    #[inline(always)]
+    #[inline]
     fn drop(&mut self) {
         if std::thread::panicking() {
             // The holder did not get to flush.
@@ -222,12 +231,14 @@ impl<E: Progress, B: Bell> Drop for Held<'_, E, B> {
 impl<E: Progress, B: Bell> Deref for Held<'_, E, B> {
     type Target = State<E>;
 
+    #[inline]
     fn deref(&self) -> &State<E> {
         &self.state
     }
 }
 
 impl<E: Progress, B: Bell> DerefMut for Held<'_, E, B> {
+    #[inline]
     fn deref_mut(&mut self) -> &mut State<E> {
         &mut self.state
     }

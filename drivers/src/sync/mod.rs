@@ -3,6 +3,7 @@
 //! The synchronisation is in `Shared`, which is generic so that loom can run it against fakes.
 
 mod bell;
+mod biased;
 mod future;
 mod lock;
 #[cfg(all(test, loom))]
@@ -20,6 +21,7 @@ use std::time::Duration;
 use rerail_core::{CallError, Envelope, Message, PeerEnd, PeerId, Selector};
 
 use self::bell::EventBell;
+pub use self::biased::BiasedMutex;
 pub use self::future::{Awaited, Undriven};
 use self::lock::{Shared, Thread};
 pub use self::pump::Pump;
@@ -103,7 +105,7 @@ impl SharedEndpoint {
     ///
     /// `call` holds the lock. So it should not block, and it must not use or drop a handle, a
     /// future or a pump of this endpoint.
-    #[inline(always)]
+    #[inline]
     pub fn with<R>(&self, call: impl FnOnce(&mut Endpoint) -> R) -> R {
         self.shared().with(call)
     }
@@ -164,7 +166,7 @@ impl SharedEndpoint {
 
     /// As [`Endpoint::card`].
     pub fn card(&self) -> Card {
-        self.shared().lock().endpoint.card()
+        self.shared().hold().endpoint.card()
     }
 
     /// As [`Endpoint::add_peer`].

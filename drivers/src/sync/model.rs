@@ -1,8 +1,9 @@
 //! loom runs the real [`Shared`] against a fake endpoint. A lost wake-up shows as a deadlock.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{HashMap, HashSet};
 use std::future::poll_fn;
 use std::sync::Arc;
+use std::task::Waker;
 use std::time::Duration;
 
 use loom::future::block_on;
@@ -77,14 +78,14 @@ struct FakeEndpoint {
     /// Sends, which leave and complete at a flush.
     batch: Vec<u8>,
     complete: HashSet<u8>,
-    watched: HashMap<u8, u64>,
-    tokens: VecDeque<u64>,
+    wakers: HashMap<u8, Waker>,
+    woken: Vec<Waker>,
 }
 
 impl FakeEndpoint {
     fn finish(&mut self, request: u8) {
         self.complete.insert(request);
-        self.tokens.extend(self.watched.remove(&request));
+        self.woken.extend(self.wakers.remove(&request));
     }
 }
 
@@ -119,8 +120,11 @@ impl Progress for FakeEndpoint {
         self.polls
     }
 
-    fn next_completed(&mut self) -> Option<u64> {
-        self.tokens.pop_front()
+    fn take_wakers(&mut self, all: bool, into: &mut Vec<Waker>) {
+        into.append(&mut self.woken);
+        if all {
+            into.extend(self.wakers.drain().map(|(_, waker)| waker));
+        }
     }
 }
 
@@ -155,10 +159,12 @@ fn wait(shared: &Fake, request: u8) {
 }
 
 fn await_request(shared: &Fake, request: u8) -> Option<u8> {
-    let mut token = None;
+    let mut pending = false;
     block_on(poll_fn(|context| {
-        shared.poll_awaited(&mut token, context.waker(), |endpoint, token| {
-            endpoint.watched.insert(request, token);
+        shared.poll_awaited(&mut pending, context.waker(), |endpoint, waker| {
+            if !endpoint.complete.contains(&request) {
+                endpoint.wakers.extend(waker.take().map(|waker| (request, waker)));
+            }
             endpoint.complete.take(&request)
         })
     }))

@@ -1,6 +1,5 @@
 //! Blocking waits, from any number of threads.
 
-use std::sync::PoisonError;
 use std::time::{Duration, Instant};
 
 use super::bell::Bell;
@@ -55,24 +54,5 @@ impl<E: Progress, B: Bell> Shared<E, B> {
             held.poll();
         }
         held
-    }
-
-    fn follow<'a>(&'a self, mut held: Held<'a, E, B>, timeout: Option<Duration>) -> Held<'a, E, B> {
-        held.announce();
-        let seen = held.changes;
-        drop(held);
-        let mut state = self.lock();
-        if state.changes == seen {
-            state.followers += 1;
-            state = match timeout {
-                None => self.changed.wait(state).unwrap_or_else(PoisonError::into_inner),
-                Some(timeout) => {
-                    let outcome = self.changed.wait_timeout(state, timeout);
-                    outcome.unwrap_or_else(PoisonError::into_inner).0
-                }
-            };
-            state.followers -= 1;
-        }
-        self.resume(state)
     }
 }

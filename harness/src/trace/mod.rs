@@ -28,6 +28,7 @@ mod reader;
 mod recordable;
 mod replay;
 mod report;
+mod snapshot;
 mod words;
 mod writer;
 
@@ -38,5 +39,6 @@ pub use reader::{Item, TraceError, read};
 pub(crate) use recordable::Recordable;
 pub use replay::{Event, Happening, Mode, Step, replay};
 pub use report::{Difference, EndReport, Report};
+pub use snapshot::Snapshot;
 pub use words::Words;
 pub use writer::{EndSink, Traced, Writer};

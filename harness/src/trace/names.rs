@@ -90,8 +90,8 @@ pub struct Names {
 pub(crate) fn connection_of(step: &Step) -> Option<Connection> {
     match (step.call, step.outcome) {
         (Call::Pull { connection } | Call::Arrive { connection, .. }, _)
-        | (Call::Answered { connection, .. }, _)
-        | (_, Some(Outcome::Ready(connection))) => Some(connection),
+        | (Call::Answered { connection, .. } | Call::Resend { connection, .. }, _)
+        | (_, Some(Outcome::Ready(connection) | Outcome::Inline(connection))) => Some(connection),
         (Call::Handle { event }, _) => match event {
             Event::Sent(on, _) | Event::Read(on, _) | Event::Failed(on, _) => Some(on),
             Event::Landed(on) | Event::Moved(on) | Event::Reached(on) | Event::Fenced(on) => {
@@ -102,7 +102,9 @@ pub(crate) fn connection_of(step: &Step) -> Option<Connection> {
         (_, Some(Outcome::Accepted(accepted, _))) => accepted.connection,
         (_, Some(Outcome::Action(action))) => match action {
             Action::Connect { connection: on, .. } | Action::Restart(on, _) => Some(on),
-            Action::Check(on) | Action::Restored(on) => Some(on),
+            Action::Check(on) | Action::Restored(on) | Action::Resend { connection: on, .. } => {
+                Some(on)
+            }
             _ => None,
         },
         _ => None,
@@ -111,7 +113,7 @@ pub(crate) fn connection_of(step: &Step) -> Option<Connection> {
 
 fn peer_of(step: &Step) -> Option<PeerId> {
     match (step.call, step.outcome) {
-        (Call::Send { message, .. }, _) => Some(message.peer),
+        (Call::Send { message, .. } | Call::SendInline { message, .. }, _) => Some(message.peer),
         (
             Call::Receive { selector, .. } | Call::Probe { selector } | Call::Claim { selector },
             _,
@@ -154,7 +156,13 @@ impl Names {
                 Concerns { peer, link, requests: Vec::new() }
             }
             Happening::Step(step) => self.learn_step(step),
-            Happening::Start(_) | Happening::Note(_) => Concerns::default(),
+            Happening::LinkState(link, _) => {
+                let peer = self.link(*link).map(|name| name.identity.id);
+                Concerns { peer, link: Some(link.index()), requests: Vec::new() }
+            }
+            Happening::Start(_) | Happening::Snapshot(_) | Happening::Note(_) => {
+                Concerns::default()
+            }
         }
     }
 

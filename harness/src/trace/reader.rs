@@ -22,7 +22,7 @@ pub enum TraceError {
     #[error("it is not a rerail trace")]
     Foreign,
     /// It has this version.
-    #[error("it has format {0}, and this release reads format {FORMAT}")]
+    #[error("it has format {0}, and this release reads formats 1 to {FORMAT}")]
     Format(u8),
     /// The block at this offset is not what was written.
     #[error("it is damaged at byte {0}: {1}")]
@@ -121,7 +121,7 @@ impl<F: FnMut(usize, Item) -> ControlFlow<()>> Reader<F> {
     }
 
     fn begin_end(&mut self, format: u8) -> Result<(), TraceError> {
-        if format != FORMAT {
+        if !(1..=FORMAT).contains(&format) {
             return Err(TraceError::Format(format));
         }
         if self.stages.len() == MOST_ENDS {

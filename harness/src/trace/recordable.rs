@@ -6,7 +6,8 @@ use std::ops::Deref;
 use rerail_core::trace::{Note, Recorder};
 use rerail_core::{
     Accepted, Action, Arrival, Buffer, CallError, Connection, Engine, Envelope, Event, Growable,
-    Instant, MAX_HEADER, MAX_HELLO, Message, Post, RailId, ReceiveId, Selector, SendId,
+    InlineFrame, Instant, MAX_HEADER, MAX_HELLO, Message, Post, RailId, ReceiveId, Selector,
+    SendId,
 };
 
 use super::{Traced, Writer};
@@ -62,7 +63,21 @@ impl Recordable {
         }
     }
 
+    /// See [`Engine::send_inline`].
+    pub fn send_inline(
+        &mut self,
+        message: Message,
+        len: u64,
+        write: impl FnOnce(&InlineFrame) -> bool,
+    ) -> bool {
+        match &mut self.0 {
+            Held::Plain(engine) => engine.send_inline(message, len, write),
+            Held::Traced(engine) => engine.send_inline(message, len, write),
+        }
+    }
+
     forward! {
+        resend(connection: Connection, header: &[u8], buffer: Buffer, len: u64) -> Result<SendId, CallError>;
         send(message: Message, buffer: Buffer, len: u64) -> Result<SendId, CallError>;
         receive(selector: Selector, buffer: Buffer, capacity: u64) -> Result<ReceiveId, CallError>;
         probe(selector: Selector) -> Result<Option<Envelope>, CallError>;

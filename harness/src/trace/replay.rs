@@ -4,14 +4,13 @@ use std::io::Read;
 use std::ops::ControlFlow;
 
 use rerail_core::trace::Note;
-use rerail_core::trace::read::{
-    Call, Head, LAYOUT, LinkName, Outcome, Record, Scratch, observe_all, restore,
-};
-use rerail_core::{Instant, MAX_HELLO, Observation};
+use rerail_core::trace::read::{Call, Head, LinkName, Outcome, Record, Scratch, restore, schema};
+use rerail_core::{Instant, LinkId, LinkState, MAX_HELLO, Observation};
 
 use super::guard::{Guard, Replayed};
 use super::reader::{Item, TraceError, read};
 use super::report::{Difference, EndReport, Report};
+use super::snapshot::Snapshot;
 
 /// See [`Scratch::frame`].
 const LONGEST_FRAME: usize = 2 << 20;
@@ -46,8 +45,12 @@ pub struct Step<'a> {
 pub enum Happening<'a> {
     /// The end's trace begins.
     Start(Head<'a>),
+    /// The end's state at that time, which comes next.
+    Snapshot(Snapshot<'a>),
     /// A link is named.
     Link(LinkName),
+    /// A link is in a new state.
+    LinkState(LinkId, LinkState),
     /// A note.
     Note(Note<'a>),
     /// A step.
@@ -130,8 +133,10 @@ impl<F: FnMut(&mut Event) -> ControlFlow<()>> Replay<F> {
     fn take(&mut self, end: usize, item: Item) -> ControlFlow<()> {
         let what = match item {
             Item::Start(head, state) => {
-                self.start(head, state)?;
-                Happening::Start(head)
+                let snapshot = Snapshot::new(head.layout, state);
+                self.start(head, snapshot, state.len())?;
+                self.show(end, Happening::Start(head))?;
+                Happening::Snapshot(snapshot)
             }
             Item::End => {
                 self.report.ends[end].finished = true;
@@ -144,6 +149,7 @@ impl<F: FnMut(&mut Event) -> ControlFlow<()>> Replay<F> {
                 return ControlFlow::Continue(());
             }
             Item::Record(Record::Link(link)) => Happening::Link(link),
+            Item::Record(Record::LinkState(link, state)) => Happening::LinkState(link, state),
             Item::Record(Record::Note(note)) => {
                 if let Note::Name(name) = note {
                     self.report.ends[end].name = name.to_owned();
@@ -152,17 +158,18 @@ impl<F: FnMut(&mut Event) -> ControlFlow<()>> Replay<F> {
             }
             Item::Record(Record::Step(call, recorded)) => return self.step(end, call, recorded),
         };
+        self.show(end, what)
+    }
+
+    fn show(&mut self, end: usize, what: Happening) -> ControlFlow<()> {
         (self.visit)(&mut Event { end, time: self.ends[end].time, what, ends: &mut self.ends })
     }
 
-    fn start(&mut self, head: Head, state: &[u8]) -> ControlFlow<()> {
-        let other_layout = head.layout != LAYOUT && self.mode != Mode::Read;
-        let (mut guard, mut engine) = (Guard::new(state.len()), None);
-        if head.layout == LAYOUT && self.mode != Mode::Read {
-            engine = restore(state).map(Box::new).and_then(|mut engine: Box<Replayed>| {
-                let observe = || (self.mode == Mode::Observe).then(|| observe_all(&mut engine));
-                guard.run(observe).ok().map(|_| engine)
-            });
+    fn start(&mut self, head: Head, snapshot: Snapshot, len: usize) -> ControlFlow<()> {
+        let other_layout = !snapshot.is_known();
+        let (mut guard, mut engine) = (Guard::new(len), None);
+        if !other_layout && self.mode != Mode::Read {
+            engine = guard.run(|| engine_of(snapshot, self.mode)).ok().flatten();
             if engine.is_none() {
                 self.error = Some(TraceError::Snapshot(self.ends.len()));
                 return ControlFlow::Break(());
@@ -211,6 +218,23 @@ impl<F: FnMut(&mut Event) -> ControlFlow<()>> Replay<F> {
         (self.visit)(&mut Event { end, time, what, ends: &mut self.ends })?;
         if stops { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     }
+}
+
+/// Returns the engine in a snapshot, if that makes sense.
+fn engine_of(snapshot: Snapshot, mode: Mode) -> Option<Box<Replayed>> {
+    let mut engine = None;
+    snapshot.read(|item| match item {
+        // A replay that observes does so afresh, whatever the recorded engine did.
+        schema::Item::Journal { .. } | schema::Item::Observation(_) if mode == Mode::Observe => {
+            Some(())
+        }
+        item => restore(&mut engine, item),
+    })?;
+    let mut engine = Box::new(engine?);
+    if mode == Mode::Observe {
+        engine.set_observing(true);
+    }
+    Some(engine)
 }
 
 fn difference(

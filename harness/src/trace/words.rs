@@ -99,6 +99,18 @@ impl Display for Words<'_, Call<'_>> {
                     self.of(peer)
                 )
             }
+            Call::SendInline { message: Message { peer, context, tag, .. }, len } => {
+                write!(out, "send_inline {len} bytes to {}, ", self.of(peer))?;
+                write!(out, "context {context}, tag {tag:#x}")
+            }
+            Call::Resend { connection, header, len, .. } => {
+                write!(
+                    out,
+                    "resend from {}: {}, {len} bytes",
+                    self.of(connection),
+                    Header(header.0)
+                )
+            }
             Call::Receive { selector, capacity, .. } => {
                 write!(out, "receive up to {capacity} bytes {}", self.of(selector))
             }
@@ -169,6 +181,9 @@ impl Display for Words<'_, Action> {
             Action::Restart(on, cause) => write!(out, "restart {}, as {cause}", self.of(on)),
             Action::Check(on) => write!(out, "check {}", self.of(on)),
             Action::Restored(on) => write!(out, "{} is restored", self.of(on)),
+            Action::Resend { connection, acked } => {
+                write!(out, "hand back the inline frames of {} from #{acked}", self.of(connection))
+            }
             Action::Sent(done) => match done.result {
                 Ok(()) => write!(out, "sent"),
                 Err(error) => write!(out, "the send failed: {error}"),
@@ -197,6 +212,7 @@ impl Display for Words<'_, Outcome<'_>> {
             Outcome::Probed(envelope) => write!(out, "{}", self.of(envelope)),
             Outcome::Claimed(claim, it) => write!(out, "claim {}: {}", claim.index(), self.of(it)),
             Outcome::Action(action) => write!(out, "{}", self.of(action)),
+            Outcome::Inline(connection) => write!(out, "sent on {}", self.of(connection)),
             Outcome::Ready(connection) => write!(out, "{}", self.of(connection)),
             Outcome::Post(Post::Send { payload: Span { len: 0, .. }, .. }, header) => {
                 write!(out, "{}", Header(header.0))
@@ -271,6 +287,8 @@ impl Display for Words<'_, Happening<'_>> {
                     self.of(name.peer)
                 )
             }
+            Happening::Snapshot(_) => write!(out, "the state at the snapshot"),
+            Happening::LinkState(link, state) => write!(out, "link {} is {state:?}", link.index()),
             Happening::Note(note) => write!(out, "{}", self.of(note)),
             Happening::Step(Step { call, outcome, .. }) => match outcome {
                 Some(Outcome::Done) => write!(out, "{}", self.of(call)),

@@ -1,20 +1,21 @@
-//! The second reading: replaying the traces, and turning their steps into events.
+//! The second reading: turning the traces' records into events.
 
 use std::collections::HashMap;
 use std::io::Read;
 use std::ops::{ControlFlow, RangeInclusive};
 use std::time::Duration;
 
+use rerail_core::Step as Observed;
 use rerail_core::trace::Note;
 use rerail_core::trace::read::LinkName;
 
+use super::builder::{Pen, TimelineBuilder, Tracks};
 use super::clocks;
 use super::ends::Survey;
-use super::links::add_step;
-use super::lives::Lives;
-use super::sheet::{Sheet, Tracks};
+use super::links::{coarse_state, draw_step};
+use super::messages::Messages;
 use super::timeline::{End, Fault, Kind, Timeline, Track};
-use crate::trace::{self, Happening, Mode, TraceError, replay};
+use crate::trace::{self, Happening, Mode, TraceError, connection_of, replay};
 
 /// A browser draws this many without trouble, and they fit in half a gigabyte here.
 const MOST_EVENTS: usize = 8_000_000;
@@ -35,113 +36,134 @@ pub enum ViewError {
 #[derive(Debug)]
 pub struct Gatherer {
     survey: Survey,
-    sheet: Sheet,
-    ends: Vec<(Tracks, Lives)>,
+    builder: TimelineBuilder,
+    ends: Vec<(Tracks, Messages)>,
 }
 
 impl Gatherer {
     /// It keeps what happens within `window` of the first snapshot.
     pub fn new(survey: Survey, window: RangeInclusive<Duration>) -> Self {
         let nanos = |time: &Duration| time.as_nanos().try_into().unwrap_or(i64::MAX);
-        let sheet = Sheet::new(nanos(window.start())..=nanos(window.end()));
-        Self { survey, sheet, ends: Vec::new() }
+        let builder = TimelineBuilder::new(nanos(window.start())..=nanos(window.end()));
+        Self { survey, builder, ends: Vec::new() }
     }
 
-    /// Replays the next trace.
+    /// Reads the next trace.
     ///
     /// # Errors
     /// If it cannot be read, or there are too many events.
     pub fn add(&mut self, trace: impl Read) -> Result<(), ViewError> {
-        let (first, mut overflow) = (self.ends.len(), None);
-        let report = replay(trace, Mode::Observe, |event| {
+        let (first, mut error) = (self.ends.len(), None);
+        let replays = self.survey.ends.get(first).is_some_and(|end| end.lacks_link_states);
+        let report = replay(trace, if replays { Mode::Observe } else { Mode::Read }, |event| {
             // A trace that is still being written may have grown since the survey.
             let end = first + event.end;
             if end >= self.survey.ends.len() {
                 return ControlFlow::Break(());
             }
             let time = self.survey.place(end, event.time);
-            self.take(end, time, event);
-            if self.sheet.timeline.events.len() > MOST_EVENTS {
-                overflow = Some(ViewError::TooMany(Duration::from_nanos(time as u64)));
-                return ControlFlow::Break(());
+            error = self.take(end, time, event).err().map(ViewError::Trace);
+            if self.builder.timeline.events.len() > MOST_EVENTS {
+                error = Some(ViewError::TooMany(Duration::from_nanos(time as u64)));
             }
-            ControlFlow::Continue(())
+            if error.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         })?;
-        overflow.map_or(Ok(()), Err)?;
+        error.map_or(Ok(()), Err)?;
         for (end, surveyed) in report.ends.iter().zip(&self.survey.ends[first..]) {
             let (name, release) = (&surveyed.name, &end.release);
-            let lacks = "its links show only up and down, and its messages cannot be followed";
             let warnings = [
-                end.other_layout.then(|| format!("Release {release} recorded {name}, so {lacks}.")),
+                end.other_layout.then(|| format!("Release {release} recorded {name}, so what was under way when it began is unknown.")),
                 end.difference.as_ref().map(|difference| {
-                    format!("{name} differs at step {}. From there on {lacks}.", difference.step)
+                    let step = difference.step;
+                    format!("From step {step} on, the links of {name} show only up and down.")
                 }),
                 end.panic
                     .as_ref()
                     .map(|(step, why)| format!("{name} panics at step {step}: {why}")),
                 (!end.finished).then(|| format!("The trace of {name} is cut short.")),
             ];
-            self.sheet.timeline.warnings.extend(warnings.into_iter().flatten());
+            self.builder.timeline.warnings.extend(warnings.into_iter().flatten());
         }
         Ok(())
     }
 
-    fn take(&mut self, end: usize, time: i64, event: &mut trace::Event) {
-        let Self { survey, sheet, ends } = self;
+    fn take(&mut self, end: usize, time: i64, event: &mut trace::Event) -> Result<(), TraceError> {
+        let Self { survey, builder, ends } = self;
         match event.what {
             Happening::Start(head) => {
                 let (name, detail) = (survey.ends[end].name.clone(), "open requests".into());
-                let own = sheet.track(Track { end, rail: None, name, detail });
-                let lives = Lives::new(end, head.identity, event);
-                ends.push((Tracks { own, links: HashMap::new() }, lives));
+                let own = builder.track(Track { end, rail: None, name, detail });
+                ends.push((
+                    Tracks { own, links: HashMap::new() },
+                    Messages::new(end, head.identity),
+                ));
+            }
+            Happening::Snapshot(snapshot) => {
+                if ends[end].1.on_snapshot(&snapshot).is_none() && snapshot.is_known() {
+                    return Err(TraceError::Snapshot(event.end));
+                }
             }
             Happening::Link(name) if !ends[end].0.links.contains_key(&name.link) => {
                 let LinkName { link, identity, local, remote, .. } = name;
                 let far = survey.end_of(identity).map(|far| far.rail(remote));
                 let far = far.unwrap_or_else(|| format!("rail {}", remote.0));
-                let name = format!("link {}: {}", link.index(), survey.ends[end].rail(local));
+                let title = format!("link {}: {}", link.index(), survey.ends[end].rail(local));
                 let detail = format!("to {far} of {}", survey.name_of(identity));
-                let track = sheet.track(Track { end, rail: Some(local.0), name, detail });
+                let track = builder.track(Track { end, rail: Some(local.0), name: title, detail });
                 ends[end].0.links.insert(link, track);
-                let state = event.inspect(event.end, |engine| engine.link(link)).flatten();
-                if let Some(state) = state.map(|link| sheet.text(format!("{:?}", link.state))) {
-                    sheet.add(time, track, Kind::State, state, None);
+                ends[end].1.on_link(&name);
+                if let Some(report) = event.inspect(event.end, |engine| engine.link(link)).flatten()
+                {
+                    Pen::new(builder, time, &ends[end].0, Some(link))
+                        .state(format!("{:?}", report.state));
                 }
+            }
+            Happening::LinkState(link, state) => {
+                Pen::new(builder, time, &ends[end].0, Some(link)).state(format!("{state:?}"));
             }
             Happening::Note(Note::Fault { from, until, rail, text }) => {
                 let (from, until) = (survey.place(end, from), survey.place(end, until));
-                if from <= *sheet.window.end() && until >= *sheet.window.start() {
+                if from <= *builder.window.end() && until >= *builder.window.start() {
                     let (rail, text) = (rail.map(|rail| rail.0), text.to_owned());
-                    sheet.timeline.faults.push(Fault { end, rail, from, until, text });
+                    builder.timeline.faults.push(Fault { end, rail, from, until, text });
                 }
             }
             Happening::Note(Note::Remark(at, text)) => {
-                let text = sheet.text(text);
-                sheet.add(survey.place(end, at), ends[end].0.own, Kind::Remark, text, None);
+                let text = builder.text(text);
+                builder.add(survey.place(end, at), ends[end].0.own, Kind::Remark, text, None);
             }
             Happening::Step(step) => {
-                let (tracks, lives) = &mut ends[end];
-                let replayed = event.inspect(event.end, |_| ()).is_some();
-                if replayed {
-                    lives.follow(&step, time, event, tracks, sheet);
+                let (tracks, messages) = &mut ends[end];
+                for observation in step.observations {
+                    if let Observed::Link(link, state) = observation.step {
+                        Pen::new(builder, time, tracks, Some(link)).state(format!("{state:?}"));
+                    }
                 }
-                add_step(&step, replayed, time, tracks, sheet);
+                let link = connection_of(&step).map(|connection| connection.link);
+                let mut pen = Pen::new(builder, time, tracks, link);
+                messages.on_step(&step, &mut pen);
+                draw_step(&step, &mut pen);
+                if survey.ends[end].lacks_link_states && event.inspect(event.end, |_| ()).is_none()
+                {
+                    coarse_state(&step).inspect(|state| pen.state(state));
+                }
             }
             Happening::Link(_) | Happening::Note(_) => {}
         }
+        Ok(())
     }
 
     /// The timeline of all that was added.
     pub fn finish(self) -> Timeline {
-        let Self { survey, mut sheet, ends } = self;
-        for (end, (tracks, lives)) in ends.into_iter().enumerate() {
-            lives.finish(&tracks, &mut sheet);
-            let within = |time: i64| time.min(*sheet.window.end()).max(*sheet.window.start());
+        let Self { survey, mut builder, ends } = self;
+        for (end, (tracks, messages)) in ends.into_iter().enumerate() {
+            messages.finish(&mut Pen::new(&mut builder, 0, &tracks, None));
+            let within = |time: i64| time.min(*builder.window.end()).max(*builder.window.start());
             let until = within(survey.place(end, survey.ends[end].ended));
             let (name, from) = (survey.ends[end].name.clone(), within(survey.began(end)));
-            sheet.timeline.ends.push(End { name, from, until });
+            builder.timeline.ends.push(End { name, from, until });
         }
-        let Sheet { mut timeline, texts, routes, .. } = sheet;
+        let TimelineBuilder { mut timeline, texts, routes, .. } = builder;
         let name = |end: Option<_>| end.map_or("any peer".into(), |end| survey.name_of(end));
         timeline.routes = routes.into_list().into_iter().map(|route| route.map(name)).collect();
         timeline.texts = texts.into_list();

@@ -1,76 +1,48 @@
-//! What a step shows of a link: its state, its restarts and its control frames.
+//! What a step shows of a link or of its end, other than messages.
 
-use rerail_core::trace::read::{Brief, Call, Header, Outcome};
-use rerail_core::{Action, Arrival, Cause, Event as Input, Post, Step as Seen};
+use rerail_core::trace::read::{Call, Header, Outcome};
+use rerail_core::{Action, Arrival, Cause, Event};
 
-use super::sheet::{Sheet, Tracks};
+use super::builder::Pen;
 use super::timeline::Kind;
 use crate::trace::{Step, connection_of};
 
-/// The events of a step other than those of messages, and without a replay what is known of those too.
-pub(super) fn add_step(step: &Step, replayed: bool, time: i64, tracks: &Tracks, sheet: &mut Sheet) {
-    let mut add = |track: Option<&u32>, kind, text: &dyn std::fmt::Display| {
-        let text = sheet.text(text);
-        track.inspect(|&&track| sheet.add(time, track, kind, text, None));
-    };
-    for observation in step.observations {
-        if let Seen::Link(link, state) = observation.step {
-            add(tracks.links.get(&link), Kind::State, &format_args!("{state:?}"));
+/// Draws a step's faults, restarts and control frames.
+pub(super) fn draw_step(step: &Step, pen: &mut Pen) {
+    let Some(outcome) = step.outcome else { return pen.remark("the engine panicked") };
+    let control = |header| Header(header).control().map(|kind| format!("{kind:?}"));
+    let (kind, text) = match (step.call, outcome) {
+        (Call::Handle { event: Event::Failed(_, fault) }, _) => {
+            (Kind::Failed, Some(format!("{fault:?}")))
         }
-    }
-    let track = connection_of(step).and_then(|connection| tracks.links.get(&connection.link));
-    let Some(outcome) = step.outcome else {
-        return add(Some(&tracks.own), Kind::Remark, &"the engine panicked");
-    };
-    let taken = !matches!(outcome, Outcome::Arrival(Arrival::Dead | Arrival::Incomplete));
-    match (step.call, outcome) {
-        (Call::Handle { event: Input::Failed(_, fault) }, _) => {
-            add(track, Kind::Failed, &format_args!("{fault:?}"));
-        }
-        (_, Outcome::Action(Action::Restart(_, Cause::Dial | Cause::PeerEnded))) => {}
-        (_, Outcome::Action(Action::Restart(_, cause))) => add(track, Kind::Restart, &cause),
-        (_, Outcome::Action(Action::Restored(_))) => add(track, Kind::Restored, &""),
+        (_, Outcome::Action(Action::Restart(_, Cause::Dial | Cause::PeerEnded))) => return,
+        (_, Outcome::Action(Action::Restart(_, cause))) => (Kind::Restart, Some(cause.to_string())),
+        (_, Outcome::Action(Action::Restored(_))) => (Kind::Restored, Some(String::new())),
         (_, Outcome::Action(Action::PeerEnded(_, end))) => {
-            add(Some(&tracks.own), Kind::Remark, &format_args!("a peer is gone: {end}"));
+            return pen.remark(format_args!("a peer is gone: {end}"));
         }
         (_, Outcome::Action(Action::Exhausted(_))) => {
-            add(Some(&tracks.own), Kind::Remark, &"unmatched messages fill the table");
+            return pen.remark("unmatched messages fill the table");
         }
-        (_, Outcome::Post(_, header)) => {
-            Header(header.0).control().inspect(|kind| add(track, Kind::ControlOut, kind));
-        }
-        (Call::Arrive { header, .. }, _) if taken => {
-            Header(header.0).control().inspect(|kind| add(track, Kind::ControlIn, kind));
-        }
-        _ => {}
-    }
-    let Some(&track) = track.filter(|_| !replayed) else { return };
-    let (kind, amount) = match (step.call, outcome, outcome.brief()) {
-        (.., Some(Brief::Envelope { len, .. })) => (Kind::EnvelopeOut, len),
-        (
-            _,
-            Outcome::Post(Post::Send { payload: span, .. } | Post::Write { from: span, .. }, _),
-            _,
-        ) if span.len > 0 => (Kind::ChunkOut, span.len),
-        (
-            _,
-            Outcome::Post(Post::Read { to, .. }, _) | Outcome::Arrival(Arrival::Land { to, .. }),
-            _,
-        ) => (Kind::ChunkIn, to.len),
-        (Call::Arrive { header, len, .. }, ..)
-            if taken && Header(header.0).envelope().is_some() =>
-        {
-            (Kind::EnvelopeIn, len.saturating_sub(header.0.len() as u64))
-        }
-        // A knock comes and goes beside the link's own connection.
-        _ if connection_of(step).is_some_and(|connection| connection.epoch == 1) => return,
-        (_, Outcome::Action(Action::Connect { .. }), _) => (Kind::State, sheet.text("Dialling")),
-        (_, Outcome::Accepted(..), _) | (Call::Answered { .. }, Outcome::Holds(true), _) => {
-            (Kind::State, sheet.text("Up"))
-        }
-        (_, Outcome::Action(Action::Restart(..)), _) => (Kind::State, sheet.text("Fencing")),
-        (Call::Handle { event: Input::Fenced(_) }, ..) => (Kind::State, sheet.text("Down")),
+        (_, Outcome::Post(_, header)) => (Kind::ControlOut, control(header.0)),
+        (_, Outcome::Arrival(Arrival::Dead | Arrival::Incomplete)) => return,
+        (Call::Arrive { header, .. }, _) => (Kind::ControlIn, control(header.0)),
         _ => return,
     };
-    sheet.add(time, track, kind, amount, None);
+    if let Some(text) = text.map(|text| pen.text(text)) {
+        pen.on_link(kind, text, None);
+    }
+}
+
+/// Returns what a step alone shows of its link's new state. It cannot tell the ways of being up apart.
+pub(super) fn coarse_state(step: &Step) -> Option<&'static str> {
+    // A knock comes and goes beside the link's own connection.
+    connection_of(step).filter(|connection| !connection.is_knock())?;
+    Some(match (step.call, step.outcome?) {
+        (_, Outcome::Action(Action::Connect { .. })) => "Dialling",
+        (_, Outcome::Accepted(..)) | (Call::Answered { .. }, Outcome::Holds(true)) => "Up",
+        (_, Outcome::Action(Action::Restart(..))) => "Fencing",
+        (Call::Handle { event: Event::Fenced(_) }, _) => "Down",
+        _ => return None,
+    })
 }

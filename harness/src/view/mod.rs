@@ -1,13 +1,13 @@
 //! Timelines of traces: a page that needs nothing but a browser, and Perfetto's format.
 
+mod builder;
 mod clocks;
 mod ends;
 mod gather;
 mod links;
-mod lives;
+mod messages;
 mod page;
 mod perfetto;
-mod sheet;
 mod timeline;
 
 pub use ends::Survey;

@@ -7,6 +7,7 @@ mod endpoints;
 mod layout;
 mod limits;
 mod recorder;
+mod released;
 mod samples;
 mod simulated;
 

@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64Mcg;
-use rerail_core::trace::read::{Call, Header, Outcome};
+use rerail_core::trace::read::{Call, Header, Mention, Outcome};
 use rerail_core::trace::{Flight, Note, Recorder, Spool};
 use rerail_core::{Action, Buffer, Engine, Growable, Instant, Selector};
 
@@ -53,9 +53,10 @@ fn steps_that_are_stored_in_short_read_back_as_they_were() {
             (Call::Arrive { header, len, .. }, _) => {
                 came.push(header.0.to_vec());
                 let payload = len - header.0.len() as u64;
-                arrived.extend(
-                    Header(header.0).envelope().map(|it| (it.2, it.3.unwrap_or(payload), None)),
-                );
+                if let Some(Mention::Envelope { tag, rendezvous, .. }) = Header(header.0).mention()
+                {
+                    arrived.push((tag, rendezvous.map_or(payload, |(_, len)| len), None));
+                }
             }
             _ => {}
         });

@@ -1,35 +1,20 @@
 //! Endpoints: opening, binding, enabling and closing them.
 
 mod calls;
-mod completions;
-mod pieces;
-mod port;
-mod receive;
-mod routes;
-mod send;
-mod state;
 
 use std::ffi::{c_int, c_void};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rerail_drivers::Config;
 
-pub use self::completions::{Completion, Failure};
-pub use self::pieces::MOST_PIECES;
-pub use self::port::Port;
-pub use self::receive::RECEIVE_DEFAULTS;
-pub use self::send::{INJECT_SIZE, SEND_DEFAULTS};
-use self::state::Side;
 use crate::addresses::Addresses;
 use crate::boundary::{Errno, Result, counted, require, shown, status, table, write_address};
-use crate::domain::Domain;
 use crate::events::Events;
 use crate::object::{Class, downcast, hand_over, ours};
+use crate::parents::Domain;
+use crate::port::{Port, RECEIVE_DEFAULTS, SEND_DEFAULTS, Side};
 use crate::queue::Queue;
 use crate::sys::*;
-
-/// An address is a [`Card`](rerail_drivers::Card).
-pub const ADDRESS_LEN: usize = 64;
 
 /// The flags that name the two sides of an endpoint, in the order of every array of them.
 const SIDES: [u64; 2] = [FI_SEND, FI_RECV];
@@ -85,7 +70,7 @@ impl FabricEndpoint {
             has(side).then_some(Side { lane, defaults: self.op_flags[side], always })
         });
         addresses.attach(&self.port);
-        self.port.with(|_, state| state.enable(sides, self.caps & FI_DIRECTED_RECV != 0));
+        self.port.enable(sides, self.caps & FI_DIRECTED_RECV != 0);
         Ok(())
     }
 }
@@ -172,7 +157,7 @@ pub unsafe extern "C" fn open(
 unsafe extern "C" fn getname(endpoint: fid_t, out: *mut c_void, len: *mut usize) -> c_int {
     // SAFETY: the manual asks for an open endpoint, and `*len` bytes at `out`.
     status(|| unsafe {
-        let card = ours::<FabricEndpoint>(endpoint.cast()).port.with(|endpoint, _| endpoint.card());
+        let card = ours::<FabricEndpoint>(endpoint.cast()).port.card();
         require(write_address(&card.to_bytes(), out.cast(), len), FI_ETOOSMALL)
     })
 }
@@ -182,7 +167,7 @@ unsafe extern "C" fn cancel(endpoint: fid_t, context: *mut c_void) -> isize {
     counted(|| {
         // SAFETY: the manual asks for an open endpoint.
         let port = unsafe { &ours::<FabricEndpoint>(endpoint.cast()).port };
-        port.with(|endpoint, state| state.cancel(endpoint, context));
+        port.cancel(context);
         Ok(0)
     })
 }

@@ -4,8 +4,9 @@ use std::ffi::{CStr, c_char};
 
 use super::{CAPS, Offer};
 use crate::NAME;
+use crate::addresses::ADDRESS_LEN;
 use crate::boundary::array;
-use crate::endpoint::{ADDRESS_LEN, RECEIVE_DEFAULTS, SEND_DEFAULTS};
+use crate::port::{RECEIVE_DEFAULTS, SEND_DEFAULTS};
 use crate::sys::*;
 
 /// A missing part reads as zeros, which ask for nothing.

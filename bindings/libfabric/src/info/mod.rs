@@ -7,8 +7,9 @@ use std::ffi::{c_char, c_int};
 use rerail_drivers::{Config, Settings};
 
 use self::hints::Hints;
+use crate::addresses::ADDRESS_LEN;
 use crate::boundary::{Errno, Result, require, status};
-use crate::endpoint::{ADDRESS_LEN, INJECT_SIZE, MOST_PIECES};
+use crate::port::{INJECT_SIZE, MOST_PIECES};
 use crate::queue::ERROR_TEXT;
 use crate::sys::*;
 use crate::{NAME, log};

@@ -5,12 +5,13 @@ use std::ptr::null_mut;
 use std::sync::PoisonError;
 use std::time::Duration;
 
+use rerail_drivers::BiasedMutex;
+
 use super::Queue;
-use super::sources::Sources;
 use crate::boundary::{Errno, Result, counted, require, shown, status, table, write_text};
-use crate::domain::Domain;
-use crate::endpoint::{Completion, Failure};
 use crate::object::{hand_over, ours};
+use crate::parents::Domain;
+use crate::port::{Entry, Failure};
 use crate::sys::*;
 
 pub const WAIT_OBJECTS: [fi_wait_obj; 3] = [FI_WAIT_NONE, FI_WAIT_UNSPEC, FI_WAIT_YIELD];
@@ -32,7 +33,6 @@ pub unsafe extern "C" fn open(
     context: *mut c_void,
 ) -> c_int {
     // SAFETY: the manual asks for an open domain, and a valid `attr` and `out`.
-    // A program that chose `FI_THREAD_DOMAIN` has promised to serialise its calls.
     status(|| unsafe {
         let (domain, attr) = (ours::<Domain>(domain), attr.as_mut().ok_or(Errno(FI_EINVAL))?);
         require(attr.flags & !FI_AFFINITY == 0, FI_EBADFLAGS)?;
@@ -50,8 +50,7 @@ pub unsafe extern "C" fn open(
                 _ => return Err(Errno(FI_ENOSYS)),
             },
             can_block: attr.wait_obj != FI_WAIT_NONE,
-            sources: Sources::new(domain.serialised),
-            first: 0.into(),
+            sources: BiasedMutex::new([].into()),
             signalled: false.into(),
             signals: 0.into(),
             error_text: [0; _].into(),
@@ -61,9 +60,9 @@ pub unsafe extern "C" fn open(
     })
 }
 
-#[inline(always)]
-fn tagged_entry(completion: &Completion) -> fi_cq_tagged_entry {
-    let &Completion { context, flags, len, data, tag, .. } = completion;
+#[inline]
+fn tagged_entry(entry: &Entry) -> fi_cq_tagged_entry {
+    let &Entry { context, flags, len, data, tag, .. } = entry;
     fi_cq_tagged_entry { op_context: context, flags, len, buf: null_mut(), data, tag }
 }
 
@@ -77,7 +76,7 @@ unsafe fn fill(
     sources: *mut fi_addr_t,
 ) -> Result<usize> {
     // SAFETY: `place` is below `count`.
-    queue.read(count, !sources.is_null(), |place, completion, source| unsafe {
+    queue.read(count, |place, completion, routes| unsafe {
         let entry = tagged_entry(completion);
         if queue.entry_size == size_of_val(&entry) {
             entries.cast::<fi_cq_tagged_entry>().add(place).write(entry);
@@ -86,7 +85,7 @@ unsafe fn fill(
             out.copy_from_nonoverlapping((&raw const entry).cast(), queue.entry_size);
         }
         if !sources.is_null() {
-            sources.add(place).write(source);
+            sources.add(place).write(routes.address_of(completion.source));
         }
     })
 }
@@ -187,7 +186,7 @@ unsafe extern "C" fn readerr(queue: *mut fid_cq, out: *mut fi_cq_err_entry, _: u
         }
         let entry = tagged_entry(&completion);
         out.write(ErrorEntry { entry, olen, err, prov_errno: err, err_data, err_data_size });
-        if queue.domain.api_version >= version(1, 20) {
+        if queue.domain.api_version() >= version(1, 20) {
             out.add(1).cast::<fi_addr_t>().write(source);
         }
         Ok(1)

@@ -1,19 +1,20 @@
 //! Completion queues. Entries wait in their endpoints, so that a read takes just the endpoint's lock.
 
 mod calls;
-mod sources;
 
+use std::collections::VecDeque;
 use std::ffi::c_char;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use rerail_drivers::BiasedMutex;
+
 pub use self::calls::{WAIT_OBJECTS, describe, open};
-use self::sources::{Source, Sources};
 use crate::boundary::{Errno, Result};
-use crate::domain::Domain;
-use crate::endpoint::{Completion, Port};
 use crate::object::Class;
+use crate::parents::Domain;
+use crate::port::{Entry, Port, Routes};
 use crate::sys::*;
 
 /// Room for the text of an error entry.
@@ -25,14 +26,20 @@ const TURN: Duration = Duration::from_millis(1);
 /// The same if there is no other, in case one is bound meanwhile.
 const LONE_TURN: Duration = Duration::from_millis(100);
 
+/// An endpoint that feeds a queue.
+#[derive(Clone)]
+struct Source {
+    port: Arc<Port>,
+    lane: usize,
+}
+
 pub struct Queue {
     pub domain: Arc<Domain>,
     /// Every format of entry is the first so many bytes of the tagged one.
     entry_size: usize,
     can_block: bool,
-    sources: Sources,
-    /// Which source is read first, so that a busy one cannot starve the rest.
-    first: AtomicUsize,
+    /// Each read rotates these, so that a busy one cannot starve the rest.
+    sources: BiasedMutex<VecDeque<Source>>,
     /// A signal releases every reader that is blocked, or else the next.
     signalled: AtomicBool,
     signals: AtomicUsize,
@@ -48,43 +55,27 @@ impl Class for Queue {
 impl Queue {
     /// From now on it yields the completions in one of an endpoint's lanes.
     pub fn attach(&self, port: &Arc<Port>, lane: usize) {
-        self.sources.change(|sources| sources.push(Source { port: port.clone(), lane }));
+        self.sources.with(|sources| sources.push_back(Source { port: port.clone(), lane }));
     }
 
     pub fn detach(&self, port: &Arc<Port>) {
-        self.sources.change(|sources| sources.retain(|source| !Arc::ptr_eq(&source.port, port)));
+        self.sources.with(|sources| sources.retain(|source| !Arc::ptr_eq(&source.port, port)));
     }
 
-    /// Makes progress, and gives `take` up to `count` successes, each with its place and, if
-    /// `with_source`, its sender's address.
-    #[inline(always)]
-    fn read(
-        &self,
-        count: usize,
-        with_source: bool,
-        mut take: impl FnMut(usize, &Completion, fi_addr_t),
-    ) -> Result<usize> {
-        self.sources.look(|sources| {
-            let mut first = 0;
+    /// Makes progress, and gives `take` up to `count` successes, each with its place.
+    #[inline]
+    fn read(&self, count: usize, mut take: impl FnMut(usize, &Entry, &Routes)) -> Result<usize> {
+        self.sources.with(|sources| {
             if sources.len() > 1 {
-                first = self.first.fetch_add(1, Ordering::Relaxed) % sources.len();
+                sources.rotate_left(1);
             }
-            let (mut taken, mut next) = (0, None);
-            for Source { port, lane } in sources[first..].iter().chain(&sources[..first]) {
-                next = port.with(|endpoint, state| {
-                    state.progress(endpoint, *lane, count - taken);
-                    while taken < count
-                        && let Some(success) = state.next_success(*lane)
-                    {
-                        let source = success.source.filter(|_| with_source);
-                        take(taken, &success, state.address_of(source));
-                        taken += 1;
-                    }
-                    state.is_failure_next(*lane)
+            let (mut taken, mut next, mut place) = (0, None, 0);
+            while let (None, Some(Source { port, lane })) = (next, sources.get(place)) {
+                next = port.read(*lane, count - taken, |entry, routes| {
+                    take(taken, entry, routes);
+                    taken += 1;
                 });
-                if next.is_some() {
-                    break;
-                }
+                place += 1;
             }
             match (taken, next) {
                 (0, Some(true)) => Err(Errno(FI_EAVAIL)),
@@ -94,15 +85,9 @@ impl Queue {
         })
     }
 
-    fn read_failure(&self) -> Option<(Completion, fi_addr_t)> {
-        self.sources.look(|sources| {
-            sources.iter().find_map(|Source { port, lane }| {
-                port.with(|endpoint, state| {
-                    state.collect(endpoint);
-                    state.next_failure(*lane).map(|entry| (entry, state.address_of(entry.source)))
-                })
-            })
-        })
+    fn read_failure(&self) -> Option<(Entry, fi_addr_t)> {
+        self.sources
+            .with(|sources| sources.iter().find_map(|source| source.port.read_failure(source.lane)))
     }
 
     /// Repeats `read` until it has something to say, the queue is signalled, or `timeout` is over.
@@ -119,14 +104,11 @@ impl Queue {
             {
                 return outcome;
             }
-            match self.sources.look(|sources| (sources.first().cloned(), sources.len())) {
+            match self.sources.with(|sources| (sources.front().cloned(), sources.len())) {
                 (Some(Source { port, lane }), count) => {
                     let turn = left.min(if count == 1 { LONE_TURN } else { TURN });
-                    port.wait_until(turn, |endpoint, state| {
-                        state.collect(endpoint);
-                        state.is_failure_next(lane).is_some()
-                            || self.signalled.load(Ordering::Relaxed)
-                            || is_released()
+                    port.wait(lane, turn, || {
+                        self.signalled.load(Ordering::Relaxed) || is_released()
                     });
                 }
                 (None, _) => std::thread::sleep(left.min(TURN)),
@@ -137,7 +119,6 @@ impl Queue {
     fn signal(&self) {
         self.signalled.store(true, Ordering::Relaxed);
         self.signals.fetch_add(1, Ordering::Relaxed);
-        // Any call on an endpoint has those who wait on it look again.
-        self.sources.look(|sources| sources.iter().for_each(|source| source.port.with(|_, _| ())));
+        self.sources.with(|sources| sources.iter().for_each(|source| source.port.wake()));
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rerail_core::Access;
 
-use crate::poller::Poller;
+use crate::driver::Host;
 use crate::{Error, FoundRail, RdmaSettings};
 
 /// The most private data that a dial or its acceptance carries.
@@ -20,7 +20,7 @@ pub(crate) type Key = usize;
 
 /// How much a list of rails wants one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Interest {
+pub(crate) enum Selection {
     /// The list leaves it out, so it need not be examined.
     None,
     /// The list asks for nothing in particular.
@@ -155,7 +155,7 @@ pub(crate) enum Receives<'a, A: Adapter> {
 
 /// One open port of an RDMA adapter, listening for dials.
 pub(crate) trait Adapter: Sized + Send + 'static {
-    /// The driver's name and its number in a way in.
+    /// The driver's name and its number in a rail's address.
     const NAME: &'static str;
     const NUMBER: u8;
 
@@ -169,28 +169,28 @@ pub(crate) trait Adapter: Sized + Send + 'static {
     type Registration: Registration;
     type Caller: Send;
 
-    /// All rails of this kind, each named `NAME:DEVICE` or `NAME:DEVICE:PORT`. `interest` takes such a name.
+    /// All rails of this kind, each named `NAME:DEVICE` or `NAME:DEVICE:PORT`. `selection` takes such a name.
     fn find(
         settings: &RdmaSettings,
-        interest: &dyn Fn(&str) -> Interest,
+        selection: &dyn Fn(&str) -> Selection,
     ) -> Result<Vec<FoundRail>, Error>;
 
-    /// Opens a rail, at its `former` address if it can. It adds its descriptors to `poller` with `token`.
+    /// Opens a rail, at its `former` address if it can. It adds its descriptors to `host` with `token`.
     fn open(
         name: &str,
         former: Option<&[u8]>,
         settings: &RdmaSettings,
-        poller: &Poller,
+        host: &Host,
         token: u64,
     ) -> io::Result<Self>;
 
     /// Takes its descriptors off the poller, just before it is dropped.
-    fn close(&mut self, poller: &Poller);
+    fn close(&mut self, host: &Host);
 
     /// A name for the rail with this address, which comes from the wire.
     fn describe(address: &[u8]) -> Option<String>;
 
-    /// The address of its way in. A card has 43 bytes for all rails, and 3 of them go to each.
+    /// The address of the rail. A card has 43 bytes for all rails, and 3 of them go to each.
     fn address(&self) -> Vec<u8>;
 
     /// `None` if this rail cannot reach that address, which comes from the wire.

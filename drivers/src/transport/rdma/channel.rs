@@ -9,12 +9,10 @@ use zerocopy::FromBytes;
 
 use super::adapter::Adapter;
 use super::counters::Counters;
-use super::inbox::Inbox;
 use super::outbox::Outbox;
 use super::packet::{RING_OFFER, RingOffer, STREAM, Trailer};
 use super::ring::{Demand, Ring};
 use crate::driver::Host;
-use crate::driver::handshake::{Handshake, Next, Role};
 
 /// How long our last packets get to leave, when they are of use to the peer.
 pub(super) const LINGER: Duration = Duration::from_millis(100);
@@ -22,7 +20,7 @@ pub(super) const LINGER: Duration = Duration::from_millis(100);
 #[derive(Debug)]
 pub(super) enum Stage {
     /// It is being connected, or swaps hellos.
-    Greeting(Handshake),
+    Greeting,
     Up(Connection),
     /// It sends what it has, until then at most, and takes no more frames.
     Lingering(Duration),
@@ -48,7 +46,6 @@ pub(super) struct Channel<A: Adapter> {
     /// It is on its port's list of channels to flush.
     pub listed: bool,
     pub outbox: Outbox<A>,
-    inbox: Inbox,
     pub ring: Option<Ring<A>>,
     /// Our ring, until the peer has been told of it.
     pub unoffered: Option<RingOffer>,
@@ -62,23 +59,18 @@ fn malformed() -> io::Error {
 }
 
 impl<A: Adapter> Channel<A> {
-    pub fn new(queue: A::Queue, pool: usize, mut outbox: Outbox<A>, handshake: Handshake) -> Self {
-        outbox.greet(handshake.challenge());
+    pub fn new(queue: A::Queue, pool: usize, outbox: Outbox<A>) -> Self {
         Self {
             queue,
             pool,
-            connection: match handshake.role {
-                Role::Dialler(connection) => Some(connection),
-                Role::Acceptor(_) => None,
-            },
-            stage: Stage::Greeting(handshake),
+            connection: outbox.stream.connection(),
+            stage: Stage::Greeting,
             fences: None,
             trusted: false,
             quiet: false,
             checking: false,
             listed: false,
             outbox,
-            inbox: Inbox::default(),
             ring: None,
             unoffered: None,
             demand: Demand::default(),
@@ -94,7 +86,7 @@ impl<A: Adapter> Channel<A> {
     /// An end that accepts may post nothing until the dialler's queue is known to be ready.
     pub fn may_post(&self) -> bool {
         match self.stage {
-            Stage::Greeting(_) => self.connection.is_some() || self.outbox.packets.taken > 0,
+            Stage::Greeting => self.connection.is_some() || self.outbox.packets.taken > 0,
             Stage::Up(_) | Stage::Lingering(_) => true,
             Stage::Fencing(_) => false,
         }
@@ -142,7 +134,7 @@ impl<A: Adapter> Channel<A> {
     fn take(&mut self, host: &mut Host, adapter: &mut A, packet: &[u8]) -> io::Result<()> {
         let packets = &mut self.outbox.packets;
         let split = Trailer::split(packet).filter(|(_, trailer)| packets.hear(trailer.taken.get()));
-        let (mut body, trailer) = split.ok_or_else(malformed)?;
+        let (body, trailer) = split.ok_or_else(malformed)?;
         match trailer.kind {
             STREAM => {}
             RING_OFFER if self.trusted => {
@@ -152,34 +144,29 @@ impl<A: Adapter> Channel<A> {
             }
             _ => return Err(malformed()),
         }
-        while matches!(self.stage, Stage::Greeting(_))
-            && let Some(message) = self.inbox.message(&mut body)?
-        {
-            self.greet(host, adapter, &message)?;
+        match self.stage {
+            Stage::Greeting => self.greet(host, adapter, body),
+            Stage::Up(_) if !body.is_empty() => {
+                // A frame shows that the far end is up too.
+                self.outbox.packets.signals_all = false;
+                self.outbox.stream.receive(host, body)
+            }
+            _ => Ok(()),
         }
-        if let (Some(connection), false) = (self.live(), body.is_empty()) {
-            // A frame shows that the far end is up too.
-            self.outbox.packets.signals_all = false;
-            self.inbox.frames(host, connection, body)?;
-        }
-        Ok(())
     }
 
     #[cold]
-    fn greet(&mut self, host: &mut Host, adapter: &mut A, message: &[u8]) -> io::Result<()> {
-        let Stage::Greeting(handshake) = &mut self.stage else { return Ok(()) };
-        let (reply, step) = handshake.hear(host, message);
-        reply.inspect(|reply| self.outbox.greet(reply));
-        match step {
-            Next::Continue => {}
-            Next::Close => self.stage = Stage::Lingering(host.now + LINGER),
-            Next::Up(connection) => {
-                (self.stage, self.connection) = (Stage::Up(connection), Some(connection));
-                self.trusted = true;
-                self.outbox.most_reads = adapter.admit(&self.queue)?.max(1) as usize;
-            }
+    fn greet(&mut self, host: &mut Host, adapter: &mut A, bytes: &[u8]) -> io::Result<()> {
+        let stream = &mut self.outbox.stream;
+        let received = stream.receive(host, bytes);
+        if stream.is_refused() {
+            self.stage = Stage::Lingering(host.now() + LINGER);
+        } else if let Some(connection) = stream.connection().filter(|_| stream.is_up()) {
+            (self.stage, self.connection) = (Stage::Up(connection), Some(connection));
+            self.trusted = true;
+            self.outbox.most_reads = adapter.admit(&self.queue)?.max(1) as usize;
         }
-        Ok(())
+        received
     }
 
     /// Ends the open packet, adds those that the connection itself owes, and posts the chain.
@@ -216,10 +203,8 @@ impl<A: Adapter> Channel<A> {
 
     /// Tells the engine of a failure, unless it has done with this connection.
     pub fn report(&self, host: &mut Host, fault: Fault) {
-        if let (Stage::Greeting(_) | Stage::Up(_), Some(connection)) =
-            (&self.stage, self.connection)
-        {
-            host.engine.handle(Event::Failed(connection, fault));
+        if let (Stage::Greeting | Stage::Up(_), Some(connection)) = (&self.stage, self.connection) {
+            host.report(Event::Failed(connection, fault));
         }
     }
 }

@@ -16,9 +16,9 @@ use super::pool::{Owner, Pool};
 use super::port::Port;
 use super::send_queue::SendQueue;
 use super::staging::Staging;
+use crate::driver::FAIR_CHANCE;
 use crate::driver::Host;
-use crate::driver::callers::FAIR_CHANCE;
-use crate::driver::handshake::{Handshake, Role};
+use crate::driver::{Role, Stream};
 
 impl<A: Adapter> Port<A> {
     fn terms(&self) -> Terms {
@@ -49,7 +49,7 @@ impl<A: Adapter> Port<A> {
 
     fn try_create(&mut self, host: &mut Host, role: Role) -> io::Result<Key> {
         let (key, sizes) = (self.channels.vacant_key(), self.sizes);
-        let handshake = Handshake::new(role)?;
+        let stream = Stream::new(role)?;
         let register = |start, len, access| self.adapter.register(start, len, access);
         let staging = Block::new((4 * sizes.slot).next_power_of_two(), Access::empty(), register);
         let staging = Staging::new(staging.inspect_err(|error| self.regions.warn(error))?);
@@ -63,14 +63,14 @@ impl<A: Adapter> Port<A> {
                 return Err(error);
             }
         };
-        let outbox = Outbox::new(Packets::new(staging, SendQueue::new(sizes.sends)));
-        self.channels.insert(Channel::new(queue, place, outbox, handshake));
+        let outbox = Outbox::new(stream, Packets::new(staging, SendQueue::new(sizes.sends)));
+        self.channels.insert(Channel::new(queue, place, outbox));
         let pool = &mut self.pools[place];
         pool.users += 1;
         let posted = pool.post(&mut self.adapter, Some(&self.channels[key].queue));
         posted.map(|()| key).inspect_err(|_| {
             self.pools[place].lost = usize::MAX / 2;
-            self.stop(host.now, key);
+            self.stop(host.now(), key);
         })
     }
 
@@ -94,18 +94,18 @@ impl<A: Adapter> Port<A> {
     }
 
     fn accept(&mut self, host: &mut Host, caller: A::Caller, private: &[u8]) {
-        let has_room = !self.callers.is_full() || self.drop_oldest_caller(host.now, FAIR_CHANCE);
+        let has_room = !self.callers.is_full() || self.drop_oldest_caller(host.now(), FAIR_CHANCE);
         let Some(far) = Terms::parse(private).filter(|_| has_room && !self.gone) else {
             return self.adapter.reject(caller);
         };
         let key = match self.create(host, Role::Acceptor(self.id)) {
             Ok(key) => key,
             Err(error) => {
-                tracing::debug!(%error, rail = host.rails.name(self.id), "cannot accept a connection");
+                tracing::debug!(%error, rail = host.rail_name(self.id), "cannot accept a connection");
                 return self.adapter.reject(caller);
             }
         };
-        self.callers.add(key, host.now);
+        self.callers.add(key, host.now());
         self.channels[key].outbox.packets.agree(far);
         let terms = self.terms();
         if let Err(error) = self.adapter.accept(&self.channels[key].queue, caller, terms.as_bytes())
@@ -116,14 +116,14 @@ impl<A: Adapter> Port<A> {
 
     fn connected(&mut self, host: &mut Host, key: Key, private: &[u8]) {
         let Some(channel) = self.channels.get_mut(key) else { return };
-        let (Stage::Greeting(_), Some(connection)) = (&channel.stage, channel.connection) else {
+        let (Stage::Greeting, Some(connection)) = (&channel.stage, channel.connection) else {
             return;
         };
         let Some(far) = Terms::parse(private) else {
             return self.fail(host, key, &io::ErrorKind::InvalidData.into());
         };
         channel.outbox.packets.agree(far);
-        host.engine.handle(Event::Reached(connection));
+        host.report(Event::Reached(connection));
         self.list(key);
     }
 
@@ -152,7 +152,7 @@ impl<A: Adapter> Port<A> {
     #[cold]
     pub(super) fn follow_greeting(&mut self, key: Key) {
         match self.channels[key].stage {
-            Stage::Greeting(_) | Stage::Fencing(_) => return,
+            Stage::Greeting | Stage::Fencing(_) => return,
             Stage::Up(connection) => self.keys.insert(connection, key),
             Stage::Lingering(_) if self.closing.contains(&key) => {}
             Stage::Lingering(_) => self.closing.push(key),

@@ -27,19 +27,20 @@ impl<A: Adapter> Port<A> {
         let Some(key) = self.keys.remove(connection) else { return false };
         let channel = &mut self.channels[key];
         channel.connection = None;
+        channel.outbox.stream.close(host);
         if channel.trusted {
             channel.fences = Some(connection);
         } else {
-            host.engine.handle(Event::Fenced(connection));
+            host.report(Event::Fenced(connection));
         }
         // At the end of a peer, our last frames may still be of use to it.
         if cause == Cause::PeerEnded && channel.live().is_some() {
-            channel.stage = Stage::Lingering(host.now + LINGER);
+            channel.stage = Stage::Lingering(host.now() + LINGER);
             self.closing.push(key);
             self.list(key);
             self.flush(host, counters);
         } else {
-            self.stop(host.now, key);
+            self.stop(host.now(), key);
         }
         true
     }
@@ -83,12 +84,12 @@ impl<A: Adapter> Port<A> {
 
     #[inline]
     pub fn tick(&mut self, host: &mut Host, patience: Duration, counters: &mut Counters) {
-        while self.drop_oldest_caller(host.now, patience) {}
+        while self.drop_oldest_caller(host.now(), patience) {}
         self.regions.forget_unmapped();
         let is_due = |port: &Self, now, key| matches!(port.due(key), (until, ready) if ready || now >= until);
-        while let Some(&key) = self.closing.iter().find(|&&key| is_due(self, host.now, key)) {
+        while let Some(&key) = self.closing.iter().find(|&&key| is_due(self, host.now(), key)) {
             match self.channels[key].stage {
-                Stage::Lingering(_) => self.stop(host.now, key),
+                Stage::Lingering(_) => self.stop(host.now(), key),
                 _ => self.destroy(host, key, counters),
             }
         }
@@ -98,10 +99,13 @@ impl<A: Adapter> Port<A> {
     fn destroy(&mut self, host: &mut Host, key: Key, counters: &mut Counters) {
         // No completion that has been fetched may outlive the key that it names.
         self.drain(host, counters);
-        let channel = self.channels.remove(key);
+        let mut channel = self.channels.remove(key);
         self.closing.retain(|&other| other != key);
         self.polled.retain(|&other| other != key);
-        channel.connection.inspect(|&connection| _ = self.keys.remove(connection));
+        if let Some(connection) = channel.connection {
+            self.keys.remove(connection);
+            channel.outbox.stream.close(host);
+        }
         if channel.trusted && self.adapter.is_stopping(&channel.queue) {
             // It could not be stopped. Without keys it reaches nothing, and other links merely restart.
             self.regions.revoke_all();
@@ -115,7 +119,7 @@ impl<A: Adapter> Port<A> {
         if pool.users == 0 {
             self.pools.remove(channel.pool);
         }
-        channel.fences.inspect(|&connection| host.engine.handle(Event::Fenced(connection)));
+        channel.fences.inspect(|&connection| host.report(Event::Fenced(connection)));
         self.flush(host, counters);
     }
 }

@@ -10,7 +10,6 @@ mod channel;
 mod connecting;
 mod counters;
 mod fencing;
-mod inbox;
 mod outbox;
 mod packet;
 mod packets;
@@ -28,14 +27,14 @@ mod unmaps;
 use std::io;
 use std::time::Duration;
 
-use rerail_core::{Cause, Connection, Event, Fault, PeerId, RailId, RegionId};
+use rerail_core::{Cause, Connection, Event, Fault, InlineFrame, PeerId, RailId, RegionId};
 
 use self::adapter::Adapter;
 use self::counters::Counters;
 use self::port::Port;
 use self::rails::Rail;
 use crate::card::Routes;
-use crate::driver::{Driver, Host, Interest};
+use crate::driver::{Driver, Host, Inlined, Interest};
 use crate::{Config, Error, FoundRail, RailSpec, RdmaSettings};
 
 pub(crate) struct Rdma<A: Adapter> {
@@ -99,10 +98,10 @@ impl<A: Adapter> Driver for Rdma<A> {
     }
 
     fn pair(&self, host: &Host, routes: &Routes) -> Vec<(RailId, RailId)> {
-        let same_host = routes.same_host(&host.directory.own);
+        let same_host = host.is_near(routes);
         let candidates = self.ports().flat_map(|port| {
-            routes.ways().filter(|way| way.driver == A::NUMBER).filter_map(move |way| {
-                Some((port.adapter.nearness(way.address, same_host)?, (port.id, way.rail)))
+            host.rails_in(routes).filter_map(move |(rail, address)| {
+                Some((port.adapter.nearness(address, same_host)?, (port.id, rail)))
             })
         });
         pairing::pair(candidates.collect())
@@ -117,16 +116,15 @@ impl<A: Adapter> Driver for Rdma<A> {
         remote: RailId,
     ) {
         // Nobody listens on a rail that the peer no longer has.
-        let Some(address) = host.directory.address(peer, A::NUMBER, remote).map(<[u8]>::to_vec)
-        else {
-            return host.engine.handle(Event::Failed(connection, Fault::Refused));
+        let Some(address) = host.address_of(peer, remote).map(<[u8]>::to_vec) else {
+            return host.report(Event::Failed(connection, Fault::Refused));
         };
         let port = ports(&mut self.rails)
             .find(|port| port.id == local)
             .ok_or(io::ErrorKind::NetworkDown.into());
         if let Err(error) = port.and_then(|port| port.connect(host, connection, &address)) {
-            tracing::debug!(%error, rail = host.rails.name(local), "cannot dial");
-            host.engine.handle(Event::Failed(connection, Fault::Broken));
+            tracing::debug!(%error, rail = host.rail_name(local), "cannot dial");
+            host.report(Event::Failed(connection, Fault::Broken));
         }
     }
 
@@ -134,7 +132,7 @@ impl<A: Adapter> Driver for Rdma<A> {
         if !ports(&mut self.rails)
             .any(|port| port.restart(host, connection, cause, &mut self.counters))
         {
-            host.engine.handle(Event::Fenced(connection));
+            host.report(Event::Fenced(connection));
         }
     }
 
@@ -152,6 +150,12 @@ impl<A: Adapter> Driver for Rdma<A> {
                 return port.pull(key);
             }
         }
+    }
+
+    fn send_inline(&mut self, frame: &InlineFrame, payload: &[u8]) -> Inlined {
+        let queued = ports(&mut self.rails).any(|port| port.send_inline(frame, payload));
+        self.counters.frames += u64::from(queued);
+        if queued { Inlined::Queued } else { Inlined::Refused }
     }
 
     fn flush(&mut self, host: &mut Host) {

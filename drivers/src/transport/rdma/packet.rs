@@ -6,9 +6,6 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::adapter::MAX_PRIVATE;
 
-/// The size of the length before each frame.
-pub(super) const LENGTH: usize = 4;
-
 /// Kinds of packet. None is 0, which marks an empty slot of a ring.
 pub(super) const STREAM: u8 = 1;
 pub(super) const RING_OFFER: u8 = 2;
@@ -100,6 +97,6 @@ mod tests {
     #[test]
     fn version_1_keeps_its_stream() {
         let (body, trailer) = Trailer::split(b"\x03\0\0\0abc\x07\0\x09\0\x01").unwrap();
-        assert_eq!((&body[LENGTH..], trailer.taken.get(), trailer.kind), (&b"abc"[..], 9, STREAM));
+        assert_eq!((&body[4..], trailer.taken.get(), trailer.kind), (&b"abc"[..], 9, STREAM));
     }
 }

@@ -29,7 +29,7 @@ pub(super) struct Packets<R> {
     /// The next packet tells of a put. A polled ring might show it before the data has landed, so it is sent.
     pub follows_put: bool,
     /// A packet found the staging buffer full.
-    pub cramped: bool,
+    pub staging_full: bool,
 }
 
 impl<R: Registration> Packets<R> {
@@ -48,7 +48,7 @@ impl<R: Registration> Packets<R> {
             signals_all: true,
             far_ring: None,
             follows_put: false,
-            cramped: false,
+            staging_full: false,
         }
     }
 
@@ -78,7 +78,7 @@ impl<R: Registration> Packets<R> {
             return false;
         }
         let reserved = self.staging.reserve(self.slot);
-        self.cramped |= !reserved;
+        self.staging_full |= !reserved;
         self.open = reserved.then_some(0);
         reserved
     }

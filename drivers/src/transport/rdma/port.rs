@@ -3,7 +3,7 @@
 use std::io;
 use std::mem::take;
 
-use rerail_core::{Access, Connection, Event, Fault, RailId};
+use rerail_core::{Access, Connection, Event, Fault, InlineFrame, RailId};
 use slab::Slab;
 
 use super::adapter::{Adapter, Completion, Key, News, Outcome};
@@ -15,7 +15,7 @@ use super::regions::Regions;
 use super::ring::Ring;
 use super::sizes::Sizes;
 use crate::RdmaSettings;
-use crate::driver::callers::Callers;
+use crate::driver::Callers;
 use crate::driver::{ByConnection, Host};
 
 /// Its fields are dropped in order: first what can reach memory, then the memory.
@@ -85,6 +85,16 @@ impl<A: Adapter> Port<A> {
         self.list(key);
     }
 
+    /// Queues an inline frame, if its connection is one of this port's and has room.
+    #[inline]
+    pub fn send_inline(&mut self, frame: &InlineFrame, payload: &[u8]) -> bool {
+        let key = self.keys.get(frame.connection).filter(|&key| {
+            let channel = &mut self.channels[key];
+            channel.live().is_some() && channel.outbox.stream.send_inline(frame, payload)
+        });
+        key.map(|key| self.list(key)).is_some()
+    }
+
     #[inline]
     pub fn flush(&mut self, host: &mut Host, counters: &mut Counters) {
         while let Some(key) = self.unflushed.pop() {
@@ -105,13 +115,7 @@ impl<A: Adapter> Port<A> {
         match channel.live() {
             Some(connection) => {
                 if channel.outbox.is_waiting() {
-                    channel.outbox.fill(
-                        host,
-                        connection,
-                        &self.adapter,
-                        &mut self.regions,
-                        counters,
-                    )?;
+                    channel.outbox.fill(host, &self.adapter, &mut self.regions, counters)?;
                 }
                 channel.outbox.report(host, connection);
             }
@@ -121,12 +125,10 @@ impl<A: Adapter> Port<A> {
         let packets = &mut channel.outbox.packets;
         if channel.checking && packets.queue.is_idle() {
             channel.checking = false;
-            channel
-                .connection
-                .inspect(|&connection| host.engine.handle(Event::Reached(connection)));
+            channel.connection.inspect(|&connection| host.report(Event::Reached(connection)));
         }
         let most = packets.window_bytes().min(self.sizes.window * self.sizes.slot);
-        if take(&mut packets.cramped) && packets.staging.capacity() < most {
+        if take(&mut packets.staging_full) && packets.staging.capacity() < most {
             let register = |start, len, access| self.adapter.register(start, len, access);
             // If this fails, the smaller one will do.
             if let Ok(block) = Block::new(2 * packets.staging.capacity(), Access::empty(), register)
@@ -141,7 +143,7 @@ impl<A: Adapter> Port<A> {
     #[inline]
     pub fn poll(&mut self, host: &mut Host, counters: &mut Counters) -> bool {
         // What arrived before a connection ended is taken before the news of that.
-        self.adapter.hear(host.now, take(&mut self.ready), &mut self.news);
+        self.adapter.hear(host.now(), take(&mut self.ready), &mut self.news);
         let any =
             self.poll_rings(host, counters) | self.drain(host, counters) | !self.news.is_empty();
         if any {
@@ -235,7 +237,7 @@ impl<A: Adapter> Port<A> {
                 }
                 _ => Err(io::Error::other("a receive failed")),
             };
-            if slot.is_some() && channel.ring.is_none() && channel.demand.note(host.now) {
+            if slot.is_some() && channel.ring.is_none() && channel.demand.note(host.now()) {
                 self.offer_ring(key);
             }
             if greeting {
@@ -310,14 +312,14 @@ impl<A: Adapter> Port<A> {
     pub fn fail(&mut self, host: &mut Host, key: Key, error: &io::Error) {
         let Some(channel) = self.channels.get(key) else { return };
         if !matches!(channel.stage, Stage::Fencing(_)) {
-            tracing::debug!(%error, rail = host.rails.name(self.id), connection = ?channel.connection, "a connection failed");
+            tracing::debug!(%error, rail = host.rail_name(self.id), connection = ?channel.connection, "a connection failed");
             let refused = !channel.trusted
                 && matches!(
                     error.kind(),
                     io::ErrorKind::ConnectionRefused | io::ErrorKind::InvalidData
                 );
             channel.report(host, if refused { Fault::Refused } else { Fault::Broken });
-            self.stop(host.now, key);
+            self.stop(host.now(), key);
         }
     }
 

@@ -3,16 +3,16 @@
 use std::io;
 use std::time::Duration;
 
-use rerail_core::{Rail as Terms, RailId};
+use rerail_core::{Rail as Capabilities, RailId};
 
 use super::Rdma;
-use super::adapter::{Adapter, Interest};
+use super::adapter::{Adapter, Selection};
 use super::port::Port;
 use super::sizes::{Sizes, lock_limit};
-use crate::driver::{Host, RailEntry};
-use crate::{Error, FoundRail, RailSpec};
+use crate::driver::{Host, RailOffer};
+use crate::{Error, FoundRail, RailSpec, RdmaSettings};
 
-/// How many uncounted frames a link may have. The window of packets keeps their bytes in check.
+/// How many unacknowledged frames a link may have. The window of packets keeps their bytes in check.
 const WINDOW: u16 = 4096;
 
 /// RDMA is preferred to TCP.
@@ -22,13 +22,33 @@ const CLASS: u8 = 1;
 const SEARCH: Duration = Duration::from_millis(500);
 
 pub(super) struct Rail<A: Adapter> {
-    pub id: RailId,
+    /// It has none until its adapter has first been opened.
+    id: Option<RailId>,
     name: String,
     device: String,
     address: Option<Vec<u8>>,
     /// It has a port, or will when its adapter comes back.
     wanted: bool,
     pub port: Option<Port<A>>,
+}
+
+impl<A: Adapter> Rail<A> {
+    fn offer(
+        &mut self,
+        host: &mut Host,
+        adapter: &A,
+        settings: &RdmaSettings,
+    ) -> Result<RailId, Error> {
+        let mut capabilities = Capabilities::default();
+        (capabilities.window, capabilities.class, capabilities.methods) =
+            (WINDOW, CLASS, settings.methods);
+        (capabilities.max_rdma, capabilities.refuses) = (adapter.limits().max_transfer, A::REFUSES);
+        let address = self.address.insert(adapter.address());
+        let offer = RailOffer::new(&self.name, &self.device, address, capabilities);
+        let id =
+            host.place_rail(self.id, offer, |spec| spec.is_bare() || names(spec, &self.name))?;
+        Ok(*self.id.insert(id))
+    }
 }
 
 /// Whether a spec means this rail by its name, with or without the port.
@@ -41,17 +61,17 @@ fn is_named(specs: &[RailSpec], name: &str) -> bool {
     specs.iter().any(|spec| !spec.excludes && names(spec, name))
 }
 
-fn interest(specs: &[RailSpec], name: &str) -> Interest {
+fn selection(specs: &[RailSpec], name: &str) -> Selection {
     if specs.iter().any(|spec| spec.excludes && names(spec, name)) {
-        Interest::None
+        Selection::None
     } else if is_named(specs, name) {
-        Interest::Named
+        Selection::Named
     } else if specs.iter().any(RailSpec::is_bare) {
-        Interest::Driver
+        Selection::Driver
     } else if specs.iter().all(|spec| spec.excludes) {
-        Interest::Default
+        Selection::Default
     } else {
-        Interest::None
+        Selection::None
     }
 }
 
@@ -61,7 +81,7 @@ fn select(mut all: Vec<FoundRail>, specs: &[RailSpec], most: u32) -> Result<Vec<
     if let Some(spec) = specs.iter().find(|spec| !spec.excludes && !exists(spec)) {
         return Err(Error::NoSuchRail { name: spec.to_string(), existing: Vec::new() });
     }
-    all.retain(|rail| interest(specs, &rail.name) != Interest::None);
+    all.retain(|rail| selection(specs, &rail.name) != Selection::None);
     for rail in all.iter_mut().filter(|rail| rail.problem.is_none()).skip(most as usize) {
         rail.problem = Some(format!("`max_rails` allows only {most}"));
     }
@@ -70,7 +90,7 @@ fn select(mut all: Vec<FoundRail>, specs: &[RailSpec], most: u32) -> Result<Vec<
 
 impl<A: Adapter> Rdma<A> {
     pub(super) fn find_rails(&self, specs: &[RailSpec]) -> Result<Vec<FoundRail>, Error> {
-        let all = A::find(&self.settings, &|name| interest(specs, name))?;
+        let all = A::find(&self.settings, &|name| selection(specs, name))?;
         select(all, specs, self.settings.max_rails)
     }
 
@@ -94,8 +114,7 @@ impl<A: Adapter> Rdma<A> {
             let same = self.rails.iter().position(|rail| rail.name == *name);
             let place =
                 same.or_else(|| self.rails.iter().position(is_spare)).unwrap_or(self.rails.len());
-            let id =
-                self.rails.get(place).map_or_else(|| host.rails.allot(), |rail| Ok(rail.id))?;
+            let id = self.rails.get(place).and_then(|rail| rail.id);
             let address = same.and_then(|same| self.rails[same].address.take());
             let rail = Rail {
                 id,
@@ -116,38 +135,28 @@ impl<A: Adapter> Rdma<A> {
 
     fn open_rail(&mut self, host: &mut Host, place: usize) -> Result<(), Error> {
         let rail = &mut self.rails[place];
-        let opened = A::open(
-            &rail.name,
-            rail.address.as_deref(),
-            &self.settings,
-            &host.poller,
-            place as u64,
-        );
-        let adapter = opened.map_err(Error::system(format_args!("open {}", rail.name)))?;
+        let opened =
+            A::open(&rail.name, rail.address.as_deref(), &self.settings, host, place as u64);
+        let mut adapter = opened.map_err(Error::system(format_args!("open {}", rail.name)))?;
+        let id = rail.offer(host, &adapter, &self.settings).inspect_err(|_| adapter.close(host))?;
         let sizes = Sizes::new(adapter.limits(), lock_limit(), self.rail_count);
-        (rail.port, rail.wanted) = (Some(Port::new(adapter, rail.id, sizes, &self.settings)), true);
-        self.publish(host, place)
+        (rail.port, rail.wanted) = (Some(Port::new(adapter, id, sizes, &self.settings)), true);
+        Ok(())
     }
 
-    /// Gives the engine a rail and its present address. Its links are then dialled at once.
+    /// Gives the engine a rail's present address. Its links are then dialled at once.
     fn publish(&mut self, host: &mut Host, place: usize) -> Result<(), Error> {
-        let Rail { id, name, device, address, port: Some(port), .. } = &mut self.rails[place]
-        else {
-            return Ok(());
-        };
-        let mut terms = Terms::default();
-        (terms.window, terms.class, terms.methods) = (WINDOW, CLASS, self.settings.methods);
-        (terms.max_rdma, terms.refuses) = (port.adapter.limits().max_transfer, A::REFUSES);
-        let address = address.insert(port.adapter.address()).clone();
-        let entry =
-            RailEntry { name: name.clone(), device: device.clone(), driver: A::NUMBER, address };
-        host.set_rail(*id, entry, terms, |spec| spec.is_bare() || names(spec, name))
+        let rail = &mut self.rails[place];
+        let Some(port) = rail.port.take() else { return Ok(()) };
+        let offered = rail.offer(host, &port.adapter, &self.settings);
+        rail.port = Some(port);
+        offered.map(drop)
     }
 
     fn close_rail(&mut self, host: &mut Host, place: usize) {
         if let Some(mut port) = self.rails[place].port.take() {
-            port.adapter.close(&host.poller);
-            host.remove_rail(port.id);
+            port.adapter.close(host);
+            host.retract_rail(port.id);
         }
     }
 
@@ -166,14 +175,14 @@ impl<A: Adapter> Rdma<A> {
             if port.gone && port.channels.is_empty() {
                 tracing::warn!(rail = self.rails[place].name, "its adapter has failed or gone");
                 self.close_rail(host, place);
-                self.search_at.get_or_insert(host.now + SEARCH);
+                self.search_at.get_or_insert(host.now() + SEARCH);
             } else if std::mem::take(&mut port.changed)
                 && let Err(error) = self.publish(host, place)
             {
                 tracing::warn!("cannot follow a change of address: {error}");
             }
         }
-        if self.search_at.take_if(|due| host.now >= *due).is_some() {
+        if self.search_at.take_if(|due| host.now() >= *due).is_some() {
             self.search(host);
         }
     }
@@ -184,7 +193,7 @@ impl<A: Adapter> Rdma<A> {
             if self.rails[place].wanted && self.rails[place].port.is_none() {
                 match self.open_rail(host, place) {
                     Ok(()) => tracing::info!(rail = self.rails[place].name, "its adapter is back"),
-                    Err(_) => self.search_at = Some(host.now + SEARCH),
+                    Err(_) => self.search_at = Some(host.now() + SEARCH),
                 }
             }
         }

@@ -33,10 +33,8 @@ impl<A: Adapter> Regions<A> {
         access: Access,
         counters: &mut Counters,
     ) -> Option<RemoteKey> {
-        let start = host
-            .memory
-            .address(span, access.contains(Access::LOCAL_WRITE))
-            .filter(|_| span.len > 0)?;
+        let start =
+            host.locate(span, access.contains(Access::LOCAL_WRITE)).filter(|_| span.len > 0)?;
         let (address, len) = (start.as_ptr().expose_provenance(), span.len as usize);
         let registration = match self.cache.find(address..address + len, access) {
             Some(registration) => {
@@ -75,7 +73,7 @@ impl<A: Adapter> Regions<A> {
             .and_then(Option::as_ref)
             .filter(|(id, _)| *id == region);
         let ((_, registration), start) =
-            exposed.zip(host.memory.address(span, written)).ok_or(io::ErrorKind::NotFound)?;
+            exposed.zip(host.locate(span, written)).ok_or(io::ErrorKind::NotFound)?;
         Ok(Piece {
             address: start.as_ptr().expose_provenance() as u64,
             len: span.len as u32,

@@ -148,7 +148,7 @@ impl Attachment {
     ) -> io::Result<u64> {
         let mut total = 0;
         while let Some(&(id, span, from)) = self.reads.front().filter(|_| total < BYTES_IN_TURN) {
-            let to = host.memory.address(span, true).ok_or(io::ErrorKind::InvalidInput)?;
+            let to = host.locate(span, true).ok_or(io::ErrorKind::InvalidInput)?;
             // SAFETY: the span is in a receive's buffer, which is ours until the read ends or is fenced.
             let outcome = unsafe { read(self.process, segment, from, to, span.len as usize) };
             if segment.incoming().0.is_closed() {
@@ -159,7 +159,7 @@ impl Attachment {
             if let Err(error) = outcome {
                 // A restart now would hide its death.
                 let gone = error.raw_os_error() == Some(libc::ESRCH);
-                if gone && host.now - *self.missing_since.get_or_insert(host.now) < DYING {
+                if gone && host.now() - *self.missing_since.get_or_insert(host.now()) < DYING {
                     break;
                 }
                 self.failed = true;
@@ -169,7 +169,7 @@ impl Attachment {
                 return Err(error);
             }
             self.reads.pop_front();
-            host.engine.handle(Event::Read(connection, id));
+            host.report(Event::Read(connection, id));
             total += span.len;
         }
         Ok(total)

@@ -9,7 +9,7 @@ use rerail_core::{Connection, Event, Fault};
 use super::segment::Segment;
 use super::socket::Socket;
 use crate::driver::Host;
-use crate::driver::handshake::{Handshake, Next, Role};
+use crate::driver::{Handshake, Next, Role};
 
 /// What an error in a dial says about the peer.
 pub(super) fn fault_of(error: &io::Error) -> Fault {
@@ -40,14 +40,14 @@ impl Greeting {
     }
 
     pub fn is_dial_of(&self, connection: Connection) -> bool {
-        self.handshake.role == Role::Dialler(connection)
+        self.handshake.role() == Role::Dialler(connection)
     }
 
     /// Goes on as far as the socket allows. If it is up, it has a segment.
     /// A dialler makes that with the first of `areas` that the system allows.
     pub fn advance(&mut self, host: &mut Host, areas: [usize; 2]) -> Next {
         self.try_advance(host, areas).unwrap_or_else(|error| {
-            tracing::debug!(%error, role = ?self.handshake.role, "a connection failed before its link was up");
+            tracing::debug!(%error, role = ?self.handshake.role(), "a connection failed before its link was up");
             crate::shortage::warn_if_out_of_descriptors(&error);
             self.handshake.fail(host, fault_of(&error))
         })
@@ -55,13 +55,13 @@ impl Greeting {
 
     fn try_advance(&mut self, host: &mut Host, areas: [usize; 2]) -> io::Result<Next> {
         while let Some((message, file)) = self.socket.receive()? {
-            if let (Role::Acceptor(_), Some(file)) = (self.handshake.role, file) {
+            if let (Role::Acceptor(_), Some(file)) = (self.handshake.role(), file) {
                 self.segment = Some(Segment::adopt(file)?);
             }
             let (reply, step) = self.handshake.hear(host, &message);
             let mut file = None;
             // A knock never becomes a link.
-            if matches!(self.handshake.role, Role::Dialler(dial) if dial.epoch > 1 && reply.is_some())
+            if matches!(self.handshake.role(), Role::Dialler(dial) if !dial.is_knock() && reply.is_some())
             {
                 let created = Segment::create(areas[0]).or_else(|_| Segment::create(areas[1]))?;
                 (self.segment, file) = Some(created).unzip();
@@ -77,7 +77,7 @@ impl Greeting {
                 }
                 Next::Up(_) if self.segment.is_some() && send().is_ok() => return Ok(step),
                 Next::Up(connection) => {
-                    host.engine.handle(Event::Failed(connection, Fault::Broken));
+                    host.report(Event::Failed(connection, Fault::Broken));
                     return Ok(Next::Close);
                 }
             }

@@ -3,17 +3,20 @@
 use std::time::Duration;
 
 use rerail_core::{
-    Access, Arrival, Connection, Event, Fault, MAX_HEADER, Post, RegionId, RemoteKey, Span,
+    Access, Connection, Event, Fault, InlineFrame, MAX_HEADER, Post, RegionId, RemoteKey, Span,
 };
 
 use super::attach::Attachment;
-use super::payload;
-use super::ring::{INLINE, Reader, Shape, Writer};
-use super::segment::{SLOTS, Segment};
+use super::ring::{Reader, SLOT_BYTES, Shape, Writer};
+use super::segment::{Area, SLOTS, Segment};
 use super::socket::Socket;
-use crate::driver::Host;
+use crate::driver::{Host, Inlined, Intake, after};
+use crate::membarrier::Scope;
 
-/// After so many bytes, other links and our own counts get their turn.
+/// A reader that has found frames in so many polls, with no sleep between, is taken to be spinning.
+const SPINNING: u32 = 256;
+
+/// After so many bytes, other links and our own acknowledgements get their turn.
 const BYTES_IN_TURN: usize = 1 << 20;
 
 /// The ring drains faster than a process wakes, so an end stays awake this long after a chunk.
@@ -25,6 +28,8 @@ pub(super) struct Common {
     /// Room for the largest frame. The engine and layouts see bytes here, where no peer can change them.
     pub scratch: Box<[u8]>,
     pub awake_until: Duration,
+    /// Barriers on the whole host reach this process, and it can issue them.
+    pub has_barrier: bool,
     pub doorbells: u64,
     pub bytes_attached: u64,
 }
@@ -38,7 +43,15 @@ pub(super) struct Link {
     held: Option<(u64, Shape, Span)>,
     /// Its header, and its payload too if both fit a slot.
     header: [u8; MAX_HEADER],
+    /// The number of the last frame in the ring, and for each slot whether its frame is inline. The
+    /// ring is the retransmit log of those: the reader frees a slot only once its engine has the frame.
+    last_number: u64,
+    is_inline: [bool; SLOTS],
     armed: bool,
+    /// How many polls have found frames since it was last armed, up to [`SPINNING`].
+    streak: u32,
+    /// It is on the driver's list of links to flush.
+    pub unflushed: bool,
     /// It is on the driver's list of links to poll.
     pub listed: bool,
     /// A frame has come or gone since the driver cleared this.
@@ -47,6 +60,32 @@ pub(super) struct Link {
     /// It is dropped before the socket, whose closing would otherwise look like our death.
     segment: Segment,
     pub socket: Socket,
+}
+
+/// As `copy_from_slice`, but with no call for one or two words.
+#[inline]
+fn copy_short(from: &[u8], to: &mut [u8]) {
+    let len = from.len();
+    if (8..=16).contains(&len) {
+        to[..8].copy_from_slice(&from[..8]);
+        to[len - 8..len].copy_from_slice(&from[len - 8..]);
+    } else {
+        to.copy_from_slice(from);
+    }
+}
+
+/// Copies a payload to an area. What a layout must pack passes through `scratch`, which is no shorter.
+fn write_payload(host: &Host, mut from: Span, area: Area, mut at: usize, scratch: &mut [u8]) {
+    while from.len > 0 {
+        let mut run = host.borrow(from);
+        if run.is_empty() {
+            let packed = &mut scratch[..from.len as usize];
+            host.gather(from, packed);
+            run = packed;
+        }
+        area.write(at, run);
+        (from, at) = (after(from, run.len()), at.wrapping_add(run.len()));
+    }
 }
 
 impl Link {
@@ -62,7 +101,11 @@ impl Link {
             reader: Reader::new(segment.area_len),
             held: None,
             header: [0; _],
+            last_number: 0,
+            is_inline: [false; _],
             armed: false,
+            streak: 0,
+            unflushed: false,
             listed: false,
             used: true,
             attachment,
@@ -73,7 +116,7 @@ impl Link {
 
     #[cold]
     pub fn fail(&self, host: &mut Host, fault: Fault) {
-        host.engine.handle(Event::Failed(self.connection, fault));
+        host.report(Event::Failed(self.connection, fault));
     }
 
     #[cold]
@@ -84,85 +127,120 @@ impl Link {
         }
     }
 
-    /// Writes the engine's frames while there is room, and says whether there were any.
+    /// Writes an inline frame, if there is room.
     #[inline]
-    pub fn pull(&mut self, host: &mut Host, common: &mut Common) -> bool {
-        let mut last = None;
-        if let Some((number, shape, span)) = self.held.take() {
-            if !self.write_any(host, common, number, shape, span) {
-                return false;
-            }
-            last = Some(number);
+    pub fn send_inline(&mut self, frame: &InlineFrame, payload: &[u8], common: &Common) -> Inlined {
+        let ((ring, area), mut slot) = (self.segment.outgoing(), [0; SLOT_BYTES]);
+        let shape = Shape { header: frame.header_len(), payload: payload.len() };
+        let Some(at) = self.writer.room(ring, shape).filter(|_| self.held.is_none()) else {
+            return Inlined::Refused;
+        };
+        frame.write_header(&mut slot);
+        match slot.get_mut(shape.header..shape.len()) {
+            Some(rest) => copy_short(payload, rest),
+            None => area.write(at, payload),
         }
-        while let Some(post) = host.engine.pull(self.connection, &mut self.header) {
-            let Post::Send { number, header, payload: span } = post else {
-                self.take_post(host, post);
-                continue;
+        (self.last_number, self.used) = (frame.number, true);
+        self.is_inline[self.writer.next_slot(ring)] = true;
+        self.writer.push(ring, shape, &slot);
+        let seen = common.has_barrier && self.writer.is_reader_spinning(ring);
+        if seen && self.listed { Inlined::Sent } else { Inlined::Queued }
+    }
+
+    /// Gives the host the inline frames that the reader may not have taken.
+    pub fn hand_back(&self, host: &mut Host, common: &mut Common) {
+        let (ring, area) = self.segment.outgoing();
+        self.writer.for_each_unfreed(ring, |age, slot, shape, bytes, at| {
+            // The far end can have written anything over a frame's lengths.
+            let sound = shape.header <= SLOT_BYTES && shape.len() <= self.segment.area_len;
+            let Some(frame) =
+                common.scratch.get_mut(..shape.len()).filter(|_| sound && self.is_inline[slot])
+            else {
+                return;
             };
-            let shape = Shape { header, payload: span.len as usize };
-            if shape.is_inline() && self.writer.room(self.segment.outgoing().0, shape).is_some() {
-                self.write_inline(host, shape, span);
-            } else if !self.write_any(host, common, number, shape, span) {
-                break;
-            }
-            last = Some(number);
-        }
-        let Some(number) = last else { return false };
-        self.used = true;
-        host.engine.handle(Event::Sent(self.connection, number));
-        if self.writer.must_wake(self.segment.outgoing().0) {
+            let (in_slot, in_area) =
+                frame.split_at_mut(if shape.fits_slot() { shape.len() } else { shape.header });
+            in_slot.copy_from_slice(&bytes[..in_slot.len()]);
+            area.read(at, in_area);
+            host.hand_back(self.connection, self.last_number.wrapping_sub(age), frame);
+        });
+    }
+
+    /// Makes sure that the reader learns of what has been written.
+    #[inline]
+    pub fn wake_reader(&mut self, host: &mut Host, common: &mut Common) {
+        let ring = self.segment.outgoing().0;
+        if !(common.has_barrier && self.writer.is_reader_spinning(ring))
+            && self.writer.must_wake(ring)
+        {
             self.ring(host, common);
         }
-        true
     }
 
-    /// Writes a frame that fits a slot, for which there is room.
-    #[inline(always)]
-    fn write_inline(&mut self, host: &Host, shape: Shape, span: Span) {
-        host.memory.gather(span, &mut self.header[shape.header..shape.len()]);
-        self.push(shape);
+    /// Writes the engine's frames while there is room, and says whether there were any.
+    pub fn pull(&mut self, host: &mut Host, common: &mut Common) -> bool {
+        let mut written = false;
+        while let Some((number, shape, span)) = self.held.take().or_else(|| self.next_frame(host)) {
+            if !self.write(host, common, shape, span) {
+                self.held = Some((number, shape, span));
+                break;
+            }
+            (self.last_number, written) = (number, true);
+        }
+        if written {
+            self.used = true;
+            host.report(Event::Sent(self.connection, self.last_number));
+            self.wake_reader(host, common);
+        }
+        written
     }
 
-    #[inline(always)]
-    fn push(&mut self, shape: Shape) {
-        let slot = self.header.first_chunk().expect("a header is longer");
-        self.writer.push(self.segment.outgoing().0, shape, slot);
+    #[inline]
+    fn next_frame(&mut self, host: &mut Host) -> Option<(u64, Shape, Span)> {
+        loop {
+            match host.pull(self.connection, &mut self.header)? {
+                Post::Send { number, header, payload } => {
+                    return Some((
+                        number,
+                        Shape { header, payload: payload.len as usize },
+                        payload,
+                    ));
+                }
+                post => self.take_post(host, post),
+            }
+        }
     }
 
-    /// Writes a frame of any shape, or holds it and returns false if it has no room.
-    #[inline(never)]
-    fn write_any(
-        &mut self,
-        host: &mut Host,
-        common: &mut Common,
-        number: u64,
-        shape: Shape,
-        span: Span,
-    ) -> bool {
+    /// Writes the frame that was pulled last, and says whether there was room.
+    #[inline]
+    fn write(&mut self, host: &Host, common: &mut Common, shape: Shape, span: Span) -> bool {
         let (ring, area) = self.segment.outgoing();
-        let Some(at) = self.writer.room(ring, shape) else {
-            self.held = Some((number, shape, span));
-            return false;
-        };
-        if shape.is_inline() {
-            self.write_inline(host, shape, span);
-            return true;
+        let Some(at) = self.writer.room(ring, shape) else { return false };
+        if shape.fits_slot() {
+            host.gather(span, &mut self.header[shape.header..shape.len()]);
+        } else {
+            if shape.header > SLOT_BYTES {
+                area.write(at, &self.header[..shape.header]);
+            }
+            write_payload(
+                host,
+                span,
+                area,
+                at.wrapping_add(shape.payload_offset()),
+                &mut common.scratch,
+            );
+            if span.offset > 0 {
+                ring.beat();
+                common.awake_until = host.now() + AFTER_CHUNK;
+            }
         }
-        if shape.header > INLINE {
-            area.write(at, &self.header[..shape.header]);
-        }
-        let at = at.wrapping_add(shape.payload_offset());
-        payload::write(&host.memory, span, area, at, &mut common.scratch);
-        if span.offset > 0 {
-            ring.beat();
-            common.awake_until = host.now + AFTER_CHUNK;
-        }
-        self.push(shape);
+        self.is_inline[self.writer.next_slot(ring)] = false;
+        self.writer.push(ring, shape, self.header.first_chunk().expect("a header is longer"));
         true
     }
 
     /// Takes a post that is no frame.
-    #[inline(always)]
+    #[inline(never)]
     fn take_post(&mut self, host: &mut Host, post: Post) {
         match post {
             Post::Expose { region, span, access } => self.expose(host, region, span, access),
@@ -178,36 +256,39 @@ impl Link {
     /// There is nothing to register, and so nothing to withdraw.
     fn expose(&mut self, host: &mut Host, region: RegionId, span: Span, access: Access) {
         let receives = access.contains(Access::LOCAL_WRITE);
-        let start = host.memory.address(span, receives).filter(|_| {
-            !receives || self.attachment.is_worthwhile(&self.segment, span.len, host.now)
+        let start = host.locate(span, receives).filter(|_| {
+            !receives || self.attachment.is_worthwhile(&self.segment, span.len, host.now())
         });
         let address = start.map(|start| start.as_ptr().expose_provenance() as u64);
-        host.engine
-            .handle(Event::Exposed(region, address.map(|address| RemoteKey { address, key: 0 })));
+        host.report(Event::Exposed(region, address.map(|address| RemoteKey { address, key: 0 })));
     }
 
     /// Passes on frames that have come.
     #[inline(never)]
     fn take_frames(&mut self, host: &mut Host, common: &mut Common, most_bytes: usize) {
-        let (mut slot, mut bytes) = ([0; INLINE], 0);
+        let (mut slot, mut bytes) = ([0; SLOT_BYTES], 0);
         self.used = true;
+        if self.streak < SPINNING && common.has_barrier {
+            self.streak += 1;
+            if self.streak == SPINNING {
+                self.reader.set_spinning(self.segment.incoming().0, true);
+            }
+        }
         for _ in 0..SLOTS {
             let ring = self.segment.incoming().0;
             let Some(shape) = self.reader.peek(ring) else { break };
-            let (taken, wakes);
-            if shape.is_inline() {
+            let taken = if shape.fits_slot() {
                 self.reader.open(ring, &mut slot);
-                wakes = self.reader.pop(ring, shape);
-                taken = host.take_whole(self.connection, &slot[..shape.len()]);
+                host.take(self.connection, &slot[..shape.len()])
             } else {
-                taken = self.take_long_frame(host, common, shape);
-                wakes = taken && self.reader.pop(self.segment.incoming().0, shape);
                 bytes += shape.payload;
-            }
+                self.take_long_frame(host, common, shape)
+            };
+            // A frame that the engine has not taken must stay, as the writer may need it back.
             if !taken {
                 return self.fail(host, Fault::Broken);
             }
-            if wakes {
+            if self.reader.pop(self.segment.incoming().0, shape) {
                 self.ring(host, common);
             }
             if bytes >= most_bytes {
@@ -224,26 +305,19 @@ impl Link {
             return false;
         }
         let at = self.reader.open(ring, scratch.first_chunk_mut().expect("a frame is longer"));
-        // The engine reads only the header, so a payload in the area stays there.
         let frame = &mut scratch[..shape.len()];
-        if shape.header > INLINE {
+        if shape.header > SLOT_BYTES {
             area.read(at, &mut frame[..shape.header]);
         }
-        let at = at.wrapping_add(shape.payload_offset());
-        match host.engine.arrive(self.connection, frame, shape.len()) {
-            Arrival::Taken => {}
-            Arrival::Deliver { to, .. } => payload::read(&mut host.memory, to, area, at, frame),
-            Arrival::Stash { header, stash } => {
-                area.read(at, &mut frame[shape.header..]);
-                host.memory.stash(stash, &frame[header..]);
+        let payload = area.parts(at.wrapping_add(shape.payload_offset()), shape.payload);
+        // SAFETY: both parts lie in the area, which is mapped and began as zeros.
+        match unsafe { host.take_scattered(self.connection, frame, payload) } {
+            Intake::Taken => {}
+            Intake::Chunk { .. } => {
+                self.attachment.note_chunk(host.now());
+                common.awake_until = host.now() + AFTER_CHUNK;
             }
-            Arrival::Land { to, .. } => {
-                payload::read(&mut host.memory, to, area, at, frame);
-                host.engine.handle(Event::Landed(self.connection));
-                self.attachment.note_chunk(host.now);
-                common.awake_until = host.now + AFTER_CHUNK;
-            }
-            Arrival::Incomplete | Arrival::Dead => return false,
+            Intake::Incomplete | Intake::Dead => return false,
         }
         true
     }
@@ -277,8 +351,21 @@ impl Link {
         written || read > 0
     }
 
+    /// Has the writer look for a sleeper again. If this returns true, a barrier on the whole host
+    /// must follow.
+    pub fn stop_spinning(&mut self) -> bool {
+        let spun = std::mem::take(&mut self.streak) == SPINNING;
+        if spun {
+            self.reader.set_spinning(self.segment.incoming().0, false);
+        }
+        spun
+    }
+
     /// Asks for the doorbell, and says whether there is still nothing to do.
     pub fn arm(&mut self) -> bool {
+        if self.stop_spinning() {
+            Scope::Host.fence();
+        }
         self.armed = true;
         self.attachment.reads.is_empty()
             && self.reader.arm(self.segment.incoming().0)

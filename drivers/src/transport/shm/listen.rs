@@ -4,15 +4,14 @@ use std::io;
 use std::time::Duration;
 
 use rerail_core::{Event, Fault};
-use rustix::event::epoll::EventFlags;
 
 use super::attach::Attachment;
 use super::greeting::Greeting;
 use super::link::Link;
 use super::socket::Socket;
 use super::{GREETING, LISTENER, Shm};
-use crate::driver::Host;
-use crate::driver::handshake::{Next, Role};
+use crate::driver::{Host, Interest};
+use crate::driver::{Next, Role};
 use crate::shortage::warn_if_out_of_descriptors;
 
 const CALLERS_IN_TURN: usize = 64;
@@ -22,11 +21,11 @@ const PAUSE: Duration = Duration::from_millis(10);
 
 impl Shm {
     pub(super) fn greet(&mut self, host: &Host, socket: Socket, role: Role) -> io::Result<()> {
-        let greeting = Greeting::new(socket, role, host.now)?;
+        let greeting = Greeting::new(socket, role, host.now())?;
         let token = GREETING + self.greetings.vacant_key() as u64;
-        host.poller.add(&greeting.socket, token, EventFlags::IN)?;
+        host.watch(&greeting.socket, token, Interest::READ)?;
         self.greetings.insert(greeting);
-        self.review_by(host.now.saturating_add(self.patience));
+        self.review_by(host.now().saturating_add(self.patience));
         Ok(())
     }
 
@@ -38,7 +37,7 @@ impl Shm {
         self.greetings.retain(|_, greeting| {
             let unwanted = unwanted(greeting);
             if unwanted {
-                host.poller.remove(&greeting.socket);
+                host.unwatch(&greeting.socket);
             }
             !unwanted
         });
@@ -59,7 +58,7 @@ impl Shm {
                     tracing::debug!(%error, "cannot accept a connection");
                     warn_if_out_of_descriptors(&error);
                     self.pause(host, true);
-                    return self.review_by(host.now + PAUSE);
+                    return self.review_by(host.now() + PAUSE);
                 }
             }
         }
@@ -67,9 +66,9 @@ impl Shm {
 
     fn pause(&mut self, host: &Host, paused: bool) {
         self.paused = paused;
-        let interest = if paused { EventFlags::empty() } else { EventFlags::IN };
+        let interest = if paused { Interest::NONE } else { Interest::READ };
         // Changing a source that was added does not fail.
-        let _ = self.listener.as_ref().map(|socket| host.poller.modify(socket, LISTENER, interest));
+        let _ = self.listener.as_ref().map(|socket| host.watch(socket, LISTENER, interest));
     }
 
     /// Ends a pause, and drops the callers that have had their time. The engine times dials.
@@ -78,10 +77,10 @@ impl Shm {
         self.pause(host, false);
         let patience = self.patience;
         let due = |greeting: &Greeting| {
-            let is_caller = matches!(greeting.handshake.role, Role::Acceptor(_));
+            let is_caller = matches!(greeting.handshake.role(), Role::Acceptor(_));
             is_caller.then(|| greeting.began.saturating_add(patience))
         };
-        self.drop_greetings(host, |greeting| due(greeting).is_some_and(|due| due <= host.now));
+        self.drop_greetings(host, |greeting| due(greeting).is_some_and(|due| due <= host.now()));
         self.review_at = self.greetings.iter().filter_map(|(_, greeting)| due(greeting)).min();
     }
 
@@ -94,15 +93,15 @@ impl Shm {
             return;
         }
         let mut greeting = self.greetings.remove(index);
-        host.poller.remove(&greeting.socket);
+        host.unwatch(&greeting.socket);
         self.drop_greetings(host, |_| false);
         let (Next::Up(connection), Some(segment)) = (step, greeting.segment.take()) else { return };
         let place = connection.link.index();
         let has_failed = self.unattached.get(&place) == Some(&connection.link);
         let attachment = Attachment::new(greeting.process, has_failed);
         let link = Link::new(connection, segment, greeting.socket, attachment);
-        if host.poller.add(&link.socket, place as u64, EventFlags::IN).is_err() {
-            return host.engine.handle(Event::Failed(connection, Fault::Broken));
+        if host.watch(&link.socket, place as u64, Interest::READ).is_err() {
+            return host.report(Event::Failed(connection, Fault::Broken));
         }
         self.links.resize_with(self.links.len().max(place + 1), || None);
         self.links[place] = Some(Box::new(link));

@@ -9,7 +9,6 @@ mod link;
 mod listen;
 #[cfg(all(test, loom))]
 mod model;
-mod payload;
 mod ring;
 mod segment;
 mod socket;
@@ -19,9 +18,9 @@ use std::io;
 use std::time::Duration;
 
 use rerail_core::{
-    Cause, Connection, Event, LinkId, MAX_HEADER, Methods, PeerId, Rail, RailId, Settings,
+    Cause, Connection, Event, InlineFrame, LinkId, MAX_HEADER, Methods, PeerId, Rail, RailId,
+    Settings,
 };
-use rustix::event::epoll::EventFlags;
 use slab::Slab;
 
 use self::greeting::Greeting;
@@ -29,12 +28,13 @@ use self::link::{Common, Link};
 use self::segment::{ROOMY_AREA, Segment};
 use self::socket::Socket;
 use crate::card::Routes;
-use crate::driver::handshake::Role;
-use crate::driver::{Driver, Host, Interest, RailEntry};
+use crate::driver::Role;
+use crate::driver::{Driver, Host, Inlined, Interest, RailOffer};
+use crate::membarrier::Scope;
 use crate::shortage::warn_if_out_of_descriptors;
 use crate::{Error, FoundRail, RailSpec};
 
-/// This driver's number in a way in, and its name.
+/// This driver's number in a rail's address, and its name.
 const DRIVER: u8 = 2;
 const NAME: &str = "shm";
 
@@ -67,6 +67,8 @@ pub(crate) struct Shm {
     /// The places of the links that are polled. All others are armed.
     listed: Vec<usize>,
     sweep_at: Duration,
+    /// The places of the links with inline frames whose reader may need its doorbell.
+    unflushed: Vec<usize>,
     /// By [`LinkId::index`], so that it does not grow as peers come and go: the links on which
     /// cross-memory attach has failed.
     unattached: HashMap<usize, LinkId>,
@@ -87,10 +89,12 @@ impl Shm {
             links: Vec::new(),
             listed: Vec::new(),
             sweep_at: Duration::ZERO,
+            unflushed: Vec::new(),
             unattached: HashMap::new(),
             common: Common {
                 scratch: vec![0; max_frame].into(),
                 awake_until: Duration::ZERO,
+                has_barrier: false,
                 doorbells: 0,
                 bytes_attached: 0,
             },
@@ -136,9 +140,9 @@ impl Shm {
         remote: RailId,
     ) -> io::Result<()> {
         // Nobody listens on a rail that the peer no longer has.
-        let way = host.engine.peer(peer).zip(host.directory.address(peer, DRIVER, remote));
-        let (peer, address) = way.ok_or(io::ErrorKind::ConnectionRefused)?;
-        self.greet(host, Socket::dial(peer.identity, address)?, Role::Dialler(connection))
+        let far = host.identity_of(peer).zip(host.address_of(peer, remote));
+        let (identity, address) = far.ok_or(io::ErrorKind::ConnectionRefused)?;
+        self.greet(host, Socket::dial(identity, address)?, Role::Dialler(connection))
     }
 }
 
@@ -160,8 +164,8 @@ impl Driver for Shm {
     fn open(&mut self, host: &mut Host, specs: &[RailSpec]) -> Result<(), Error> {
         let listen = || {
             self.problem().map_or(Ok(()), Err)?;
-            let (listener, address) = Socket::listen(host.engine.identity())?;
-            host.poller.add(&listener, LISTENER, EventFlags::IN).map(|()| (listener, address))
+            let (listener, address) = Socket::listen(host.identity())?;
+            host.watch(&listener, LISTENER, Interest::READ).map(|()| (listener, address))
         };
         let (listener, address) = match listen() {
             Err(error) if specs.is_empty() => {
@@ -170,27 +174,31 @@ impl Driver for Shm {
             }
             listening => listening.map_err(Error::system("share memory"))?,
         };
-        let id = self.rail.map_or_else(|| host.rails.allot(), Ok)?;
+        let mut capabilities = Rail::default();
+        (capabilities.class, capabilities.window, capabilities.methods) =
+            (CLASS, WINDOW, Methods::GET);
+        capabilities.max_frame = self.common.scratch.len() as u32;
+        let placed =
+            host.place_rail(self.rail, RailOffer::new(NAME, NAME, &address, capabilities), |_| {
+                true
+            });
+        let id = placed.inspect_err(|_| host.unwatch(&listener))?;
         (self.rail, self.listener, self.paused) = (Some(id), Some(listener), false);
-        let mut terms = Rail::default();
-        (terms.class, terms.window, terms.methods) = (CLASS, WINDOW, Methods::GET);
-        terms.max_frame = self.common.scratch.len() as u32;
-        let entry = RailEntry { name: NAME.into(), device: NAME.into(), driver: DRIVER, address };
-        host.set_rail(id, entry, terms, |_| true)
+        self.common.has_barrier = Scope::Host.is_available();
+        Ok(())
     }
 
     fn release(&mut self, host: &mut Host) {
         self.drop_greetings(host, |_| true);
         if let Some((id, listener)) = self.rail.zip(self.listener.take()) {
-            host.poller.remove(&listener);
-            host.remove_rail(id);
+            host.unwatch(&listener);
+            host.retract_rail(id);
         }
     }
 
     fn pair(&self, host: &Host, routes: &Routes) -> Vec<(RailId, RailId)> {
-        let ours =
-            self.rail.filter(|_| self.listener.is_some() && routes.same_host(&host.directory.own));
-        let theirs = routes.ways().find(|way| way.driver == DRIVER).map(|way| way.rail);
+        let ours = self.rail.filter(|_| self.listener.is_some() && host.is_near(routes));
+        let theirs = host.rails_in(routes).next().map(|(rail, _)| rail);
         ours.zip(theirs).into_iter().collect()
     }
 
@@ -203,11 +211,11 @@ impl Driver for Shm {
         remote: RailId,
     ) {
         match self.dial(host, connection, peer, remote) {
-            Ok(()) => host.engine.handle(Event::Reached(connection)),
+            Ok(()) => host.report(Event::Reached(connection)),
             Err(error) => {
                 tracing::debug!(%error, rail = NAME, "cannot dial");
                 warn_if_out_of_descriptors(&error);
-                host.engine.handle(Event::Failed(connection, greeting::fault_of(&error)));
+                host.report(Event::Failed(connection, greeting::fault_of(&error)));
             }
         }
     }
@@ -217,18 +225,19 @@ impl Driver for Shm {
         let place = connection.link.index();
         let is_meant = |link: &mut Box<Link>| link.connection == connection;
         if let Some(link) = self.links.get_mut(place).and_then(|link| link.take_if(is_meant)) {
-            host.poller.remove(&link.socket);
+            link.hand_back(host, &mut self.common);
+            host.unwatch(&link.socket);
             self.listed.retain(|&other| other != place);
             if link.attachment.failed {
                 self.unattached.insert(place, connection.link);
             }
         }
-        host.engine.handle(Event::Fenced(connection));
+        host.report(Event::Fenced(connection));
     }
 
     /// Nothing can come between two processes of one host.
     fn check(&mut self, host: &mut Host, connection: Connection) {
-        host.engine.handle(Event::Reached(connection));
+        host.report(Event::Reached(connection));
     }
 
     #[inline]
@@ -237,6 +246,27 @@ impl Driver for Shm {
         if let Some(Some(link)) = self.links.get_mut(place) {
             link.pull(host, &mut self.common);
             if !link.listed {
+                self.list(place);
+            }
+        }
+    }
+
+    fn send_inline(&mut self, frame: &InlineFrame, payload: &[u8]) -> Inlined {
+        let place = frame.connection.link.index();
+        let Some(Some(link)) = self.links.get_mut(place) else { return Inlined::Refused };
+        let inlined = link.send_inline(frame, payload, &self.common);
+        if inlined == Inlined::Queued && !std::mem::replace(&mut link.unflushed, true) {
+            self.unflushed.push(place);
+        }
+        inlined
+    }
+
+    fn flush(&mut self, host: &mut Host) {
+        while let Some(place) = self.unflushed.pop() {
+            if let Some(link) = &mut self.links[place] {
+                link.unflushed = false;
+                link.wake_reader(host, &mut self.common);
+                // Its acknowledgement is expected soon.
                 self.list(place);
             }
         }
@@ -268,11 +298,17 @@ impl Driver for Shm {
     }
 
     fn arm(&mut self, host: &mut Host) -> bool {
-        host.now >= self.common.awake_until
-            && self
-                .listed
-                .iter()
-                .all(|&place| self.links[place].as_mut().is_none_or(|link| link.arm()))
+        if host.now() < self.common.awake_until {
+            return false;
+        }
+        // One barrier serves all links.
+        let stop = |any, &place: &usize| {
+            any | self.links[place].as_mut().is_some_and(|link| link.stop_spinning())
+        };
+        if self.listed.iter().fold(false, stop) {
+            Scope::Host.fence();
+        }
+        self.listed.iter().all(|&place| self.links[place].as_mut().is_none_or(|link| link.arm()))
     }
 
     fn deadline(&self) -> Option<Duration> {
@@ -281,11 +317,11 @@ impl Driver for Shm {
 
     #[inline]
     fn tick(&mut self, host: &mut Host) {
-        if self.review_at.is_some_and(|due| host.now >= due) {
+        if self.review_at.is_some_and(|due| host.now() >= due) {
             self.review(host);
         }
-        if self.listed.len() > FEW_LINKS && host.now >= self.sweep_at {
-            self.sweep(host.now);
+        if self.listed.len() > FEW_LINKS && host.now() >= self.sweep_at {
+            self.sweep(host.now());
         }
     }
 

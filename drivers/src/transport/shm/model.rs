@@ -8,7 +8,7 @@ use loom::sync::atomic::AtomicU64;
 use loom::sync::{Condvar, Mutex};
 use loom::thread::spawn;
 
-use super::ring::{INLINE, Reader, Ring, Shape, Writer};
+use super::ring::{Reader, Ring, SLOT_BYTES, Shape, Writer};
 
 const LINES: usize = 2;
 
@@ -57,7 +57,7 @@ fn write(shared: &Shared, shapes: &[Shape]) {
         };
         // SAFETY: loom checks that nothing else reaches the cell.
         shared.lines(at, shape).for_each(|line| line.with_mut(|line| unsafe { *line = mark }));
-        writer.push(ring, shape, &[mark; INLINE]);
+        writer.push(ring, shape, &[mark; SLOT_BYTES]);
         if writer.must_wake(ring) {
             shared.for_reader.ring();
         }
@@ -73,9 +73,9 @@ fn read(shared: &Shared, shapes: &[Shape]) {
             }
             reader.disarm(ring);
         }
-        let mut inline = [0; INLINE];
+        let mut inline = [0; SLOT_BYTES];
         let at = reader.open(ring, &mut inline);
-        assert_eq!((reader.peek(ring), inline), (Some(shape), [mark; INLINE]));
+        assert_eq!((reader.peek(ring), inline), (Some(shape), [mark; SLOT_BYTES]));
         // SAFETY: loom checks that nothing writes the cell.
         assert!(shared.lines(at, shape).all(|line| line.with(|line| unsafe { *line }) == mark));
         if reader.pop(ring, shape) {

@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicU64, fence};
 use loom::sync::atomic::{AtomicU64, fence};
 
 /// The bytes of a frame that a slot holds.
-pub(super) const INLINE: usize = 56;
+pub(super) const SLOT_BYTES: usize = 56;
 const LINE: usize = 64;
 
 /// A word that shares its cache line, and the one that is fetched with it, with nothing.
@@ -22,12 +22,41 @@ const LINE: usize = 64;
 #[repr(C, align(128))]
 struct Alone(AtomicU64);
 
+/// What the reader tells the writer about waking it.
+#[derive(Debug, Default)]
+#[repr(C, align(128))]
+struct Wakefulness {
+    /// This is not 0 while the reader wants the doorbell for a frame.
+    sleeps: AtomicU64,
+    /// While this is not 0, the reader promises a barrier on the whole host before it sleeps.
+    spins: AtomicU64,
+}
+
 #[derive(Debug, Default)]
 #[repr(C, align(64))]
 struct Slot {
     /// The low 16 bits of the frame's place, counted from 1; its header's length (16); its payload's (32).
     stamp: AtomicU64,
-    bytes: [AtomicU64; INLINE / 8],
+    bytes: [AtomicU64; SLOT_BYTES / 8],
+}
+
+impl Slot {
+    /// Returns the place and the lengths in its stamp.
+    #[inline]
+    fn shape(&self) -> (u16, Shape) {
+        let stamp = self.stamp.load(Acquire);
+        (
+            stamp as u16,
+            Shape { header: usize::from((stamp >> 16) as u16), payload: (stamp >> 32) as _ },
+        )
+    }
+
+    #[inline]
+    fn read(&self, inline: &mut [u8; SLOT_BYTES]) {
+        for (word, bytes) in self.bytes.iter().zip(inline.as_chunks_mut().0) {
+            *bytes = word.load(Relaxed).to_ne_bytes();
+        }
+    }
 }
 
 /// The shared part of a ring, without its area. It begins as zeros.
@@ -36,12 +65,12 @@ struct Slot {
 pub(super) struct Ring<const SLOTS: usize> {
     /// The reader's [`Place`], as far as it has handed room back.
     freed: Alone,
-    /// Not 0 while the reader wants the doorbell for a frame, or the writer for room.
-    reader_sleeps: Alone,
+    reader: Wakefulness,
+    /// This is not 0 while the writer wants the doorbell for room.
     writer_sleeps: Alone,
-    /// Not 0 once the writer has fenced the link.
+    /// This is not 0 once the writer has fenced the link.
     closed: Alone,
-    /// It changes while the writer's process polls.
+    /// This changes while the writer's process polls.
     pulse: Alone,
     slots: [Slot; SLOTS],
 }
@@ -49,23 +78,23 @@ pub(super) struct Ring<const SLOTS: usize> {
 #[cfg(all(test, loom))]
 impl<const SLOTS: usize> Default for Ring<SLOTS> {
     fn default() -> Self {
-        let (freed, reader_sleeps, writer_sleeps, closed, pulse) = Default::default();
+        let (freed, reader, writer_sleeps, closed, pulse) = Default::default();
         let slots = std::array::from_fn(|_| Slot::default());
-        Self { freed, reader_sleeps, writer_sleeps, closed, pulse, slots }
+        Self { freed, reader, writer_sleeps, closed, pulse, slots }
     }
 }
 
-/// After a store that a sleeper waits for: whether to ring its doorbell. It is rung once.
+/// Says whether to ring a sleeper's doorbell, after a store that it waits for. It is rung once.
 #[inline]
-fn must_wake(sleeps: &Alone) -> bool {
+fn must_wake(sleeps: &AtomicU64) -> bool {
     // With the fence in `fall_asleep`: the sleeper sees our store, or we see its flag.
     fence(SeqCst);
-    sleeps.0.load(Relaxed) != 0 && sleeps.0.swap(0, Relaxed) != 0
+    sleeps.load(Relaxed) != 0 && sleeps.swap(0, Relaxed) != 0
 }
 
-/// Before a sleeper's last look.
-fn fall_asleep(sleeps: &Alone) {
-    sleeps.0.swap(1, Relaxed);
+/// Asks for the doorbell, before a sleeper's last look.
+fn fall_asleep(sleeps: &AtomicU64) {
+    sleeps.swap(1, Relaxed);
     fence(SeqCst);
 }
 
@@ -107,20 +136,20 @@ impl Shape {
     }
 
     #[inline]
-    pub fn is_inline(self) -> bool {
-        self.len() <= INLINE
+    pub fn fits_slot(self) -> bool {
+        self.len() <= SLOT_BYTES
     }
 
-    /// Where the payload of a frame that is not inline begins in its part of the area.
+    /// Where the payload of a frame that does not fit its slot begins in its part of the area.
     /// If that is not 0, the header is before it, and otherwise in the slot.
     #[inline]
     pub fn payload_offset(self) -> usize {
-        if self.header <= INLINE { 0 } else { self.header.next_multiple_of(LINE) }
+        if self.header <= SLOT_BYTES { 0 } else { self.header.next_multiple_of(LINE) }
     }
 
     #[inline]
     pub fn area_len(self) -> usize {
-        if self.is_inline() {
+        if self.fits_slot() {
             0
         } else {
             self.payload_offset() + self.payload.next_multiple_of(LINE)
@@ -191,7 +220,7 @@ impl Writer {
         &mut self,
         ring: &Ring<SLOTS>,
         shape: Shape,
-        inline: &[u8; INLINE],
+        inline: &[u8; SLOT_BYTES],
     ) {
         let (slot, place) = self.0.next.slot(ring);
         for (word, bytes) in slot.bytes.iter().zip(inline.as_chunks().0) {
@@ -202,15 +231,48 @@ impl Writer {
         self.0.next.pass(shape);
     }
 
-    /// After some pushes: whether to ring the reader's doorbell.
+    /// Whether the reader is sure to see what has been pushed, with no fence and no doorbell. That
+    /// holds only if barriers on the whole host reach this process.
+    #[inline]
+    pub fn is_reader_spinning<const SLOTS: usize>(&self, ring: &Ring<SLOTS>) -> bool {
+        // With the barrier that follows `Reader::set_spinning`: it sees our push, or we see its flag cleared.
+        std::sync::atomic::compiler_fence(SeqCst);
+        ring.reader.spins.load(Relaxed) != 0
+    }
+
+    /// Returns the slot that the next frame takes.
+    #[inline]
+    pub fn next_slot<const SLOTS: usize>(&self, _: &Ring<SLOTS>) -> usize {
+        self.0.next.frames as usize % SLOTS
+    }
+
+    /// Shows `each` the frames that the reader may not have taken, newest first: how many came after
+    /// it, its slot, its shape, the slot's bytes, and where its part of the area begins.
+    pub fn for_each_unfreed<const SLOTS: usize>(
+        &self,
+        ring: &Ring<SLOTS>,
+        mut each: impl FnMut(u64, usize, Shape, &[u8; SLOT_BYTES], usize),
+    ) {
+        let (mut place, mut inline) = (self.0.next, [0; SLOT_BYTES]);
+        for age in 0..self.0.next.since(self.0.freed).0.min(SLOTS) as u64 {
+            place.frames = place.frames.wrapping_sub(1);
+            let slot = place.slot(ring).0;
+            let shape = slot.shape().1;
+            place.bytes = place.bytes.wrapping_sub(shape.area_len() as u32);
+            slot.read(&mut inline);
+            each(age, place.frames as usize % SLOTS, shape, &inline, place.bytes as usize);
+        }
+    }
+
+    /// Says whether to ring the reader's doorbell, after some pushes.
     #[inline]
     pub fn must_wake<const SLOTS: usize>(&self, ring: &Ring<SLOTS>) -> bool {
-        must_wake(&ring.reader_sleeps)
+        must_wake(&ring.reader.sleeps)
     }
 
     /// Asks for the doorbell when room comes, and says whether this frame still has none.
     pub fn arm<const SLOTS: usize>(&mut self, ring: &Ring<SLOTS>, shape: Shape) -> bool {
-        fall_asleep(&ring.writer_sleeps);
+        fall_asleep(&ring.writer_sleeps.0);
         self.room(ring, shape).is_none()
     }
 }
@@ -227,22 +289,22 @@ impl Reader {
     #[inline]
     pub fn peek<const SLOTS: usize>(&self, ring: &Ring<SLOTS>) -> Option<Shape> {
         let (slot, place) = self.0.next.slot(ring);
-        let stamp = slot.stamp.load(Acquire);
-        let shape =
-            Shape { header: usize::from((stamp >> 16) as u16), payload: (stamp >> 32) as _ };
-        (stamp as u16 == place).then_some(shape)
+        let (stamped, shape) = slot.shape();
+        (stamped == place).then_some(shape)
     }
 
     /// Copies that frame's slot, and returns where its part of the area begins.
     #[inline]
-    pub fn open<const SLOTS: usize>(&self, ring: &Ring<SLOTS>, inline: &mut [u8; INLINE]) -> usize {
-        for (word, bytes) in self.0.next.slot(ring).0.bytes.iter().zip(inline.as_chunks_mut().0) {
-            *bytes = word.load(Relaxed).to_ne_bytes();
-        }
+    pub fn open<const SLOTS: usize>(
+        &self,
+        ring: &Ring<SLOTS>,
+        inline: &mut [u8; SLOT_BYTES],
+    ) -> usize {
+        self.0.next.slot(ring).0.read(inline);
         self.0.next.bytes as usize
     }
 
-    /// Is done with that frame, and says whether to ring the writer's doorbell.
+    /// Finishes with that frame, and says whether to ring the writer's doorbell.
     #[inline]
     pub fn pop<const SLOTS: usize>(&mut self, ring: &Ring<SLOTS>, shape: Shape) -> bool {
         let Cursor { next, freed, area_len } = &mut self.0;
@@ -253,18 +315,24 @@ impl Reader {
         }
         *freed = *next;
         ring.freed.0.store(u64::from(next.frames) | u64::from(next.bytes) << 32, Release);
-        must_wake(&ring.writer_sleeps)
+        must_wake(&ring.writer_sleeps.0)
     }
 
     /// Asks for the doorbell when a frame comes, and says whether there is still none.
     pub fn arm<const SLOTS: usize>(&self, ring: &Ring<SLOTS>) -> bool {
-        fall_asleep(&ring.reader_sleeps);
+        fall_asleep(&ring.reader.sleeps);
         self.peek(ring).is_none()
+    }
+
+    /// Spares the writer its fence, or with `false` stops that. Then a barrier on the whole host must
+    /// come before [`Self::arm`].
+    pub fn set_spinning<const SLOTS: usize>(&self, ring: &Ring<SLOTS>, spinning: bool) {
+        ring.reader.spins.store(spinning.into(), Relaxed);
     }
 
     /// Spares the writer the doorbell.
     pub fn disarm<const SLOTS: usize>(&self, ring: &Ring<SLOTS>) {
-        ring.reader_sleeps.0.swap(0, Relaxed);
+        ring.reader.sleeps.swap(0, Relaxed);
     }
 }
 
@@ -278,7 +346,7 @@ mod tests {
         type Short = Ring<4>;
         let places = [
             offset_of!(Short, freed),
-            offset_of!(Short, reader_sleeps),
+            offset_of!(Short, reader),
             offset_of!(Short, writer_sleeps),
             offset_of!(Short, closed),
             offset_of!(Short, pulse),
@@ -288,8 +356,8 @@ mod tests {
         ];
         assert_eq!(places, [0, 128, 256, 384, 512, 640, 8, 64]);
 
-        let (freed, reader_sleeps, writer_sleeps, closed, pulse, slots) = Default::default();
-        let ring = Short { freed, reader_sleeps, writer_sleeps, closed, pulse, slots };
+        let (freed, reader, writer_sleeps, closed, pulse, slots) = Default::default();
+        let ring = Short { freed, reader, writer_sleeps, closed, pulse, slots };
         let (mut writer, mut reader) = (Writer::new(4096), Reader::new(4096));
         // Each frame's lengths, its stamp, where its payload is in the area, and the room that is freed.
         for (slot, (header, payload, stamp, offset, freed)) in ring.slots.iter().zip([

@@ -66,6 +66,15 @@ impl Area<'_> {
         }
     }
 
+    /// Returns where `len` bytes at a place are: before the wrap, and after it.
+    #[inline]
+    pub fn parts(self, at: usize, len: usize) -> [NonNull<[u8]>; 2] {
+        let (start, fitting) = self.locate(at, len);
+        let first = NonNull::new(start).unwrap_or(self.start);
+        [(first, fitting), (self.start, len - fitting)]
+            .map(|(start, len)| NonNull::slice_from_raw_parts(start, len))
+    }
+
     #[inline]
     pub fn read(self, at: usize, out: &mut [u8]) {
         let (from, fitting) = self.locate(at, out.len());

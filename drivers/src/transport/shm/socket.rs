@@ -13,7 +13,7 @@ use rustix::net::{
     SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
 };
 
-use crate::driver::handshake::MAX_MESSAGE;
+use crate::driver::Handshake;
 use crate::private::Private;
 
 /// The first byte of each message: the version of the segment's layout.
@@ -104,7 +104,7 @@ impl Socket {
     pub fn receive(&self) -> io::Result<Option<Message>> {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let mut control = RecvAncillaryBuffer::new(&mut space);
-        let (mut version, mut message) = ([0], vec![0; MAX_MESSAGE]);
+        let (mut version, mut message) = ([0], vec![0; Handshake::MAX_MESSAGE]);
         let mut parts = [IoSliceMut::new(&mut version), IoSliceMut::new(&mut message)];
         let len = match net::recvmsg(self, &mut parts, &mut control, RecvFlags::CMSG_CLOEXEC) {
             Err(Errno::AGAIN | Errno::INTR) => return Ok(None),

@@ -1,158 +1,55 @@
-//! The TCP driver. A rail is an address of this host, and a connection is a socket on which each
-//! frame follows its length in 4 little-endian bytes.
-//!
-//! The kernel touches payload only inside our own system calls, so closing a socket fences it at once.
+//! The TCP driver. A rail is an address of this host, and a connection is a socket among [`Streams`].
 
-mod greeting;
-mod hot;
-mod inbox;
 mod interface;
 mod listen;
-mod outbox;
 mod pairing;
+mod path;
 mod rails;
 mod socket;
-mod stream;
-mod vouching;
 
 use std::io;
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
-use rerail_core::{Cause, Connection, Event, Fault, PeerId, RailId, Settings};
-use rustix::event::epoll::EventFlags;
-use slab::Slab;
+use rerail_core::{Cause, Connection, Event, InlineFrame, PeerId, RailId};
 use socket2::Socket;
 
-use self::greeting::Greeting;
-use self::hot::Hot;
 use self::interface::Interface;
 use self::rails::TcpRail;
-use self::stream::Stream;
-
-use crate::card::Routes;
-use crate::driver::callers::Callers;
-use crate::driver::handshake::{Next, Role};
-use crate::driver::{ByConnection, Driver, Host, Interest, after};
+use crate::driver::{Driver, Host, Inlined, Interest, Routes, Streams};
 use crate::private::Private;
 use crate::shortage::warn_if_out_of_descriptors;
 use crate::{Error, FoundRail, RailSpec};
 
-/// This driver's number in a way in.
+/// This driver's number on a card.
 const DRIVER: u8 = 1;
 
-/// The size of the length before each frame.
-const LENGTH: usize = 4;
-
-/// The poller's token for the first listener. Lower ones are sockets.
-const LISTENER: u64 = 1 << 32;
-
-/// Its token for the kernel's news of addresses.
-const ADDRESS_NEWS: u64 = 1 << 33;
+/// The token for the kernel's news of addresses. Lower ones are listeners, and higher ones streams.
+const ADDRESS_NEWS: u64 = 1 << 16;
 
 #[derive(Debug)]
-enum Stage {
-    Greeting(Greeting),
-    Up(Stream),
-}
-
-#[derive(Debug)]
-struct Entry {
-    socket: Private<Socket>,
-    stage: Stage,
-}
-
-impl Entry {
-    fn connection(&self) -> Option<Connection> {
-        match &self.stage {
-            Stage::Up(stream) => Some(stream.connection),
-            Stage::Greeting(greeting) => match greeting.handshake.role {
-                Role::Dialler(connection) => Some(connection),
-                Role::Acceptor(_) => None,
-            },
-        }
-    }
-}
-
-#[derive(Debug, Default)]
 pub(crate) struct Tcp {
     rails: Vec<TcpRail>,
     specs: Vec<RailSpec>,
-    eager_limit: usize,
-    /// How long a caller has to prove itself. It may be a peer that seldom polls.
-    patience: Duration,
-    sockets: Slab<Entry>,
-    by_connection: ByConnection<usize>,
-    callers: Callers<usize>,
+    streams: Streams<Socket>,
+    /// Until when the listeners rest.
     paused_until: Option<Duration>,
-    unflushed: Vec<usize>,
-    hot: Hot,
     address_news: Option<Private<OwnedFd>>,
 }
 
 impl Tcp {
-    /// A driver with no rails yet.
-    pub fn new(settings: &Settings) -> Self {
-        Self {
-            eager_limit: settings.eager_limit as usize,
-            patience: settings.patience,
-            ..Self::default()
-        }
+    /// Returns a driver with no rails yet.
+    pub fn new() -> Self {
+        let (rails, specs, streams) = (Vec::new(), Vec::new(), Streams::of_sockets());
+        Self { rails, specs, streams, paused_until: None, address_news: None }
     }
 
-    /// Starts the handshake on a socket as soon as it is writable.
-    fn greet(&mut self, host: &Host, socket: Socket, role: Role) -> io::Result<usize> {
-        let stage = Stage::Greeting(Greeting::new(role)?);
-        host.poller.add(&socket, self.sockets.vacant_key() as u64, EventFlags::OUT)?;
-        Ok(self.sockets.insert(Entry { socket: Private::new(socket), stage }))
-    }
-
-    fn remove(&mut self, host: &Host, index: usize) {
-        self.hot.forget(index);
-        let entry = self.sockets.remove(index);
-        host.poller.remove(&entry.socket);
-        entry.connection().and_then(|connection| self.by_connection.remove(connection));
-        self.callers.remove(index);
-    }
-
-    /// The socket may be gone, or another may have its index. Then this only wastes a system call.
-    /// Says whether a stream gave anything, or failed.
-    #[inline]
-    fn serve(&mut self, host: &mut Host, index: usize, flags: EventFlags) -> bool {
-        let Some(Entry { socket, stage }) = self.sockets.get_mut(index) else { return false };
-        let mut any = false;
-        match stage {
-            Stage::Greeting(greeting) => match greeting.advance(host, socket, index as u64) {
-                Next::Continue => {}
-                Next::Close => self.remove(host, index),
-                Next::Up(connection) => {
-                    *stage = Stage::Up(Stream::new(connection, self.eager_limit));
-                    self.by_connection.insert(connection, index);
-                    self.callers.remove(index);
-                }
-            },
-            Stage::Up(stream) => {
-                let mut result = Ok(());
-                if flags != EventFlags::OUT {
-                    result =
-                        stream.inbox.read(host, stream.connection, socket).map(|read| any = read);
-                }
-                if flags.contains(EventFlags::OUT) {
-                    result = result.and_then(|()| stream.flush(host, socket, index as u64));
-                }
-                if let Err(error) = result {
-                    tracing::debug!(%error, connection = ?stream.connection, "a socket failed");
-                    // Frames that came before a failed write still count.
-                    while flags == EventFlags::OUT
-                        && stream.inbox.read(host, stream.connection, socket).unwrap_or(false)
-                    {
-                    }
-                    host.engine.handle(Event::Failed(stream.connection, Fault::Broken));
-                    any = true;
-                }
-            }
-        }
-        any
+    fn dial(&self, host: &Host, peer: PeerId, local: RailId, remote: RailId) -> io::Result<Socket> {
+        // Nobody listens on a rail that the peer no longer has.
+        let to = host.address_of(peer, remote).and_then(socket::decode);
+        let to = to.ok_or(io::ErrorKind::ConnectionRefused)?;
+        let rail = self.rails.iter().find(|rail| rail.id == local);
+        socket::dial(&rail.ok_or(io::ErrorKind::AddrNotAvailable)?.interface, to)
     }
 }
 
@@ -192,10 +89,9 @@ impl Driver for Tcp {
     fn pair(&self, host: &Host, routes: &Routes) -> Vec<(RailId, RailId)> {
         let listening = self.rails.iter().filter(|rail| rail.listener.is_some());
         let ours: Vec<_> = listening.map(|rail| (rail.id, &rail.interface)).collect();
-        let ways = routes.ways().filter(|way| way.driver == DRIVER);
-        let theirs: Vec<_> =
-            ways.filter_map(|way| Some((way.rail, socket::decode(way.address)?.ip()))).collect();
-        pairing::pair(&ours, &theirs, routes.same_host(&host.directory.own))
+        let ip = |(rail, address)| Some((rail, socket::decode(address)?.ip()));
+        let theirs: Vec<_> = host.rails_in(routes).filter_map(ip).collect();
+        pairing::pair(&ours, &theirs, host.is_near(routes))
     }
 
     fn connect(
@@ -206,108 +102,71 @@ impl Driver for Tcp {
         local: RailId,
         remote: RailId,
     ) {
-        let dial = || {
-            // Nobody listens on a rail that the peer no longer has.
-            let to = host
-                .directory
-                .address(peer, DRIVER, remote)
-                .and_then(socket::decode)
-                .ok_or(io::ErrorKind::ConnectionRefused)?;
-            let rail = self
-                .rails
-                .iter()
-                .find(|rail| rail.id == local)
-                .ok_or(io::ErrorKind::AddrNotAvailable)?;
-            socket::dial(&rail.interface, to)
-        };
-        match dial().and_then(|socket| self.greet(host, socket, Role::Dialler(connection))) {
-            Ok(index) => self.by_connection.insert(connection, index),
-            Err(error) => {
-                tracing::debug!(%error, rail = host.rails.name(local), "cannot dial");
-                warn_if_out_of_descriptors(&error);
-                host.engine.handle(Event::Failed(connection, greeting::fault_of(&error)));
-            }
-        }
+        let dialled = self.dial(host, peer, local, remote).inspect_err(|error| {
+            tracing::debug!(%error, rail = host.rail_name(local), "cannot dial");
+            warn_if_out_of_descriptors(error);
+        });
+        self.streams.dialled(host, connection, dialled);
     }
 
     fn restart(&mut self, host: &mut Host, connection: Connection, cause: Cause) {
-        if let Some(index) = self.by_connection.get(connection) {
-            // At the end of a peer, our last frames may still be of use to it.
-            if cause != Cause::PeerEnded {
-                socket::reset_on_close(&self.sockets[index].socket);
-            }
-            self.remove(host, index);
+        // At the end of a peer, our last frames may still be of use to it.
+        if let Some(socket) = self.streams.get(connection).filter(|_| cause != Cause::PeerEnded) {
+            socket::reset_on_close(socket);
         }
-        host.engine.handle(Event::Fenced(connection));
+        self.streams.restart(host, connection, cause);
     }
 
     fn check(&mut self, host: &mut Host, connection: Connection) {
-        if self
-            .by_connection
-            .get(connection)
-            .is_some_and(|index| vouching::is_acknowledged(&self.sockets[index].socket))
-        {
-            host.engine.handle(Event::Reached(connection));
+        if self.streams.get(connection).is_some_and(path::is_acknowledged) {
+            host.report(Event::Reached(connection));
         }
     }
 
-    #[inline]
     fn pull(&mut self, host: &mut Host, connection: Connection) {
-        if let Some(index) = self.by_connection.get(connection)
-            && let Stage::Up(stream) = &mut self.sockets[index].stage
-            && stream.pull(host)
-        {
-            self.unflushed.push(index);
-        }
+        self.streams.pull(host, connection);
     }
 
-    #[inline]
+    fn send_inline(&mut self, frame: &InlineFrame, payload: &[u8]) -> Inlined {
+        self.streams.send_inline(frame, payload)
+    }
+
     fn flush(&mut self, host: &mut Host) {
-        for place in 0..self.unflushed.len() {
-            self.serve(host, self.unflushed[place], EventFlags::OUT);
-        }
-        self.unflushed.clear();
+        self.streams.flush(host);
     }
 
-    #[inline]
     fn ready(&mut self, host: &mut Host, token: u64, ready: Interest) {
         match token {
+            ..ADDRESS_NEWS => self.accept(host, token as usize),
             ADDRESS_NEWS => self.follow_addresses(host),
-            LISTENER.. => self.accept(host, (token - LISTENER) as usize),
-            _ => {
-                if self.serve(host, token as usize, ready.0) {
-                    self.note_input(host, token as usize);
-                }
-            }
+            _ => self.streams.ready(host, token, ready),
         }
     }
 
-    #[inline]
     fn is_polled(&self) -> bool {
-        self.hot.socket().is_some()
+        self.streams.is_polled()
     }
 
-    #[inline]
     fn poll(&mut self, host: &mut Host) -> bool {
-        self.poll_hot(host)
+        self.streams.poll(host)
     }
 
     fn arm(&mut self, host: &mut Host) -> bool {
-        self.cool(host);
-        true
+        self.streams.arm(host)
     }
 
     fn deadline(&self) -> Option<Duration> {
-        self.callers_deadline()
+        self.streams.deadline().into_iter().chain(self.paused_until).min()
     }
 
-    #[inline]
     fn tick(&mut self, host: &mut Host) {
-        self.tend_callers(host);
-        self.tend_hot(host);
+        self.streams.tick(host);
+        if self.paused_until.take_if(|until| host.now() >= *until).is_some() {
+            self.watch_listeners(host, Interest::READ);
+        }
     }
 
     fn counters(&self) -> Vec<(&'static str, u64)> {
-        vec![("sockets_polled", self.hot.socket().iter().count() as u64)]
+        vec![("sockets_polled", self.streams.is_polled().into())]
     }
 }

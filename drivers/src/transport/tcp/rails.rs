@@ -3,20 +3,18 @@
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
-use std::time::Duration;
 
 use rerail_core::{Rail, RailId};
-use rustix::event::epoll::EventFlags;
 use rustix::net::netlink::SocketAddrNetlink;
 use rustix::net::{AddressFamily, RecvFlags, SocketFlags, SocketType};
 use socket2::Socket;
 
-use super::{ADDRESS_NEWS, DRIVER, Interface, LISTENER, Tcp, interface, socket};
+use super::{ADDRESS_NEWS, Interface, Tcp, interface, socket};
 use crate::Error;
-use crate::driver::{Host, RailEntry};
+use crate::driver::{Host, Interest, RailOffer};
 use crate::private::Private;
 
-/// How many uncounted frames a link may have. The sockets' own flow control keeps their bytes in check.
+/// How many unacknowledged frames a link may have. The sockets' own flow control keeps their bytes in check.
 const WINDOW: u16 = 4096;
 
 #[derive(Debug)]
@@ -43,7 +41,7 @@ impl Tcp {
     pub(super) fn watch_addresses(&mut self, host: &Host) {
         if self.address_news.is_none() {
             let watched = subscribe().and_then(|socket| {
-                host.poller.add(&socket, ADDRESS_NEWS, EventFlags::IN).map(|()| socket)
+                host.watch(&socket, ADDRESS_NEWS, Interest::READ).map(|()| socket)
             });
             self.address_news = watched
                 .inspect_err(|error| tracing::debug!(%error, "cannot follow addresses"))
@@ -91,7 +89,7 @@ impl Tcp {
                 .or_else(|| self.rails.iter().position(|rail| gone(rail) && twin(rail)))
                 .or_else(|| {
                     self.rails.iter().position(|rail| {
-                        gone(rail) && (rail.listener.is_none() || host.rails.is_full())
+                        gone(rail) && (rail.listener.is_none() || !host.has_room_for_rail())
                     })
                 })
                 .unwrap_or(self.rails.len());
@@ -110,20 +108,21 @@ impl Tcp {
         port: u16,
     ) -> Result<(), Error> {
         let name = interface.name();
-        let id = self.rails.get(place).map_or_else(|| host.rails.allot(), |rail| Ok(rail.id))?;
         let listen = || -> io::Result<_> {
             let (listener, port) =
                 socket::listen(interface, port).or_else(|_| socket::listen(interface, 0))?;
-            host.poller.add(&listener, LISTENER + place as u64, EventFlags::IN)?;
+            host.watch(&listener, place as u64, Interest::READ)?;
             Ok((Private::new(listener), port))
         };
         let (listener, port) = listen().map_err(Error::system(format_args!("listen on {name}")))?;
         self.release_rail(host, place);
-        let mut terms = Rail::default();
-        terms.window = WINDOW;
+        let mut capabilities = Rail::default();
+        capabilities.window = WINDOW;
         let address = socket::encode(SocketAddr::new(interface.address.addr(), port));
-        let entry = RailEntry { name, device: interface.device.clone(), driver: DRIVER, address };
-        host.set_rail(id, entry, terms, |spec| interface.is_in(&spec.device))?;
+        let offer = RailOffer::new(&name, &interface.device, &address, capabilities);
+        let former = self.rails.get(place).map(|rail| rail.id);
+        let placed = host.place_rail(former, offer, |spec| interface.is_in(&spec.device));
+        let id = placed.inspect_err(|_| host.unwatch(&listener))?;
         let rail = TcpRail { id, interface: interface.clone(), port, listener: Some(listener) };
         match self.rails.get_mut(place) {
             Some(former) => *former = rail,
@@ -134,19 +133,17 @@ impl Tcp {
 
     fn release_rail(&mut self, host: &mut Host, place: usize) {
         if let Some(listener) = self.rails.get_mut(place).and_then(|rail| rail.listener.take()) {
-            host.poller.remove(&listener);
-            host.remove_rail(self.rails[place].id);
+            host.unwatch(&listener);
+            host.retract_rail(self.rails[place].id);
         }
     }
 
     /// Closes every socket that the engine does not know of.
     pub(super) fn release_rails(&mut self, host: &mut Host) {
         (0..self.rails.len()).for_each(|place| self.release_rail(host, place));
-        while let Some(caller) = self.callers.overdue(host.now, Duration::ZERO) {
-            self.remove(host, caller);
-        }
+        self.streams.release(host);
         if let Some(socket) = self.address_news.take() {
-            host.poller.remove(&socket);
+            host.unwatch(&socket);
         }
     }
 }

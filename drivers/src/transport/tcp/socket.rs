@@ -9,7 +9,7 @@ use socket2::{Domain, Socket, Type};
 
 use super::Interface;
 
-/// An address as a way in carries it: the IP address, then the port in little-endian.
+/// An address as a rail's address carries it: the IP address, then the port in little-endian.
 pub(super) fn encode(address: SocketAddr) -> Vec<u8> {
     let port = address.port().to_le_bytes();
     match address.ip() {

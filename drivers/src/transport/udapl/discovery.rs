@@ -10,7 +10,7 @@ use super::private_data::PrivateData;
 use super::registry::{self, ABSENT, Entry};
 use super::system;
 use crate::FoundRail;
-use crate::transport::rdma::adapter::Interest;
+use crate::transport::rdma::adapter::Selection;
 
 const VERBS: &str = "the verbs driver serves its port; ask for udapl to use it";
 
@@ -31,16 +31,16 @@ pub(super) fn why_unusable(attributes: &Attributes) -> Option<&'static str> {
 }
 
 /// Describes every entry as a rail, with the reason why it is not used, if it is not.
-pub(super) fn find_rails(interest: &dyn Fn(&str) -> Interest) -> io::Result<Vec<FoundRail>> {
+pub(super) fn find_rails(selection: &dyn Fn(&str) -> Selection) -> io::Result<Vec<FoundRail>> {
     let devices = system::devices();
     let has_iwarp = devices.iter().any(|device| system::is_iwarp(device));
     let mut rail_of_port = HashMap::new();
     let mut examine = |entry: &Entry, rail: &mut FoundRail| -> Result<(), String> {
-        let interest = interest(&rail.name);
-        let prefers_verbs = cfg!(feature = "verbs") && interest == Interest::Default;
+        let selection = selection(&rail.name);
+        let prefers_verbs = cfg!(feature = "verbs") && selection == Selection::Default;
         let refuse_if =
             |condition, problem: &str| if condition { Err(problem.to_owned()) } else { Ok(()) };
-        refuse_if(interest == Interest::None, "it is not selected")?;
+        refuse_if(selection == Selection::None, "it is not selected")?;
         refuse_if(entry.is_absent(&devices), ABSENT)?;
         refuse_if(prefers_verbs && !has_iwarp && entry.is_libdapl(), VERBS)?;
 
@@ -53,7 +53,7 @@ pub(super) fn find_rails(interest: &dyn Fn(&str) -> Interest) -> io::Result<Vec<
         let has_verbs =
             devices.contains(&attributes.device) && !system::is_iwarp(&attributes.device);
         refuse_if(prefers_verbs && has_verbs, VERBS)?;
-        if interest != Interest::Named {
+        if selection != Selection::Named {
             refuse_if(attributes.is_up == Some(false), "its port is down")?;
             if let Some(other) = rail_of_port.get(&rail.device) {
                 return Err(format!("{other} has the same port"));

@@ -35,7 +35,6 @@ use std::time::Duration;
 
 use ipnet::Ipv4Net;
 use rerail_core::Access;
-use rustix::event::epoll::EventFlags;
 
 use self::address::{Address, Provider};
 use self::device::Device;
@@ -44,9 +43,9 @@ use self::memory::Registration;
 use self::queue::Queue;
 use self::rail::Rail;
 use self::registry::Entry;
-use crate::poller::Poller;
+use crate::driver::{Host, Interest};
 use crate::transport::rdma::adapter::{
-    Adapter, Completion, Interest, Key, Limits, Nearness, News, Piece, Receives, Work,
+    Adapter, Completion, Key, Limits, Nearness, News, Piece, Receives, Selection, Work,
 };
 use crate::{Error, FoundRail, RdmaSettings};
 
@@ -124,22 +123,22 @@ impl Adapter for Udapl {
 
     fn find(
         _: &RdmaSettings,
-        interest: &dyn Fn(&str) -> Interest,
+        selection: &dyn Fn(&str) -> Selection,
     ) -> Result<Vec<FoundRail>, Error> {
-        discovery::find_rails(interest).map_err(Error::system("read DAT's registry"))
+        discovery::find_rails(selection).map_err(Error::system("read DAT's registry"))
     }
 
     fn open(
         name: &str,
         former: Option<&[u8]>,
         _: &RdmaSettings,
-        poller: &Poller,
+        host: &Host,
         token: u64,
     ) -> io::Result<Self> {
         let device = Device::open(&Entry::of_rail(name)?)?;
         let attributes = device.query()?;
-        let host = match (discovery::why_unusable(&attributes), attributes.host) {
-            (None, Some(host)) => host,
+        let ip = match (discovery::why_unusable(&attributes), attributes.host) {
+            (None, Some(ip)) => ip,
             (problem, _) => return Err(io::Error::other(problem.unwrap_or_default())),
         };
         let former = former.and_then(Address::from_bytes).map(|former| former.qualifier);
@@ -149,17 +148,17 @@ impl Adapter for Udapl {
             return Err(io::Error::other("its adapter has failed or gone"));
         }
         let subnet = match attributes.provider {
-            Provider::Cma => system::subnet_of_address(host),
+            Provider::Cma => system::subnet_of_address(ip),
             _ => attributes.port.and_then(|port| system::subnet_of_port(&attributes.device, &port)),
         };
         let (provider, qualifier) = (attributes.provider, rail.qualifier());
-        let address = Address { provider, host, qualifier, port: subnet.map(|it| it.addr()) };
-        poller.add(rail.mailbox().eventfd(), token, EventFlags::IN)?;
+        let address = Address { provider, host: ip, qualifier, port: subnet.map(|it| it.addr()) };
+        host.watch(rail.mailbox().eventfd(), token, Interest::READ)?;
         Ok(Self { rail, address, subnet, port })
     }
 
-    fn close(&mut self, poller: &Poller) {
-        poller.remove(self.rail.mailbox().eventfd());
+    fn close(&mut self, host: &Host) {
+        host.unwatch(self.rail.mailbox().eventfd());
     }
 
     fn describe(address: &[u8]) -> Option<String> {

@@ -21,7 +21,6 @@ use std::time::Duration;
 
 use ibverbs_sys as sys;
 use rerail_core::Access;
-use rustix::event::epoll::EventFlags;
 
 use self::address::Address;
 use self::chains::Chains;
@@ -34,9 +33,9 @@ use self::paths::Paths;
 use self::port::Port;
 use self::port_state::PortState;
 use self::queue_pair::QueuePair;
-use crate::poller::Poller;
+use crate::driver::{Host, Interest};
 use crate::transport::rdma::adapter::{
-    Adapter, Completion, Interest, Key, Limits, Nearness, News, Piece, Receives, Work,
+    Adapter, Completion, Key, Limits, Nearness, News, Piece, Receives, Selection, Work,
 };
 use crate::{Error, FoundRail, RdmaSettings};
 
@@ -125,9 +124,9 @@ impl Adapter for Verbs {
 
     fn find(
         settings: &RdmaSettings,
-        interest: &dyn Fn(&str) -> Interest,
+        selection: &dyn Fn(&str) -> Selection,
     ) -> Result<Vec<FoundRail>, Error> {
-        let is_named = &|name: &str| interest(name) == Interest::Named;
+        let is_named = &|name: &str| selection(name) == Selection::Named;
         Ok(devices::with_devices(|all| {
             all.iter().flat_map(|device| device.rails(settings, is_named)).collect()
         }))
@@ -138,7 +137,7 @@ impl Adapter for Verbs {
         name: &str,
         _: Option<&[u8]>,
         settings: &RdmaSettings,
-        poller: &Poller,
+        host: &Host,
         token: u64,
     ) -> io::Result<Self> {
         let (context, port, sysfs_file) = devices::open(name)?;
@@ -150,7 +149,7 @@ impl Adapter for Verbs {
             Paths::new(&domain, port, settings),
             reads,
         );
-        domain.event_sources().try_for_each(|source| poller.add(source, token, EventFlags::IN))?;
+        domain.event_sources().try_for_each(|source| host.watch(source, token, Interest::READ))?;
         // One completion queue must hold a send queue and a receive queue.
         let depth = |work: i32| work.min(device.max_cqe / 2).max(0) as u32;
         Ok(Self {
@@ -172,8 +171,8 @@ impl Adapter for Verbs {
         })
     }
 
-    fn close(&mut self, poller: &Poller) {
-        self.domain.event_sources().for_each(|source| poller.remove(source));
+    fn close(&mut self, host: &Host) {
+        self.domain.event_sources().for_each(|source| host.unwatch(source));
     }
 
     fn describe(address: &[u8]) -> Option<String> {

@@ -5,6 +5,7 @@ use std::ops::ControlFlow;
 
 use rerail_core::trace::Note;
 use rerail_core::trace::read::{Call, Head, LinkName, Outcome};
+use rerail_core::{LinkId, LinkState};
 use serde::Serialize;
 
 use super::Args;
@@ -17,6 +18,7 @@ use crate::trace::{Concerns, Event, Happening, Names, Replayed, Words};
 enum What<'a> {
     Start { start: Head<'a> },
     Link { names_link: LinkName },
+    LinkState { state_of_link: LinkId, state: LinkState },
     Note { note: Note<'a> },
     Step { step: u64, call: Call<'a>, outcome: Option<Outcome<'a>> },
 }
@@ -61,6 +63,8 @@ impl<'a> Printer<'a> {
             Happening::Note(Note::Name(name)) => {
                 self.ends[event.end].0 = sanitised(name.as_bytes())
             }
+            // It is shown by `--stop 0`.
+            Happening::Snapshot(_) => return ControlFlow::Continue(()),
             Happening::Step(step) => self.steps = step.number,
             _ => {}
         }
@@ -104,6 +108,10 @@ impl<'a> Printer<'a> {
             let what = match what {
                 Happening::Start(start) => What::Start { start },
                 Happening::Link(names_link) => What::Link { names_link },
+                Happening::LinkState(state_of_link, state) => {
+                    What::LinkState { state_of_link, state }
+                }
+                Happening::Snapshot(_) => return Ok(()),
                 Happening::Note(note) => What::Note { note },
                 Happening::Step(it) => {
                     What::Step { step: it.number, call: it.call, outcome: it.outcome }

@@ -1,0 +1,119 @@
+//! Keepalives, and what a peer's links show of each other's health (rules H1 to H6).
+
+use super::Delivery;
+use super::member::LinkNotices;
+use super::recovery::rails_of;
+use super::session::SilenceStep;
+use crate::action::Cause;
+use crate::link::Owed;
+use crate::report::Path;
+use crate::storage::Storage;
+use crate::table::{LinkIndex, SessionIndex};
+use crate::time::Nanos;
+use crate::wire::{Malformed, Status};
+
+impl<S: Storage> Delivery<S> {
+    /// Sends a keepalive on a link that is up, unless one is still unanswered.
+    pub(super) fn send_keepalive(&mut self, link: LinkIndex) {
+        if self.link(link).is_up() && !self.link(link).health().awaits_keepalive_ack() {
+            self.owe(link, Owed::KEEPALIVE);
+        }
+    }
+
+    pub(super) fn on_keepalive(&mut self, link: LinkIndex) {
+        self.owe(link, Owed::KEEPALIVE_ACK);
+        self.prompt(self.session_of(link));
+    }
+
+    /// Takes the answer to a keepalive. It shows that the peer is running, so its Status is
+    /// evidence against any link that has stalled (rule H3).
+    pub(super) fn on_keepalive_ack(
+        &mut self,
+        link: LinkIndex,
+        status: Status,
+    ) -> Result<(), Malformed> {
+        let session = self.session_of(link);
+        if self.links[link].link.health_mut().on_keepalive_ack(&self.clock)? {
+            self.send_keepalive(link);
+        }
+        if self.link(link).health().is_on_probation() {
+            self.arm_timer(session);
+        }
+        if self.link_mut(link).health_mut().on_progress() {
+            self.on_stall_ended(link);
+        }
+        for entry in status.0 {
+            if let Some(other) = self.link_between(session, rails_of(entry))
+                && self.links[other].link.is_shown_dead(entry, &self.clock)
+            {
+                self.restart(other, Cause::Suspicion);
+            }
+        }
+        Ok(())
+    }
+
+    /// Stops scheduling on a link that has work outstanding and makes no progress (rule H1).
+    pub(super) fn watch_for_stall(&mut self, link: LinkIndex) {
+        if self.links[link].link.watch_for_stall(&self.clock) {
+            self.took(Path::Stalled);
+            self.elect(self.session_of(link));
+        }
+    }
+
+    /// Ends a link's probation once it is served, and returns when to look again (rule H6).
+    pub(super) fn poll_probation(&mut self, link: LinkIndex) -> Option<Nanos> {
+        let deadline = self.link(link).health().probation_deadline()?;
+        if self.clock.now < deadline {
+            return Some(deadline);
+        }
+        self.link_mut(link).end_probation();
+        self.took(Path::Restored);
+        self.notify_link(link, LinkNotices::RESTORED);
+        self.elect(self.session_of(link));
+        None
+    }
+
+    /// While nothing is heard from a peer, restarts its links in turn. Those whose path is alive
+    /// are spared for a time (rules H4 and H5).
+    pub(super) fn watch_for_silence(
+        &mut self,
+        session: SessionIndex,
+        elapsed: Nanos,
+        awaited: bool,
+    ) {
+        match self.sessions[session].silence.on_timer(elapsed, awaited, &self.clock) {
+            SilenceStep::Wait => {}
+            SilenceStep::CheckPaths => {
+                for link in self.links_of(session) {
+                    self.link_mut(link).health_mut().set_path_alive(false);
+                    if self.link(link).is_connected() {
+                        self.notify_link(link, LinkNotices::CHECK);
+                    }
+                }
+            }
+            SilenceStep::Restart { turn, patient } => {
+                self.restart_for_silence(session, turn, patient);
+                // A fresh frame gives the next check something to go by.
+                self.owe_on(session, Owed::STATUS, |_| true);
+            }
+        }
+    }
+
+    fn restart_for_silence(&mut self, session: SessionIndex, turn: usize, patient: bool) {
+        let links = self.links_of(session);
+        let link = |place: usize| self.link(links[place]);
+        let in_turn = (turn..turn + links.len()).map(|place| place % links.len());
+        let mut connected = in_turn.filter(|&place| link(place).is_connected()).peekable();
+        if connected.peek().is_none() {
+            return;
+        }
+        match connected.find(|&place| !(patient && link(place).health().is_path_alive())) {
+            Some(place) => {
+                self.sessions[session].silence.on_restart(place);
+                self.end_dial(links[place], None);
+                self.restart(links[place], Cause::Silence);
+            }
+            None => self.took(Path::SilenceExcused),
+        }
+    }
+}

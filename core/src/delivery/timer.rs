@@ -1,0 +1,162 @@
+//! Each session has one timer. When it fires, it does whatever is due, in three steps, between
+//! which the services have their turn.
+
+use super::log::Control;
+use super::session::Life;
+use super::{Client, Delivery};
+use crate::link::{DelayedAck, Link, Owed};
+use crate::storage::Storage;
+use crate::table::{LinkIndex, SessionIndex};
+use crate::time::{Instant, Nanos};
+
+/// A timer that has fired.
+pub(crate) struct Firing {
+    pub session: SessionIndex,
+    /// The time since it last fired, as far as that counts against the peer.
+    elapsed: Nanos,
+    /// When it must fire again.
+    due: Option<Nanos>,
+}
+
+impl Firing {
+    fn again_by(&mut self, due: Option<Nanos>) {
+        self.due = self.due.into_iter().chain(due).min();
+    }
+}
+
+impl<S: Storage> Delivery<S> {
+    #[inline]
+    pub fn deadline(&self) -> Option<Instant> {
+        self.timers.first().map(|(due, _)| Instant::from_nanos(due))
+    }
+
+    /// Returns a session whose timer is due.
+    #[inline]
+    pub fn due_session(&self) -> Option<SessionIndex> {
+        self.timers.first().filter(|&(due, _)| due <= self.clock.now).map(|(_, session)| session)
+    }
+
+    /// Takes the first step: it moves a close or a suspension on.
+    pub fn begin_timer(&mut self, session: SessionIndex, client: &impl Client) -> Firing {
+        let state = &mut self.sessions[session];
+        state.activity.set_armed(true);
+        let elapsed = state.activity.on_timer(&self.clock);
+        // Timeouts pause while this end is suspended (rule O4).
+        let elapsed = if state.suspension.is_running() { elapsed } else { 0 };
+        self.advance_life(session, elapsed, client);
+        self.advance_suspension(session);
+        let mut firing = Firing { session, elapsed, due: None };
+        if self.end(session).is_none() && !self.needs_links(session) {
+            let state = &mut self.sessions[session];
+            state.silence.pause();
+            firing.again_by(
+                state.life.deadline().map(|due| due.min(self.clock.now + self.clock.tick)),
+            );
+        }
+        firing
+    }
+
+    /// Whether a session can use links now. If not, its timer skips the second step.
+    pub fn needs_links(&self, session: SessionIndex) -> bool {
+        self.end(session).is_none()
+            && !self.is_loopback(session)
+            && self.sessions[session].suspension.allows_links()
+    }
+
+    /// Whether messages have moved to or from a peer within the idle timeout.
+    pub fn is_active(&self, session: SessionIndex) -> bool {
+        self.sessions[session].activity.is_active(&self.clock)
+    }
+
+    /// Whether a Credit frame has yet to reach the peer, and we can do anything about that.
+    /// `queued` says that one waits for a link.
+    pub fn is_credit_outstanding(&self, session: SessionIndex, queued: bool) -> bool {
+        (queued || self.awaits_ack_of(session, Control::Credit))
+            && (self.sessions[session].links.has_carrier() || self.peer_listens(session))
+    }
+
+    /// Takes the second step: it acknowledges, dials and watches the links. `needed` says that the
+    /// services need the peer, even if no request waits for it.
+    pub fn service_links(&mut self, firing: &mut Firing, needed: bool, client: &impl Client) {
+        let (session, clock) = (firing.session, self.clock);
+        let (state, pending) = (&self.sessions[session], client.pending(session));
+        let awaited = pending.sends > 0
+            || pending.transfers > 0
+            || pending.posted > 0
+            || state.order.early() > 0
+            || self.inline_frames(session) > 0;
+        let closing = state.life != Life::Live || !state.suspension.is_running();
+        // An idle peer gets no keepalives and no dials, unless it could not dial us (rule H2).
+        let engaged =
+            awaited || needed || closing || self.is_active(session) || !self.settings.listens;
+        let wanted =
+            engaged || state.greeting.is_announcing() || state.activity.is_prompted(&clock);
+
+        let mut busy = closing;
+        for link in self.links_of(session) {
+            busy |= self.send_delayed_ack(link);
+        }
+        if wanted {
+            self.watch_for_silence(session, firing.elapsed, awaited);
+            busy |= self.watch_links(firing, engaged);
+        } else {
+            self.sessions[session].silence.pause();
+            for link in self.links_of(session) {
+                self.link_mut(link).health_mut().on_idle();
+                firing.again_by(self.time_dial_out(link, true));
+            }
+        }
+        firing.again_by(busy.then_some(clock.now + clock.tick));
+    }
+
+    /// Sends an acknowledgement that has found no frame to ride on (rule L4).
+    /// Says whether one is still being held back.
+    fn send_delayed_ack(&mut self, link: LinkIndex) -> bool {
+        let delayed = self.link_mut(link).window_mut().on_timer();
+        if delayed == DelayedAck::Overdue {
+            self.owe(link, Owed::ACK);
+        }
+        delayed == DelayedAck::Held
+    }
+
+    /// Keeps the links of a peer that is wanted up and tested. Says whether they need watching
+    /// again in a tick.
+    fn watch_links(&mut self, firing: &mut Firing, engaged: bool) -> bool {
+        let (session, links) = (firing.session, self.links_of(firing.session));
+        links.iter().for_each(|&link| self.watch_for_stall(link));
+        let responsive = self.any_link(session, Link::is_responsive);
+        let stalled = self.any_link(session, |link| link.health().is_stalled());
+        let state = &mut self.sessions[session];
+        let (keepalive_due, next) = match engaged {
+            true => state.activity.poll_keepalive(&self.clock),
+            false => (false, self.clock.now + self.clock.keepalive),
+        };
+        firing.again_by(Some(next));
+        firing.again_by(state.life.deadline());
+        for link in links {
+            if keepalive_due || stalled {
+                self.send_keepalive(link);
+            }
+            firing.again_by(self.poll_dial(link, responsive));
+            firing.again_by(self.poll_probation(link));
+        }
+        let expecting = !responsive || self.any_link(session, Link::is_waiting);
+        self.sessions[session].silence.set_expecting(expecting);
+        (stalled && responsive)
+            || self.any_link(session, |link| link.is_responsive() && link.is_waiting())
+    }
+
+    /// Takes the last step: it sets the timer again. `released` says that the session is
+    /// [removed](Self::is_removed), and that the services hold nothing of it.
+    pub fn end_timer(&mut self, Firing { session, due, .. }: Firing, released: bool) {
+        let now = self.clock.now;
+        let mut due = due.map_or(u64::MAX, |due| due.max(now + 1));
+        self.observe_links(session);
+        self.sessions[session].activity.set_armed(due <= now + self.clock.tick);
+        // What holds a removed session back is polled in this turn, unless it is a claim.
+        if self.is_removed(session) && !(released && self.free_session(session)) {
+            due = now + self.clock.keepalive;
+        }
+        self.timers.set(session, due);
+    }
+}

@@ -1,0 +1,260 @@
+//! Telling a dead link from a busy peer, and trusting a link again (rules H1, H3 and H6).
+
+use super::rtt::RttEstimator;
+use crate::action::Cause;
+use crate::clock::Clock;
+use crate::snapshot::stored;
+use crate::time::{Nanos, backoff};
+use crate::wire::Malformed;
+
+/// A stalled link is restarted after this many reports in a row that it has moved nothing.
+const STRIKES: u8 = 2;
+
+/// The round trips that a returning link must make before it carries data.
+const PROBATION_ROUND_TRIPS: u8 = 2;
+
+/// A link that fails within this many silence timeouts of coming up is flapping.
+const FLAP_SPAN: u64 = 10;
+
+/// How much of a link's traffic has reached each end. Only a change has a meaning.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Marks {
+    pub at_peer: u64,
+    pub here: u64,
+}
+
+/// What the peer's reports, which come on other links, have shown of a stalled link (rule H3).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+struct Stall {
+    marks: Option<Marks>,
+    /// When a report last showed movement, or the first came.
+    since: Nanos,
+    /// The reports in a row that showed none.
+    strikes: u8,
+}
+
+/// What a returning link has yet to show (rule H6).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct Probation {
+    round_trips: u8,
+    until: Nanos,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Health {
+    rtt: RttEstimator,
+    /// When the keepalive left that has not been answered yet.
+    keepalive_sent_at: Option<Nanos>,
+    /// The link's progress when the timer last fired.
+    progress_before: u64,
+    /// Since when the link has had work outstanding and made no progress.
+    waiting_since: Option<Nanos>,
+    stall: Option<Stall>,
+    probation: Option<Probation>,
+    /// When the link last came up, and how often in a row it has failed soon after.
+    up_at: Option<Nanos>,
+    flaps: u8,
+    /// In this round of silence, the transport has said that it reaches the far host (rule H5).
+    path_alive: bool,
+}
+
+impl Health {
+    #[inline]
+    pub fn rtt(&self) -> Option<Nanos> {
+        self.rtt.get()
+    }
+
+    /// Returns the round-trip time, or a generous guess until it is measured.
+    fn rtt_or_guess(&self, clock: &Clock) -> Nanos {
+        self.rtt().unwrap_or(clock.dial / 10)
+    }
+
+    pub fn is_stalled(&self) -> bool {
+        self.stall.is_some()
+    }
+
+    pub fn is_on_probation(&self) -> bool {
+        self.probation.is_some()
+    }
+
+    pub fn awaits_keepalive_ack(&self) -> bool {
+        self.keepalive_sent_at.is_some()
+    }
+
+    pub fn is_path_alive(&self) -> bool {
+        self.path_alive
+    }
+
+    pub fn set_path_alive(&mut self, alive: bool) {
+        self.path_alive = alive;
+    }
+
+    /// Notes that the link is up, after a dial of ours if that has a beginning.
+    /// A link that has been up before goes on probation.
+    pub fn on_up(&mut self, dial_began: Option<Nanos>, clock: &Clock) {
+        // Until a keepalive says better, the dial bounds the round trip.
+        if let (None, Some(began)) = (self.rtt(), dial_began) {
+            self.rtt.update((clock.now - began).min(clock.dial / 10));
+        }
+        if self.up_at.replace(clock.now).is_some() {
+            let until = clock.now + backoff(2 * clock.stall, self.flaps, clock.silence);
+            self.probation = Some(Probation { round_trips: PROBATION_ROUND_TRIPS, until });
+        }
+    }
+
+    /// Forgets what was known of the connection.
+    pub fn on_restart(&mut self) {
+        (self.keepalive_sent_at, self.waiting_since) = (None, None);
+        (self.stall, self.probation) = (None, None);
+    }
+
+    /// Notes that a connection has failed, which lengthens the next probation if it was brief.
+    pub fn on_failure(&mut self, cause: Cause, clock: &Clock) {
+        let brief = self.up_at.is_some_and(|up_at| clock.now - up_at < FLAP_SPAN * clock.silence);
+        let blamed = u8::from(cause != Cause::Silence);
+        self.flaps = if brief { self.flaps.saturating_add(blamed) } else { 0 };
+    }
+
+    pub fn on_keepalive_sent(&mut self, clock: &Clock) {
+        self.keepalive_sent_at = Some(clock.now);
+    }
+
+    /// Takes the answer to our keepalive, and says whether probation needs another at once.
+    pub fn on_keepalive_ack(&mut self, clock: &Clock) -> Result<bool, Malformed> {
+        let sent_at = self.keepalive_sent_at.take().ok_or(Malformed)?;
+        self.rtt.update((clock.now - sent_at).min(clock.dial));
+        let Some(probation) = &mut self.probation else { return Ok(false) };
+        probation.round_trips = probation.round_trips.saturating_sub(1);
+        Ok(probation.round_trips > 0)
+    }
+
+    /// Notes that a round trip has ended on the link, and says whether that ends a stall.
+    #[inline]
+    pub fn on_progress(&mut self) -> bool {
+        let stalled = self.stall.is_some();
+        if stalled {
+            (self.stall, self.waiting_since) = (None, None);
+        }
+        stalled
+    }
+
+    /// Stops the time towards a stall, as nobody waits for the link.
+    pub fn on_idle(&mut self) {
+        self.waiting_since = None;
+    }
+
+    /// Says whether the link has just stalled (rule H1). `progress` grows with each round trip, and
+    /// `waiting` says that the link is up with work outstanding.
+    pub fn watch_for_stall(&mut self, progress: u64, waiting: bool, clock: &Clock) -> bool {
+        if core::mem::replace(&mut self.progress_before, progress) != progress || !waiting {
+            self.waiting_since = None;
+        }
+        // The peer may hold an acknowledgement back for two ticks.
+        let limit = clock.stall.max(2 * (self.rtt_or_guess(clock) + clock.tick));
+        let stalls = waiting
+            && !self.is_stalled()
+            && clock.now - *self.waiting_since.get_or_insert(clock.now) >= limit;
+        if stalls {
+            self.stall = Some(Stall::default());
+        }
+        stalls
+    }
+
+    /// Weighs a report on this link that came on another, and says whether this one is dead (rule H3).
+    ///
+    /// Once the peer has all our frames, only its acknowledgement is missing. That may be queued
+    /// behind the peer's own data, so then what arrives here also counts as movement.
+    pub fn on_report(&mut self, marks: Marks, peer_has_all: bool, clock: &Clock) -> bool {
+        let grace = clock.stall.max(4 * self.rtt_or_guess(clock));
+        let Some(stall) = &mut self.stall else { return false };
+        let moved = |before: Marks| {
+            before.at_peer != marks.at_peer || (peer_has_all && before.here != marks.here)
+        };
+        if stall.marks.replace(marks).is_none_or(moved) {
+            (stall.since, stall.strikes) = (clock.now, 0);
+            return false;
+        }
+        stall.strikes = stall.strikes.saturating_add(1);
+        stall.strikes >= STRIKES && clock.now - stall.since >= grace
+    }
+
+    /// Returns when probation ends, if only time is lacking (rule H6).
+    pub fn probation_deadline(&self) -> Option<Nanos> {
+        let served = |probation: &Probation| probation.round_trips == 0 && !self.is_stalled();
+        self.probation.filter(served).map(|probation| probation.until)
+    }
+
+    pub fn end_probation(&mut self) {
+        self.probation = None;
+    }
+}
+
+stored!(struct Marks as Marks { at_peer, here });
+stored!(struct Stall as Stall { marks, since, strikes });
+stored!(struct Probation as Probation { round_trips, until });
+stored!(struct Health as Health {
+    rtt, keepalive_sent_at, progress_before, waiting_since, stall, probation, up_at, flaps, path_alive
+});
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const STILL: Marks = Marks { at_peer: 1, here: 1 };
+
+    /// Returns a link with a short round trip that has been stalled since 5 ms.
+    fn stalled() -> Health {
+        let mut health = Health::default();
+        health.on_up(Some(0), &Clock::at(0));
+        let stalls = [0, 4, 5].map(|millis| health.watch_for_stall(0, true, &Clock::at(millis)));
+        assert_eq!(stalls, [false, false, true]);
+        health
+    }
+
+    #[test]
+    fn h1_progress_puts_a_stall_off_and_ends_one() {
+        let mut health = Health::default();
+        health.on_up(Some(0), &Clock::at(0));
+        assert!((0..20).all(|step| !health.watch_for_stall(step, true, &Clock::at(10 * step))));
+        let mut health = stalled();
+        assert!(health.on_progress());
+        assert!(!health.is_stalled());
+    }
+
+    #[test]
+    fn h3_a_link_is_dead_after_two_still_reports_and_the_grace() {
+        let mut health = stalled();
+        let dead = [6, 7, 8, 11].map(|millis| health.on_report(STILL, false, &Clock::at(millis)));
+        assert_eq!(dead, [false, false, false, true]);
+    }
+
+    #[test]
+    fn h3_arriving_data_excuses_a_link_only_if_the_peer_has_all_of_ours() {
+        for peer_has_all in [false, true] {
+            let mut health = stalled();
+            let dead = (1..9).any(|step| {
+                health.on_report(Marks { here: step, ..STILL }, peer_has_all, &Clock::at(10 * step))
+            });
+            assert_eq!(dead, !peer_has_all);
+        }
+    }
+
+    #[test]
+    fn h6_probation_needs_two_round_trips_and_doubles_with_each_flap() {
+        let (mut health, clock) = (Health::default(), Clock::at(0));
+        health.on_up(None, &clock);
+        assert!(!health.is_on_probation());
+        for millis in [20, 40, 80] {
+            health.on_restart();
+            health.on_failure(Cause::Fault, &clock);
+            health.on_up(None, &clock);
+            for another in [true, false] {
+                assert_eq!(health.probation_deadline(), None);
+                health.on_keepalive_sent(&clock);
+                assert_eq!(health.on_keepalive_ack(&clock), Ok(another));
+            }
+            assert_eq!(health.probation_deadline(), Some(Clock::at(millis).now));
+        }
+        assert_eq!(health.on_keepalive_ack(&clock), Err(Malformed));
+    }
+}

@@ -1,0 +1,416 @@
+//! The link layer: one pair of rails, through all its connections.
+//!
+//! A [`Link`] numbers and acknowledges frames, dials, paces its payload and watches its own health.
+//! It knows nothing of peers, of other links or of what its frames carry. Each of its jobs is a
+//! type of its own, and `Link` holds the steps that touch several of them.
+
+mod dialer;
+mod epochs;
+mod health;
+mod inline;
+mod pacer;
+mod rtt;
+mod window;
+
+use self::dialer::Dialer;
+use self::epochs::Epochs;
+pub(crate) use self::epochs::Phase;
+use self::health::{Health, Marks};
+use self::inline::InlineLog;
+pub(crate) use self::inline::{Amount, Lost};
+pub(crate) use self::pacer::Load;
+use self::pacer::{Pacer, Timed};
+pub(crate) use self::window::DelayedAck;
+use self::window::Window;
+use crate::action::Cause;
+use crate::clock::Clock;
+use crate::names::{KNOCK, RailId};
+use crate::report::{LinkCounters, LinkState, Unhashed};
+use crate::settings::Rail;
+use crate::snapshot::stored;
+use crate::wire::{Flags, Kind, LinkStatus, Prefix};
+
+bitflags::bitflags! {
+    /// Frames that this very link must carry. They are built when pulled, and never sent again.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+    pub(crate) struct Owed: u8 {
+        const ACK = 1;
+        const STATUS = 2;
+        const KEEPALIVE = 4;
+        const KEEPALIVE_ACK = 8;
+        const CLOSE = 16;
+        const SUSPEND = 64;
+    }
+}
+
+/// What an acknowledgement has changed.
+pub(crate) struct Acked {
+    /// A pull had found the window full.
+    pub unblocked: bool,
+    pub stall_ended: bool,
+    /// The inline frames that need no keeping any more.
+    pub inline: Amount,
+}
+
+/// What a link knows once both ends have fenced its connection.
+pub(crate) struct Recovered {
+    /// The peer had received frames that we did not know of.
+    pub acked_late: bool,
+    /// The inline frames that need no keeping any more.
+    pub inline: Amount,
+    /// The embedder must be asked for the rest: see [`Link::take_lost`].
+    pub resend: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Link {
+    local: RailId,
+    remote: RailId,
+    /// What both rails could do in the last epoch that was up.
+    capabilities: Rail,
+    epochs: Epochs,
+    window: Window,
+    owed: Owed,
+    pacer: Pacer,
+    inline: InlineLog,
+    /// The RDMA reads that have finished, which show progress as acknowledgements do.
+    reads_done: u64,
+    dialer: Dialer,
+    health: Health,
+    counters: Unhashed<LinkCounters>,
+}
+
+/// What a link is, and how it stands.
+impl Link {
+    pub fn new(local: RailId, remote: RailId, flight_limit: u32) -> Self {
+        Self { local, remote, pacer: Pacer::new(flight_limit), ..Self::default() }
+    }
+
+    /// Returns our rail and the peer's.
+    pub fn rails(&self) -> (RailId, RailId) {
+        (self.local, self.remote)
+    }
+
+    #[inline]
+    pub fn capabilities(&self) -> &Rail {
+        &self.capabilities
+    }
+
+    #[inline]
+    pub fn epochs(&self) -> &Epochs {
+        &self.epochs
+    }
+
+    #[inline]
+    pub fn window(&self) -> &Window {
+        &self.window
+    }
+
+    #[inline]
+    pub fn window_mut(&mut self) -> &mut Window {
+        &mut self.window
+    }
+
+    #[inline]
+    pub fn pacer(&self) -> &Pacer {
+        &self.pacer
+    }
+
+    pub fn dialer(&self) -> &Dialer {
+        &self.dialer
+    }
+
+    pub fn dialer_mut(&mut self) -> &mut Dialer {
+        &mut self.dialer
+    }
+
+    pub fn health(&self) -> &Health {
+        &self.health
+    }
+
+    pub fn health_mut(&mut self) -> &mut Health {
+        &mut self.health
+    }
+
+    /// Returns the inline frames that the driver keeps for this link.
+    pub fn inline(&self) -> Amount {
+        self.inline.held()
+    }
+
+    pub fn counters(&self) -> LinkCounters {
+        self.counters.0
+    }
+
+    #[inline]
+    pub fn is_up(&self) -> bool {
+        matches!(self.epochs.phase(), Phase::Up)
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.epochs.phase() == Phase::Idle
+    }
+
+    /// Whether the link is up, or has a dial that has reached the far host.
+    pub fn is_connected(&self) -> bool {
+        self.is_up() || self.dialer.has_reached()
+    }
+
+    /// Whether the link is up, and answers as far as we know.
+    pub fn is_responsive(&self) -> bool {
+        self.is_up() && !self.health.is_stalled()
+    }
+
+    /// Whether the link is up with work outstanding (rule H1).
+    pub fn is_waiting(&self) -> bool {
+        self.is_up()
+            && (self.window.awaits_ack()
+                || self.health.awaits_keepalive_ack()
+                || self.owed.contains(Owed::KEEPALIVE)
+                || self.pacer.posts(Load::Read) > 0)
+    }
+
+    /// Returns the link's entry in a Status (rule R2).
+    pub fn status(&self) -> LinkStatus {
+        LinkStatus {
+            writer_rail: self.local.0,
+            reader_rail: self.remote.0,
+            pulse: self.window.pulse().into(),
+            floor: self.epochs.floor().into(),
+            received: self.window.received().into(),
+        }
+    }
+
+    pub fn state(&self, carries_data: bool) -> LinkState {
+        match self.epochs.phase() {
+            Phase::Idle | Phase::Dialling if self.dialer.epoch().is_some() => LinkState::Dialling,
+            Phase::Idle | Phase::Dialling => LinkState::Down,
+            Phase::Fencing(_) => LinkState::Fencing,
+            Phase::Up if self.health.is_stalled() => LinkState::Stalled,
+            Phase::Up if self.health.is_on_probation() => LinkState::Probation,
+            Phase::Up if carries_data => LinkState::Carrying,
+            Phase::Up => LinkState::Standby,
+        }
+    }
+}
+
+/// Frames that leave and arrive.
+impl Link {
+    #[inline]
+    pub fn owed(&self) -> Owed {
+        self.owed
+    }
+
+    #[inline]
+    pub fn owe(&mut self, frames: Owed) {
+        self.owed.insert(frames);
+    }
+
+    /// Takes the most pressing frame that the link owes, other than a bare Ack.
+    /// Each of them carries a Status.
+    pub fn take_owed(&mut self, clock: &Clock) -> Option<Kind> {
+        let kinds = [
+            (Owed::KEEPALIVE_ACK, Kind::KeepaliveAck),
+            (Owed::KEEPALIVE, Kind::Keepalive),
+            (Owed::CLOSE, Kind::Close),
+            (Owed::SUSPEND, Kind::Suspend),
+            (Owed::STATUS, Kind::Status),
+        ];
+        let (owed, kind) = kinds.into_iter().find(|&(owed, _)| self.owed.contains(owed))?;
+        self.owed.remove(owed | Owed::STATUS);
+        if kind == Kind::Keepalive {
+            self.health.on_keepalive_sent(clock);
+        }
+        Some(kind)
+    }
+
+    /// Numbers the next frame, and returns its prefix.
+    #[inline]
+    pub fn stamp(&mut self, kind: Kind, flags: Flags) -> Prefix {
+        let prefix = Prefix {
+            kind: kind as u8,
+            flags: flags.bits(),
+            number: (self.window.sent() as u16).into(),
+            ack: (self.window.received() as u16).into(),
+        };
+        self.window.on_frame_sent(kind.is_ack_eliciting());
+        self.owed.remove(Owed::ACK);
+        prefix
+    }
+
+    /// Books the payload of the next frame, and says whether that must be acknowledged promptly.
+    #[inline]
+    pub fn pace(&mut self, load: Load, len: u64, clock: &Clock) -> bool {
+        self.counters.0.bytes_sent += len;
+        self.pacer.post(load, len, Timed::Frame(self.window.sent()), clock.now)
+    }
+
+    /// Books an envelope that the driver has written as the next frame, and keeps itself.
+    #[inline]
+    pub fn on_inline_sent(&mut self, len: u64, clock: &Clock) {
+        self.inline.push(self.window.sent(), len);
+        self.pace(Load::Envelope, len, clock);
+        self.stamp(Kind::Envelope, Flags::empty());
+    }
+
+    /// Takes an acknowledgement that [`Window::check`] returned.
+    #[inline]
+    pub fn on_ack(&mut self, ack: u64, clock: &Clock) -> Acked {
+        let unblocked = self.window.on_ack(ack);
+        self.epochs.on_peer_received(ack);
+        if matches!(self.pacer.timed(), Some(Timed::Frame(number)) if number < ack) {
+            self.adjust_pace(clock);
+        }
+        Acked {
+            unblocked,
+            stall_ended: self.health.on_progress(),
+            inline: self.release_inline(ack),
+        }
+    }
+
+    #[inline]
+    fn release_inline(&mut self, ack: u64) -> Amount {
+        let released = self.inline.on_ack(ack);
+        self.pacer.release(Load::Envelope, released.frames, released.bytes);
+        released
+    }
+
+    fn adjust_pace(&mut self, clock: &Clock) {
+        self.pacer.adjust(clock.now, 2 * (clock.tick + self.health.rtt().unwrap_or(0)));
+    }
+
+    /// Notes that a post is no longer in flight, because it has arrived.
+    #[inline]
+    pub fn on_delivered(&mut self, load: Load, len: u64) {
+        self.pacer.release(load, 1, len);
+    }
+
+    /// Notes that a post is no longer in flight, because it must travel again.
+    pub fn on_lost(&mut self, load: Load, len: u64) {
+        self.pacer.release(load, 1, len);
+        self.count_resent(len);
+    }
+
+    pub fn count_resent(&mut self, len: u64) {
+        self.counters.0.bytes_resent += len;
+    }
+
+    #[inline]
+    pub fn count_received(&mut self, len: u64) {
+        self.counters.0.bytes_received += len;
+    }
+
+    /// Books an RDMA read. `read` tells it from the others in flight.
+    pub fn on_read_posted(&mut self, read: u32, len: u64, clock: &Clock) {
+        self.pacer.post(Load::Read, len, Timed::Read(read), clock.now);
+    }
+
+    pub fn on_read_done(&mut self, read: u32, len: u64, clock: &Clock) {
+        self.reads_done += 1;
+        self.on_delivered(Load::Read, len);
+        if self.pacer.timed() == Some(Timed::Read(read)) {
+            self.adjust_pace(clock);
+        }
+    }
+}
+
+/// Connections that come and go.
+impl Link {
+    /// Begins a dial, or with `knock` asks the peer for one.
+    pub fn dial(&mut self, knock: bool, clock: &Clock) {
+        let epoch = if knock { KNOCK } else { self.epochs.dial() };
+        self.dialer.begin(epoch, clock);
+        self.counters.0.dials += 1;
+    }
+
+    /// Notes that the transport reaches the far host on the connection of this epoch.
+    pub fn on_reached(&mut self, epoch: u64) {
+        self.health.set_path_alive(true);
+        self.dialer.on_reached(epoch);
+    }
+
+    pub fn come_up(&mut self, epoch: u64, capabilities: Rail, clock: &Clock) {
+        self.capabilities = capabilities;
+        self.epochs.come_up(epoch);
+        self.window.open(capabilities.window);
+        self.health.on_up(self.dialer.succeed(), clock);
+        if !self.health.is_on_probation() {
+            self.dialer.reset_backoff();
+        }
+    }
+
+    /// Says whether the link has just stalled (rule H1).
+    pub fn watch_for_stall(&mut self, clock: &Clock) -> bool {
+        self.health.watch_for_stall(self.window.acked() + self.reads_done, self.is_waiting(), clock)
+    }
+
+    /// Weighs the peer's report on this link, and says whether the link is dead (rule H3).
+    pub fn is_shown_dead(&mut self, report: &LinkStatus, clock: &Clock) -> bool {
+        let mark = |frames: u64, pulse: u16| frames << 16 | u64::from(pulse);
+        let marks = Marks {
+            at_peer: mark(self.epochs.peer_received(), report.pulse.get()),
+            here: mark(self.window.received(), self.window.pulse()),
+        };
+        self.health.on_report(marks, self.epochs.peer_received() == self.window.sent(), clock)
+    }
+
+    pub fn end_probation(&mut self) {
+        self.health.end_probation();
+        self.dialer.reset_backoff();
+    }
+
+    /// Takes the peer's entry for this link in a Status (rule R2).
+    pub fn on_status(&mut self, entry: &LinkStatus) {
+        self.epochs.on_peer_received(entry.received.get().min(self.window.sent()));
+        self.epochs.on_peer_floor(entry.floor.get());
+    }
+
+    /// Begins to fence the connection or the dial. Says whether that counts as a failure: the link
+    /// was up, and neither end asked for this.
+    pub fn restart(&mut self, cause: Cause, clock: &Clock) -> bool {
+        let asked_for = matches!(cause, Cause::PeerEnded | Cause::MappedOut | Cause::Suspended);
+        let failed = self.is_up() && !asked_for;
+        self.epochs.begin_fence(cause);
+        self.window.close();
+        self.owed &= Owed::STATUS;
+        self.dialer.abandon();
+        self.health.on_restart();
+        if failed {
+            self.counters.0.restarts += 1;
+            self.counters.0.bytes_stranded += self.pacer.bytes_in_flight();
+            self.health.on_failure(cause, clock);
+        }
+        failed
+    }
+
+    pub fn on_fenced(&mut self) {
+        self.epochs.end_fence();
+        self.window.on_fenced();
+        self.pacer.restart();
+    }
+
+    /// Raises the floor of an idle link as far as it can go, and says whether it rose.
+    pub fn raise_floor(&mut self) -> bool {
+        self.epochs.raise_floor()
+    }
+
+    /// Goes back to the first frame that the peer has not received (rule R5).
+    pub fn recover(&mut self) -> Recovered {
+        let acked = self.epochs.peer_received();
+        let (acked_late, inline) = (self.window.rewind(acked), self.release_inline(acked));
+        let lost = self.epochs.recover().and_then(|epoch| self.inline.recover(epoch, acked));
+        if let Some(lost) = lost {
+            self.pacer.release(Load::Envelope, lost.frames, lost.bytes);
+        }
+        Recovered { acked_late, inline, resend: lost.is_some() }
+    }
+
+    /// Returns the connection whose inline frames the embedder must hand back, once.
+    pub fn take_lost(&mut self) -> Option<Lost> {
+        self.inline.take_lost()
+    }
+}
+
+stored!(flags Owed);
+stored!(struct Link as Link {
+    local, remote, capabilities, epochs, window, owed, pacer, inline, reads_done, dialer, health, counters
+});

@@ -1,0 +1,183 @@
+//! How much payload a link may have in flight: a few milliseconds of what it drains (rule S2).
+
+use core::cmp::Ordering;
+
+use crate::snapshot::stored;
+use crate::time::Nanos;
+
+const FIRST_BUDGET: u64 = 256 << 10;
+const LEAST_BUDGET: u64 = 16 << 10;
+
+/// The kinds of post that carry payload.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Load {
+    Envelope,
+    Chunk,
+    Read,
+}
+
+/// The post whose time in flight is being measured.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Timed {
+    Frame(u64),
+    Read(u32),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct Sample {
+    what: Timed,
+    posted: Nanos,
+    /// The bytes that had to drain for the post to finish.
+    bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Pacer {
+    in_flight: u64,
+    /// The posts in flight, by [`Load`].
+    posts: [u32; 3],
+    budget: u64,
+    limit: u64,
+    /// The bytes posted since the last frame that asked for a prompt acknowledgement.
+    since_urgent: u64,
+    sample: Option<Sample>,
+}
+
+impl Pacer {
+    pub fn new(limit: u32) -> Self {
+        let limit = u64::from(limit);
+        Self { budget: FIRST_BUDGET.min(limit), limit, ..Self::default() }
+    }
+
+    /// Starts a new epoch, with a smaller budget in case the link was merely slow.
+    pub fn restart(&mut self) {
+        (self.since_urgent, self.sample) = (0, None);
+        self.set_budget((self.budget / 2).min(FIRST_BUDGET));
+    }
+
+    fn set_budget(&mut self, budget: u64) {
+        self.budget = budget.max(LEAST_BUDGET).min(self.limit);
+    }
+
+    pub fn chunk_size(&self) -> u64 {
+        self.budget.div_ceil(4)
+    }
+
+    pub fn bytes_in_flight(&self) -> u64 {
+        self.in_flight
+    }
+
+    #[inline]
+    pub fn posts(&self, load: Load) -> u32 {
+        self.posts[load as usize]
+    }
+
+    /// Returns how many chunks are in flight, whether they are sent or read.
+    pub fn depth(&self) -> u32 {
+        self.posts(Load::Chunk) + self.posts(Load::Read)
+    }
+
+    /// Compares the shares of their budgets that two links use, each over its weight.
+    pub fn compare_load(&self, weight: u8, other: &Self, other_weight: u8) -> Ordering {
+        let scaled = |a: &Self, b: &Self, weight| {
+            u128::from(a.in_flight) * u128::from(b.budget) * u128::from(weight)
+        };
+        scaled(self, other, other_weight).cmp(&scaled(other, self, weight))
+    }
+
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.in_flight >= self.budget
+    }
+
+    /// Whether a post of `len` bytes needs a prompt acknowledgement to keep the link busy.
+    #[inline]
+    pub fn is_urgent(&self, len: u64) -> bool {
+        self.since_urgent + len >= self.budget / 4
+    }
+
+    /// Notes a post, and says whether it [is urgent](Self::is_urgent).
+    #[inline]
+    pub fn post(&mut self, load: Load, len: u64, what: Timed, now: Nanos) -> bool {
+        let urgent = self.is_urgent(len);
+        self.in_flight += len;
+        self.posts[load as usize] += 1;
+        self.since_urgent += len;
+        if urgent {
+            self.since_urgent = 0;
+            self.sample.get_or_insert(Sample { what, posted: now, bytes: self.in_flight });
+        }
+        urgent
+    }
+
+    /// Notes that some posts are no longer in flight.
+    #[inline]
+    pub fn release(&mut self, load: Load, posts: u32, bytes: u64) {
+        self.posts[load as usize] -= posts;
+        self.in_flight -= bytes;
+    }
+
+    #[inline]
+    pub fn timed(&self) -> Option<Timed> {
+        self.sample.map(|sample| sample.what)
+    }
+
+    /// Adjusts the budget when the timed post has finished. A full budget should take from
+    /// `target` to twice that to drain.
+    ///
+    /// A budget also grows while it is not used up. Chunks are shared out by budget, so
+    /// one that grew only when full would stay small beside a large one for good.
+    pub fn adjust(&mut self, now: Nanos, target: Nanos) {
+        let Some(Sample { posted, bytes, .. }) = self.sample.take() else { return };
+        let took = (now - posted).max(1);
+        let drains = bytes.saturating_mul(target + target / 2) / took;
+        match took / target {
+            0 | 1 => self.set_budget(drains.clamp(self.budget, self.budget * 2)),
+            // With so little in flight, the link's rate cannot have caused the delay.
+            _ if bytes < self.budget / 2 => {}
+            2 | 3 => self.set_budget(self.budget / 4 * 3),
+            _ => self.set_budget(self.budget / 2),
+        }
+    }
+}
+
+stored!(enum Timed as Timed { Frame(number), Read(read) });
+stored!(struct Sample as Sample { what, posted, bytes });
+stored!(struct Pacer as Pacer { in_flight, posts, budget, limit, since_urgent, sample });
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn s2_the_budget_settles_at_a_few_milliseconds_of_the_rate() {
+        const TARGET: Nanos = 2_000_000;
+        for bytes_per_ms in [10_000, 125_000, 1_250_000] {
+            let mut pacer = Pacer::new(64 << 20);
+            for _ in 0..20 {
+                while !pacer.is_full() {
+                    pacer.post(Load::Chunk, pacer.chunk_size(), Timed::Frame(0), 0);
+                }
+                // The last post is the one that is timed.
+                pacer.sample = None;
+                pacer.post(Load::Chunk, pacer.chunk_size(), Timed::Frame(0), 0);
+                let drained = core::mem::take(&mut pacer.in_flight) * 1_000_000 / bytes_per_ms;
+                pacer.adjust(drained, TARGET);
+            }
+            assert!((2..4).contains(&(pacer.budget / bytes_per_ms)), "{bytes_per_ms}: {pacer:?}");
+        }
+    }
+
+    #[test]
+    fn s2_a_budget_that_is_never_used_up_grows_to_what_its_link_drains() {
+        let mut pacer = Pacer::new(64 << 20);
+        (0..9).for_each(|_| pacer.restart());
+        for _ in 0..20 {
+            pacer.post(Load::Chunk, pacer.chunk_size(), Timed::Frame(0), 0);
+            // A byte a nanosecond, after 50 µs.
+            let took = 50_000 + core::mem::take(&mut pacer.in_flight);
+            pacer.adjust(took, 2_000_000);
+        }
+        assert!((2_000_000..4_000_000).contains(&pacer.budget), "{pacer:?}");
+    }
+}

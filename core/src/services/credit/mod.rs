@@ -1,0 +1,478 @@
+//! Peer credit, which bounds what unmatched messages can hold at their receiver (rules P1 to P6).
+//!
+//! A sender spends one envelope, and the bytes that travel with it, on each message. The receiver
+//! grants credit from two pools that all its peers share.
+
+mod account;
+mod snapshot;
+
+use self::account::{Granting, Pool, Spending};
+use crate::action::Post;
+use crate::delivery::{Control, Delivery, Entry, Header};
+use crate::report::{Credit, Path, PeerReport};
+use crate::storage::Storage;
+use crate::table::{Column, LinkIndex, List, SessionColumn, SessionIndex};
+use crate::time::Nanos;
+use crate::wire::{Body, CreditTotals, Flags, Malformed};
+
+/// The unused envelope credit of a peer bounds how far ahead its envelopes can be (rule W3).
+const MOST_ENVELOPE_CREDIT: u64 = 4096;
+
+/// One of something for each kind of credit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+struct Pair<T> {
+    envelopes: T,
+    bytes: T,
+}
+
+impl<T> Pair<T> {
+    fn map<U>(&self, each: impl Fn(&T) -> U) -> [U; 2] {
+        [each(&self.envelopes), each(&self.bytes)]
+    }
+
+    fn report(&self, amount: impl Fn(&T) -> u64) -> Credit {
+        Credit { envelopes: amount(&self.envelopes), bytes: amount(&self.bytes) }
+    }
+}
+
+/// The receives that wait for one peer, or for any (rule P5).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+struct Demand {
+    posted: u32,
+    /// Until when a probe that found nothing counts as such a receive.
+    probed_until: Nanos,
+}
+
+impl Demand {
+    fn waits(&self, now: Nanos) -> bool {
+        self.posted > 0 || now < self.probed_until
+    }
+}
+
+/// The credit between this end and one peer, in both directions.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+struct Account {
+    spending: Pair<Spending>,
+    granting: Pair<Granting>,
+    demand: Demand,
+    /// The total of granted envelopes that we last waited for, and that the peer did (rule P4).
+    wanted: u64,
+    peer_wanted: u64,
+    /// A Credit frame waits for a link.
+    changed: bool,
+    granted_at: Nanos,
+    /// The peer waits for envelope credit, and is on the list of such peers.
+    starved: bool,
+    /// Since when a receive has waited for a starved peer that nothing is left for.
+    exhausted_since: Option<Nanos>,
+    exhaustion_reported: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Credits<S: Storage> {
+    pools: Pair<Pool>,
+    accounts: SessionColumn<S, Account>,
+    any_source: Demand,
+    starved: List<SessionIndex>,
+    /// When next to look for peers that sit on credit which the starved could use.
+    recall_at: Nanos,
+}
+
+/// Spending.
+impl<S: Storage> Credits<S> {
+    pub fn new(envelopes: u32, bytes: u64) -> Self {
+        let pools = Pair {
+            envelopes: Pool::new(envelopes.into(), 32, MOST_ENVELOPE_CREDIT),
+            bytes: Pool::new(bytes, 64 << 10, 16 << 20),
+        };
+        Self {
+            pools,
+            accounts: Column::default(),
+            any_source: Demand::default(),
+            starved: List::default(),
+            recall_at: 0,
+        }
+    }
+
+    #[must_use]
+    pub fn open_session(&mut self, session: SessionIndex) -> bool {
+        self.accounts.reset(session)
+    }
+
+    /// Returns what we may still send to a peer.
+    #[inline]
+    pub fn available(&self, session: SessionIndex) -> Credit {
+        self.accounts[session].spending.report(Spending::available)
+    }
+
+    /// Pays for an envelope with `bytes` of payload if there is credit and `send` sends it.
+    #[inline]
+    pub fn spend_if(
+        &mut self,
+        session: SessionIndex,
+        bytes: u64,
+        send: impl FnOnce() -> bool,
+    ) -> bool {
+        let spending = &mut self.accounts[session].spending;
+        let sent =
+            spending.envelopes.available() > 0 && spending.bytes.available() >= bytes && send();
+        if sent {
+            spending.envelopes.spend(1);
+            spending.bytes.spend(bytes);
+        }
+        sent
+    }
+
+    /// Tells the peer that an envelope waits for credit, once for each wait (rule P4).
+    #[cold]
+    pub fn request(&mut self, delivery: &mut Delivery<S>, session: SessionIndex) {
+        let account = &mut self.accounts[session];
+        let wanted = account.spending.envelopes.granted() + 1;
+        if core::mem::replace(&mut account.wanted, wanted) != wanted {
+            delivery.took(Path::NoEnvelopeCredit);
+            self.queue_frame(delivery, session);
+        }
+    }
+}
+
+/// Credit frames. Each carries running totals, so only the latest matters.
+impl<S: Storage> Credits<S> {
+    fn queue_frame(&mut self, delivery: &mut Delivery<S>, session: SessionIndex) {
+        self.accounts[session].changed = true;
+        delivery.wake(session);
+        delivery.on_new_work(session);
+    }
+
+    #[inline]
+    pub fn has_frame(&self, session: SessionIndex) -> bool {
+        self.accounts[session].changed
+    }
+
+    pub fn pull(
+        &mut self,
+        delivery: &mut Delivery<S>,
+        link: LinkIndex,
+        header: &mut Header,
+    ) -> Option<Post> {
+        let account = &mut self.accounts[delivery.session_of(link)];
+        if !core::mem::take(&mut account.changed) {
+            return None;
+        }
+        let body = Body::Credit(CreditTotals {
+            granted: account.granting.map(|granting| granting.granted().into()),
+            keep: account.granting.map(|granting| granting.keep().into()),
+            returned: account.spending.map(|spending| spending.returned().into()),
+            wanted: account.wanted.into(),
+        });
+        Some(delivery.post_bare(
+            link,
+            Entry::Control(Control::Credit),
+            body,
+            Flags::empty(),
+            header,
+        ))
+    }
+
+    pub fn on_frame_lost(&mut self, session: SessionIndex) {
+        self.accounts[session].changed = true;
+    }
+
+    pub fn on_frame(
+        &mut self,
+        delivery: &mut Delivery<S>,
+        session: SessionIndex,
+        totals: &CreditTotals,
+    ) -> Result<(), Malformed> {
+        let Account { spending, granting, peer_wanted, .. } = &mut self.accounts[session];
+        let [granted, keep, returned] =
+            [totals.granted, totals.keep, totals.returned].map(|pair| pair.map(u64::from));
+        // Envelopes that came early have used credit that is not booked yet.
+        let early = delivery.order(session).early().into();
+        spending.envelopes.on_grant(granted[0], keep[0])?;
+        granting.envelopes.take_back(&mut self.pools.envelopes, returned[0], early)?;
+        spending.bytes.on_grant(granted[1], keep[1])?;
+        granting.bytes.take_back(&mut self.pools.bytes, returned[1], 0)?;
+        if totals.wanted.get() > *peer_wanted {
+            *peer_wanted = totals.wanted.get();
+            granting.envelopes.raise_target(&self.pools.envelopes);
+            self.refill(delivery, session);
+        }
+        self.serve_starved(delivery);
+        delivery.wake(session);
+        Ok(())
+    }
+}
+
+/// What arriving messages use.
+impl<S: Storage> Credits<S> {
+    /// Whether a peer has the credit for an envelope with `bytes` of payload, which comes `ahead`
+    /// places before its turn (rule P1).
+    #[inline]
+    pub fn allows(&self, session: SessionIndex, ahead: u64, bytes: u64) -> bool {
+        let granting = &self.accounts[session].granting;
+        ahead < granting.envelopes.unused() && bytes <= granting.bytes.unused()
+    }
+
+    /// Charges a peer for `envelopes` and `bytes`.
+    #[inline]
+    pub fn charge(&mut self, session: SessionIndex, envelopes: u64, bytes: u64) {
+        let granting = &mut self.accounts[session].granting;
+        granting.envelopes.consume(envelopes);
+        granting.bytes.consume(bytes);
+    }
+
+    /// Notes that a peer has left payload out of an envelope for lack of credit.
+    pub fn on_short_envelope(&mut self, session: SessionIndex) {
+        self.accounts[session].granting.bytes.raise_target(&self.pools.bytes);
+    }
+
+    /// Notes that `envelopes` and `bytes` of a peer's stay here.
+    pub fn store(&mut self, session: SessionIndex, envelopes: u64, bytes: u64) {
+        let granting = &mut self.accounts[session].granting;
+        granting.envelopes.store(envelopes);
+        granting.bytes.store(bytes);
+    }
+
+    /// Undoes [`Self::store`]. The pools see it at the next [`Self::refill`].
+    pub fn release(&mut self, session: SessionIndex, envelopes: u64, bytes: u64) {
+        let granting = &mut self.accounts[session].granting;
+        granting.envelopes.release(envelopes);
+        granting.bytes.release(bytes);
+    }
+
+    /// Whether any message of a peer's is still here.
+    pub fn stores_any(&self, session: SessionIndex) -> bool {
+        self.accounts[session].granting.envelopes.stored() > 0
+    }
+
+    /// Whether this end may store one more message to itself. Unless a receive is ready for it, this
+    /// end gets no more of the pool than any other peer would (rules P3 and P5).
+    pub fn allows_loopback(&self, session: SessionIndex, matched: bool) -> bool {
+        let held = if matched { 0 } else { self.accounts[session].granting.envelopes.stored() };
+        self.pools.envelopes.free() > held
+    }
+
+    pub fn store_loopback(&mut self, session: SessionIndex) {
+        let envelopes = &mut self.accounts[session].granting.envelopes;
+        envelopes.store(1);
+        envelopes.settle(&mut self.pools.envelopes);
+    }
+}
+
+/// The receives that wait.
+impl<S: Storage> Credits<S> {
+    #[inline]
+    fn demand(&mut self, source: Option<SessionIndex>) -> &mut Demand {
+        match source {
+            Some(session) => &mut self.accounts[session].demand,
+            None => &mut self.any_source,
+        }
+    }
+
+    /// Returns how many posted receives name a peer.
+    pub fn posted(&self, session: SessionIndex) -> u32 {
+        self.accounts[session].demand.posted
+    }
+
+    #[inline]
+    pub fn on_posted(&mut self, delivery: &mut Delivery<S>, source: Option<SessionIndex>) {
+        let demand = self.demand(source);
+        demand.posted += 1;
+        if demand.posted > 1 {
+            return;
+        }
+        if !self.starved.is_empty() {
+            self.serve_awaited(delivery, source);
+        }
+        if let Some(session) = source {
+            delivery.on_new_work(session);
+        }
+    }
+
+    #[inline]
+    pub fn on_unposted(&mut self, source: Option<SessionIndex>) {
+        self.demand(source).posted -= 1;
+    }
+
+    /// Notes a probe that found nothing. For a while it counts as a receive that waits.
+    pub fn on_probe(&mut self, delivery: &mut Delivery<S>, source: Option<SessionIndex>) {
+        let (now, span) = (delivery.now(), 2 * delivery.clock().keepalive);
+        let before = core::mem::replace(&mut self.demand(source).probed_until, now + span);
+        if let Some(session) = source.filter(|_| before <= now) {
+            delivery.on_new_work(session);
+        }
+        self.serve_awaited(delivery, source);
+    }
+
+    /// Grants more to the starved peers that a new receive waits for (rule P5).
+    #[cold]
+    fn serve_awaited(&mut self, delivery: &mut Delivery<S>, source: Option<SessionIndex>) {
+        let mut next = source.or(self.starved.front());
+        while let Some(session) = next {
+            next = source.is_none().then(|| self.starved.after(&self.accounts, session)).flatten();
+            if self.accounts[session].starved {
+                self.grant(delivery, session);
+            }
+        }
+    }
+}
+
+/// Granting.
+impl<S: Storage> Credits<S> {
+    /// Opens a peer's accounts, when its first link has come up.
+    pub fn on_met(&mut self, delivery: &mut Delivery<S>, session: SessionIndex) {
+        let granting = &mut self.accounts[session].granting;
+        granting.envelopes.open(&mut self.pools.envelopes);
+        granting.bytes.open(&mut self.pools.bytes);
+        self.refill(delivery, session);
+    }
+
+    pub fn on_ended(&mut self, delivery: &mut Delivery<S>, session: SessionIndex) {
+        let account = &mut self.accounts[session];
+        account.changed = false;
+        account.granting.envelopes.close(&mut self.pools.envelopes);
+        account.granting.bytes.close(&mut self.pools.bytes);
+        self.refill(delivery, session);
+    }
+
+    /// Whether a peer has used enough of its credit to be granted more.
+    #[inline]
+    pub fn is_low(&self, session: SessionIndex) -> bool {
+        let granting = &self.accounts[session].granting;
+        granting.envelopes.is_low() || granting.bytes.is_low()
+    }
+
+    /// Brings a peer's accounts up to date, and passes on what that frees.
+    pub fn refill(&mut self, delivery: &mut Delivery<S>, session: SessionIndex) {
+        if delivery.is_loopback(session) {
+            self.accounts[session].granting.envelopes.settle(&mut self.pools.envelopes);
+        } else {
+            self.grant(delivery, session);
+        }
+        self.serve_starved(delivery);
+    }
+
+    /// Grants a peer what it lacks and may have. Says whether it still waits for credit.
+    fn grant(&mut self, delivery: &mut Delivery<S>, session: SessionIndex) -> bool {
+        let (now, account, pools) = (delivery.now(), &mut self.accounts[session], &mut self.pools);
+        let awaited = account.demand.waits(now) || self.any_source.waits(now);
+        let live = delivery.end(session).is_none();
+        let wants = |envelopes: &Granting| live && account.peer_wanted > envelopes.granted();
+        let Pair { envelopes, bytes } = &mut account.granting;
+        let (envelopes_low, bytes_low) = (envelopes.is_low(), bytes.is_low());
+        let granted = envelopes.refill(&mut pools.envelopes, awaited && wants(envelopes))
+            | bytes.refill(&mut pools.bytes, false);
+        // A peer that uses credit up within a tick would cost a Credit frame for every few
+        // messages, so it gets more at a time (rule P3).
+        if granted && now < core::mem::replace(&mut account.granted_at, now) + delivery.clock().tick
+        {
+            if envelopes_low {
+                envelopes.raise_target(&pools.envelopes);
+            }
+            if bytes_low {
+                bytes.raise_target(&pools.bytes);
+            }
+        }
+        let starved = wants(envelopes);
+        // Until the peer's last envelopes have come, it waits for the network and not for us.
+        let exhausted = starved && awaited && envelopes.unused() == 0;
+        account.exhausted_since = exhausted.then(|| account.exhausted_since.unwrap_or(now));
+        account.exhaustion_reported &= exhausted;
+        match (core::mem::replace(&mut account.starved, starved), starved) {
+            (false, true) => self.starved.push_back(&mut self.accounts, session),
+            (true, false) => self.starved.remove(&mut self.accounts, session),
+            _ => {}
+        }
+        if granted {
+            self.queue_frame(delivery, session);
+        } else if exhausted {
+            delivery.arm_timer(session);
+        }
+        starved
+    }
+
+    /// Serves starved peers in turn, until one cannot be served.
+    fn serve_starved(&mut self, delivery: &mut Delivery<S>) {
+        while let Some(session) = self.starved.front()
+            && self.pools.envelopes.free() > 0
+        {
+            if self.grant(delivery, session) {
+                self.starved.pop_front(&mut self.accounts);
+                self.starved.push_back(&mut self.accounts, session);
+                break;
+            }
+        }
+    }
+
+    /// Whether a peer has credit to hand back while another waits. It may have died (rule P6).
+    fn is_recalled(&self, session: SessionIndex) -> bool {
+        let envelopes = &self.accounts[session].granting.envelopes;
+        envelopes.unused() > envelopes.keep() && !self.starved.is_empty()
+    }
+
+    /// Does what is due for a peer's credit. `sending` says that an envelope waits to leave for it.
+    /// Says whether credit needs the peer's links.
+    pub fn on_timer(
+        &mut self,
+        delivery: &mut Delivery<S>,
+        session: SessionIndex,
+        sending: bool,
+    ) -> bool {
+        let (now, idle_timeout) = (delivery.now(), delivery.clock().idle);
+        if self.accounts[session].starved && self.grant(delivery, session) && now >= self.recall_at
+        {
+            self.recall_at = now + idle_timeout;
+            let mut previous = None;
+            while let Some(holder) = delivery.next_session(previous) {
+                if self.is_recalled(holder) {
+                    delivery.arm_timer(holder);
+                }
+                previous = Some(holder);
+            }
+        }
+        let account = &mut self.accounts[session];
+        // Idle peers hand credit back within the idle timeout, so only a longer wait is exhaustion.
+        let overdue = account.exhausted_since.is_some_and(|since| now - since >= 2 * idle_timeout);
+        if overdue && !core::mem::replace(&mut account.exhaustion_reported, true) {
+            delivery.took(Path::Exhausted);
+            delivery.notify_exhausted(session);
+        }
+        let idle = !sending && !delivery.is_active(session);
+        if idle && account.spending.envelopes.hand_back() | account.spending.bytes.hand_back() {
+            delivery.took(Path::CreditHandedBack);
+            self.queue_frame(delivery, session);
+        }
+        let account = &self.accounts[session];
+        account.exhausted_since.is_some()
+            || account.demand.waits(now)
+            || delivery.is_credit_outstanding(session, account.changed)
+            || self.is_recalled(session)
+    }
+}
+
+/// Reports.
+impl<S: Storage> Credits<S> {
+    /// Whether the embedder has been told that a peer cannot send.
+    pub fn is_exhausted(&self, session: SessionIndex) -> bool {
+        self.accounts[session].exhaustion_reported
+    }
+
+    /// Whether that is so of this source, or with `None` of any.
+    pub fn blocks(&self, source: Option<SessionIndex>) -> bool {
+        let mut starved = self.starved.iter(&self.accounts);
+        starved.any(|peer| source.is_none_or(|source| source == peer) && self.is_exhausted(peer))
+    }
+
+    pub fn reserved(&self) -> Credit {
+        self.pools.report(Pool::reserved)
+    }
+
+    pub fn describe(&self, session: SessionIndex, report: &mut PeerReport) {
+        let granting = &self.accounts[session].granting;
+        report.exhausted = self.is_exhausted(session);
+        report.credit = self.available(session);
+        report.granted = granting.report(Granting::unused);
+        report.stored = granting.report(Granting::stored);
+        report.reserved = granting.report(Granting::reserved);
+    }
+}

@@ -1,0 +1,191 @@
+//! The protocol of one connection whose transport is a stream of bytes. It does no I/O.
+
+mod inbox;
+mod log;
+mod outbox;
+
+use std::io::{self, ErrorKind, IoSlice};
+
+use rerail_core::{Connection, InlineFrame, Post};
+
+use self::inbox::Inbox;
+use self::outbox::Outbox;
+pub(crate) use self::outbox::after;
+use crate::endpoint::{Handshake, Host, Next, Role};
+
+/// The size of the length before each message.
+const LENGTH: usize = 4;
+
+#[derive(Debug)]
+enum Stage {
+    Handshake(Handshake),
+    Up,
+    /// The handshake has ended without a link.
+    Refused,
+}
+
+/// One connection whose transport is a stream of bytes: its handshake, its framing, and the
+/// retransmit log of its inline frames. It does no I/O. TCP, RDMA and [`Streams`](super::Streams)
+/// all use it.
+///
+/// Each message travels after its length, in 4 little-endian bytes.
+///
+/// - Give what arrives to [`receive`](Self::receive).
+/// - When the driver is told to, [`pull`](Self::pull) while it [has room](Self::has_room).
+/// - Send what [`peek`](Self::peek) or [`slices`](Self::slices) show, [`consume`](Self::consume)
+///   that, and report [`take_finished`](Self::take_finished) as [`Event::Sent`](super::Event::Sent).
+/// - [`close`](Self::close) it before reporting its connection fenced.
+#[derive(Debug)]
+pub struct Stream {
+    stage: Stage,
+    connection: Option<Connection>,
+    inbox: Inbox,
+    outbox: Outbox,
+}
+
+impl Stream {
+    /// Begins a handshake, whose first message is then ready to leave.
+    ///
+    /// # Errors
+    /// If the system has no random bytes.
+    pub fn new(role: Role) -> io::Result<Self> {
+        let (handshake, mut outbox) = (Handshake::new(role)?, Outbox::new());
+        outbox.push_message(handshake.challenge());
+        let connection = if let Role::Dialler(connection) = role { Some(connection) } else { None };
+        Ok(Self { stage: Stage::Handshake(handshake), connection, inbox: Inbox::default(), outbox })
+    }
+
+    /// The engine's name for it. A stream that was accepted has none until it is up.
+    #[inline]
+    pub fn connection(&self) -> Option<Connection> {
+        self.connection
+    }
+
+    /// Whether its handshake has brought a link up.
+    #[inline]
+    pub fn is_up(&self) -> bool {
+        matches!(self.stage, Stage::Up)
+    }
+
+    /// Whether its handshake has ended without a link. The engine has been told. Close it, after
+    /// what it has yet to send has had its chance to leave.
+    #[inline]
+    pub fn is_refused(&self) -> bool {
+        matches!(self.stage, Stage::Refused)
+    }
+
+    /// Takes the next bytes that have come, however they are cut.
+    ///
+    /// # Errors
+    /// [`ErrorKind::InvalidData`] if the far end speaks another protocol, and
+    /// [`ErrorKind::ConnectionAborted`] if the connection is being restarted. It is then of no more use.
+    #[inline]
+    pub fn receive(&mut self, host: &mut Host, mut bytes: &[u8]) -> io::Result<()> {
+        if !self.is_up() {
+            self.shake_hands(host, &mut bytes)?;
+        }
+        match self.connection.filter(|_| self.is_up()) {
+            Some(connection) if !self.inbox.frames(host, connection, bytes) => {
+                Err(ErrorKind::ConnectionAborted.into())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    #[cold]
+    fn shake_hands(&mut self, host: &mut Host, bytes: &mut &[u8]) -> io::Result<()> {
+        while let Stage::Handshake(handshake) = &mut self.stage
+            && let Some(message) = self.inbox.message(bytes)?
+        {
+            let (reply, next) = handshake.hear(host, &message);
+            reply.inspect(|reply| self.outbox.push_message(reply));
+            match next {
+                Next::Continue => {}
+                Next::Up(connection) => {
+                    (self.stage, self.connection) = (Stage::Up, Some(connection))
+                }
+                Next::Close => self.stage = Stage::Refused,
+            }
+        }
+        Ok(())
+    }
+
+    /// How many bytes of a chunk have yet to come. A driver can read them straight to the
+    /// [`landing_place`](Host::landing_place), and then call [`landed`](Self::landed).
+    #[inline]
+    pub fn landing(&self) -> usize {
+        self.inbox.landing()
+    }
+
+    /// Says that `len` bytes of a chunk are in place.
+    pub fn landed(&mut self, host: &mut Host, len: usize) {
+        self.connection.inspect(|&connection| self.inbox.landed(host, connection, len));
+    }
+
+    /// How many bytes a frame lacks that has begun to come, and that is no chunk.
+    #[inline]
+    pub fn lacking(&self) -> usize {
+        self.inbox.lacking()
+    }
+
+    /// Whether more should be queued before some has been sent.
+    #[inline]
+    pub fn has_room(&self) -> bool {
+        self.outbox.has_room()
+    }
+
+    /// Pulls the next piece of work, and queues its frame if it has one. The rest of a post that is
+    /// no [`Post::Send`] is left to the driver.
+    #[inline]
+    pub fn pull(&mut self, host: &mut Host) -> Option<Post> {
+        self.outbox.pull(host, self.connection?)
+    }
+
+    /// Does the work of [`Driver::send_inline`](super::Driver::send_inline), and says whether the
+    /// frame is queued.
+    #[inline]
+    pub fn send_inline(&mut self, frame: &InlineFrame, payload: &[u8]) -> bool {
+        self.outbox.push_inline(frame, payload)
+    }
+
+    /// How many bytes wait to be sent.
+    #[inline]
+    pub fn unsent(&self) -> usize {
+        self.outbox.unsent()
+    }
+
+    /// All the bytes that wait to be sent, if they are in one piece.
+    #[inline]
+    pub fn packed(&self) -> Option<&[u8]> {
+        self.outbox.packed()
+    }
+
+    /// Shows the next bytes to send where they lie, and returns how many of `slices` it has filled.
+    /// If that is none although some wait, they must be copied: see [`peek`](Self::peek).
+    pub fn slices<'a>(&'a self, host: &'a Host, slices: &mut [IoSlice<'a>]) -> usize {
+        self.outbox.slices(host, slices)
+    }
+
+    /// Copies the next bytes to send, and returns how many.
+    #[inline]
+    pub fn peek(&self, host: &Host, out: &mut [u8]) -> usize {
+        self.outbox.peek(host, out)
+    }
+
+    /// Says that so many of the bytes that waited have been sent.
+    #[inline]
+    pub fn consume(&mut self, len: usize) {
+        self.outbox.consume(len);
+    }
+
+    /// The last pulled frame that needs its buffer no more, unless this has returned it already.
+    #[inline]
+    pub fn take_finished(&mut self) -> Option<u64> {
+        self.outbox.take_finished()
+    }
+
+    /// Hands back the inline frames that it keeps.
+    pub fn close(&mut self, host: &mut Host) {
+        self.connection.inspect(|&connection| self.outbox.hand_back(host, connection));
+    }
+}

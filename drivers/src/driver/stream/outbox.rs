@@ -1,0 +1,201 @@
+//! A stream's frames on their way out. Headers and small payloads are packed together, and larger
+//! payloads are sent from where they are.
+
+use std::collections::VecDeque;
+use std::io::IoSlice;
+
+use rerail_core::{Connection, InlineFrame, MAX_HEADER, Post, Span};
+
+use super::LENGTH;
+use super::log::Log;
+use crate::endpoint::Host;
+
+/// No more is queued while so many bytes are packed, or so many payloads wait.
+const MOST_PACKED: usize = 192 << 10;
+const MOST_PAYLOADS: usize = 60;
+
+/// Up to this length, copying a payload costs less than an entry in a gather list.
+const PACKED_PAYLOAD: u64 = 1024;
+
+/// The start of a message is copied up to this length. It may then leave with no gather list at all.
+const PACKED_MESSAGE: u64 = 4096;
+
+/// Returns what is left of a span after its first `len` bytes.
+#[inline]
+pub(crate) fn after(span: Span, len: usize) -> Span {
+    Span { offset: span.offset + len as u64, len: span.len - len as u64, ..span }
+}
+
+/// A payload that is not packed.
+#[derive(Debug)]
+struct Payload {
+    /// How many packed bytes go between the payload before it and this one.
+    gap: usize,
+    span: Span,
+    /// The number of its frame.
+    number: u64,
+}
+
+#[derive(Debug)]
+pub(super) struct Outbox {
+    log: Log,
+    payloads: VecDeque<Payload>,
+    /// The sums of their gaps, and of their lengths.
+    gaps: usize,
+    payload_bytes: usize,
+    /// One more than the numbers of the last frame that was pulled, and of the last reported finished.
+    pulled: u64,
+    finished: u64,
+    header: Box<[u8; MAX_HEADER]>,
+}
+
+impl Outbox {
+    pub fn new() -> Self {
+        let (log, payloads, header) = (Log::default(), VecDeque::new(), Box::new([0; _]));
+        Self { log, payloads, gaps: 0, payload_bytes: 0, pulled: 0, finished: 0, header }
+    }
+
+    #[inline]
+    pub fn has_room(&self) -> bool {
+        self.log.filled() < MOST_PACKED && self.payloads.len() < MOST_PAYLOADS
+    }
+
+    #[inline]
+    pub fn unsent(&self) -> usize {
+        self.log.unsent().len() + self.payload_bytes
+    }
+
+    /// Queues a message of the handshake.
+    pub fn push_message(&mut self, message: &[u8]) {
+        self.log.tail().extend((message.len() as u32).to_le_bytes().iter().chain(message));
+    }
+
+    #[inline]
+    pub fn push_inline(&mut self, frame: &InlineFrame, payload: &[u8]) -> bool {
+        self.log.trim(frame.acked);
+        if !self.has_room() {
+            return false;
+        }
+        let (start, header) = (self.log.filled(), frame.header_len());
+        let tail = self.log.tail();
+        tail.extend_from_slice(&[0; LENGTH + InlineFrame::MAX_HEADER]);
+        let (length, rest) = tail[start..].split_at_mut(LENGTH);
+        length.copy_from_slice(&((header + payload.len()) as u32).to_le_bytes());
+        frame.write_header(rest);
+        tail.truncate(start + LENGTH + header);
+        tail.extend_from_slice(payload);
+        self.log.keep(frame.number, start);
+        true
+    }
+
+    pub fn pull(&mut self, host: &mut Host, connection: Connection) -> Option<Post> {
+        let Some(post) = host.pull(connection, &mut self.header) else {
+            // A stream that has stopped sending inline learns only here what it need not keep.
+            if self.log.keeps_any() {
+                self.log.trim(host.acked(connection));
+            }
+            return None;
+        };
+        let (number, header, span) = match post {
+            Post::Send { number, header, payload } => (number, header, payload),
+            Post::Write { number, header, .. } => (number, header, Span::default()),
+            _ => return Some(post),
+        };
+        let tail = self.log.tail();
+        tail.extend_from_slice(&((header as u64 + span.len) as u32).to_le_bytes());
+        tail.extend_from_slice(&self.header[..header]);
+        if span.len <= if span.offset == 0 { PACKED_MESSAGE } else { PACKED_PAYLOAD } {
+            let start = tail.len();
+            tail.resize(start + span.len as usize, 0);
+            host.gather(span, &mut tail[start..]);
+        } else {
+            let gap = self.log.unsent().len() - self.gaps;
+            self.payloads.push_back(Payload { gap, span, number });
+            self.gaps += gap;
+            self.payload_bytes += span.len as usize;
+        }
+        self.pulled = number + 1;
+        Some(post)
+    }
+
+    #[inline]
+    pub fn packed(&self) -> Option<&[u8]> {
+        self.payloads.is_empty().then(|| self.log.unsent())
+    }
+
+    /// Returns what waits as packed bytes and payloads in turn. The last payload is empty.
+    fn parts(&self) -> impl Iterator<Item = (&[u8], Span)> {
+        let (mut before, last) = self.log.unsent().split_at(self.gaps);
+        let parts = self.payloads.iter().map(move |payload| {
+            let packed;
+            (packed, before) = before.split_at(payload.gap);
+            (packed, payload.span)
+        });
+        parts.chain([(last, Span::default())])
+    }
+
+    pub fn slices<'a>(&'a self, host: &'a Host, slices: &mut [IoSlice<'a>]) -> usize {
+        let mut count = 0;
+        for (mut run, mut span) in self.parts() {
+            loop {
+                if !run.is_empty() {
+                    let Some(slice) = slices.get_mut(count) else { return count };
+                    (*slice, count) = (IoSlice::new(run), count + 1);
+                }
+                if span.len == 0 {
+                    break;
+                }
+                run = host.borrow(span);
+                if run.is_empty() {
+                    return count;
+                }
+                span = after(span, run.len());
+            }
+        }
+        count
+    }
+
+    pub fn peek(&self, host: &Host, out: &mut [u8]) -> usize {
+        let mut done = 0;
+        for (packed, span) in self.parts() {
+            let len = packed.len().min(out.len() - done);
+            out[done..][..len].copy_from_slice(&packed[..len]);
+            done += len;
+            let len = (span.len as usize).min(out.len() - done);
+            host.gather(span, &mut out[done..][..len]);
+            done += len;
+            if done == out.len() {
+                break;
+            }
+        }
+        done
+    }
+
+    #[inline]
+    pub fn consume(&mut self, mut len: usize) {
+        while let Some(payload) = self.payloads.front_mut() {
+            let packed = len.min(payload.gap);
+            let own = (len - packed).min(payload.span.len as usize);
+            (payload.gap, payload.span) = (payload.gap - packed, after(payload.span, own));
+            (self.gaps, self.payload_bytes) = (self.gaps - packed, self.payload_bytes - own);
+            self.log.consume(packed);
+            len -= packed + own;
+            if payload.span.len > 0 {
+                return;
+            }
+            self.payloads.pop_front();
+        }
+        self.log.consume(len);
+        self.log.trim(0);
+    }
+
+    #[inline]
+    pub fn take_finished(&mut self) -> Option<u64> {
+        let finished = self.payloads.front().map_or(self.pulled, |payload| payload.number);
+        (finished > std::mem::replace(&mut self.finished, finished)).then(|| finished - 1)
+    }
+
+    pub fn hand_back(&mut self, host: &mut Host, connection: Connection) {
+        self.log.drain(|number, frame| host.hand_back(connection, number, frame));
+    }
+}

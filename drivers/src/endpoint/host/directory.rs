@@ -1,0 +1,73 @@
+//! The addresses of our rails, and of each peer's.
+
+use rerail_core::{PeerId, RailId};
+
+use crate::card::Routes;
+
+#[derive(Debug, Default)]
+pub(in crate::endpoint) struct Directory {
+    own: Routes,
+    /// By [`PeerId::index`]. A later peer may have the index of a removed one, so the id is kept too.
+    peers: Vec<Option<(PeerId, Routes)>>,
+    /// The peers whose hello has brought all their rails, which are yet to be paired with ours.
+    unpaired: Vec<PeerId>,
+}
+
+impl Directory {
+    pub fn own(&self) -> &Routes {
+        &self.own
+    }
+
+    pub fn set_own(&mut self, routes: Routes) {
+        self.own = routes;
+    }
+
+    pub fn of(&self, peer: PeerId) -> Option<&Routes> {
+        let (id, routes) = self.peers.get(peer.index())?.as_ref()?;
+        (*id == peer && !routes.as_bytes().is_empty()).then_some(routes)
+    }
+
+    /// Returns the address of one of a peer's rails, if it is that driver's.
+    pub fn address(&self, peer: PeerId, driver: u8, rail: RailId) -> Option<&[u8]> {
+        let found = self.of(peer)?.addresses().find(|it| (it.driver, it.rail) == (driver, rail));
+        found.map(|found| found.address)
+    }
+
+    pub fn set(&mut self, peer: PeerId, routes: Routes) {
+        self.peers.resize(self.peers.len().max(peer.index() + 1), None);
+        self.peers[peer.index()] = Some((peer, routes));
+    }
+
+    /// Takes the routes that came with a peer's hello.
+    pub fn learn(&mut self, peer: PeerId, routes: &[u8]) {
+        self.set(peer, Routes::from_bytes(routes));
+        self.unpaired.push(peer);
+    }
+
+    #[inline]
+    pub fn next_unpaired(&mut self) -> Option<PeerId> {
+        self.unpaired.pop()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use rerail_core::{Engine, Growable, Identity, Settings};
+
+    use super::*;
+
+    #[test]
+    fn a_peer_does_not_inherit_the_addresses_of_the_last_with_its_index() {
+        let mut engine = Engine::<Growable>::new(Identity::default(), Settings::default()).unwrap();
+        let old = engine.add_peer(Identity { id: 1, incarnation: 1 }, true).unwrap();
+        engine.remove_peer(old, Duration::ZERO).unwrap();
+        let new = engine.add_peer(Identity { id: 1, incarnation: 2 }, true).unwrap();
+        assert_eq!(old.index(), new.index());
+
+        let mut directory = Directory::default();
+        directory.learn(old, &[1, 2, 3, 4]);
+        assert_eq!((directory.of(old).is_some(), directory.of(new)), (true, None));
+    }
+}

@@ -1,0 +1,92 @@
+//! What an endpoint asks of a driver, and what it lends one. [`crate::driver`] exports it.
+//!
+//! The fields of [`Host`] are the endpoint's alone, so rerail's own drivers use the same calls as
+//! anyone's. A driver may be wrong, and may have kept a name for too long. So each call checks that
+//! a connection is the caller's, and that a buffer's operation has not ended.
+
+mod calls;
+mod connections;
+mod directory;
+mod driver;
+mod handshake;
+mod input;
+mod interest;
+mod rails;
+
+use std::time::Duration;
+
+use rerail_core::Connection;
+
+use self::connections::Connections;
+use self::directory::Directory;
+pub use self::driver::{Driver, Inlined};
+pub(super) use self::handshake::MAX_ROUTES;
+pub use self::handshake::{Handshake, Next, Role};
+pub use self::input::Intake;
+pub use self::interest::Interest;
+pub use self::rails::RailOffer;
+use self::rails::Rails;
+use crate::memory::Memory;
+use crate::poller::Poller;
+use crate::trace::Core;
+use crate::{JobKey, RailTuning};
+
+/// The parts of an endpoint that are not a driver's own: its engine, its buffers and its poller.
+///
+/// It knows which [`Driver`] it is lent to. Rails, addresses and tokens are that driver's alone.
+#[derive(Debug)]
+pub struct Host {
+    pub(super) engine: Core,
+    pub(super) memory: Memory,
+    pub(super) poller: Poller,
+    pub(super) directory: Directory,
+    pub(super) rails: Rails,
+    pub(super) connections: Connections,
+    /// The time of this turn, since the endpoint was opened.
+    pub(super) now: Duration,
+    /// The place of the driver that is running.
+    pub(super) running: u8,
+    /// By place: the name and the number of each driver.
+    drivers: Vec<(&'static str, u8)>,
+    key: JobKey,
+}
+
+impl Host {
+    pub(super) fn new(
+        engine: Core,
+        poller: Poller,
+        drivers: Vec<(&'static str, u8)>,
+        key: JobKey,
+        tuning: Vec<RailTuning>,
+    ) -> Self {
+        let (memory, directory, connections) = Default::default();
+        let (rails, now) = (Rails::new(tuning), Duration::ZERO);
+        Self {
+            engine,
+            memory,
+            poller,
+            directory,
+            rails,
+            connections,
+            now,
+            running: 0,
+            drivers,
+            key,
+        }
+    }
+
+    /// Makes a connection the running driver's.
+    pub(super) fn adopt(&mut self, connection: Connection) {
+        self.connections.set_owner(connection, self.running);
+    }
+
+    #[inline]
+    fn is_ours(&self, connection: Connection) -> bool {
+        self.connections.owner(connection) == self.running
+    }
+
+    /// Returns the name and the number of the driver that is running.
+    fn driver(&self) -> (&'static str, u8) {
+        self.drivers[usize::from(self.running)]
+    }
+}

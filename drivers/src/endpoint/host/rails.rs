@@ -1,0 +1,190 @@
+//! The rails of all drivers, under the numbers that the engine knows them by.
+
+use rerail_core::{MAX_RAILS, Rail, RailId};
+
+use super::Host;
+use crate::card::RailAddress;
+use crate::{Error, RailSpec, RailTuning};
+
+/// A rail in full, for [`Host::place_rail`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct RailOffer {
+    /// The [`RailSpec`] that selects just this rail.
+    pub name: String,
+    /// What it runs on. Rails of one device fail together, so a card lists one of each first.
+    pub device: String,
+    /// Where peers dial it.
+    pub address: Vec<u8>,
+    /// What it can do.
+    pub capabilities: Rail,
+}
+
+impl RailOffer {
+    /// An offer with these fields.
+    pub fn new(name: &str, device: &str, address: &[u8], capabilities: Rail) -> Self {
+        Self { name: name.into(), device: device.into(), address: address.into(), capabilities }
+    }
+}
+
+/// A number stays its driver's for good, as links are named by it.
+#[derive(Debug)]
+struct Entry {
+    /// What the rail was last offered as.
+    offer: RailOffer,
+    driver: u8,
+    presence: Presence,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Presence {
+    InUse,
+    /// Its driver has retracted it, and may offer it again at any time.
+    Away,
+    /// Its driver has been released.
+    Released,
+}
+
+#[derive(Debug)]
+pub(in crate::endpoint) struct Rails {
+    /// By [`RailId`].
+    entries: Vec<Entry>,
+    tuning: Vec<RailTuning>,
+    /// A rail has come, gone or moved since the endpoint last asked.
+    changed: bool,
+}
+
+impl Rails {
+    pub fn new(tuning: Vec<RailTuning>) -> Self {
+        Self { entries: Vec::new(), tuning, changed: false }
+    }
+
+    /// Says whether a rail has come, gone or moved since the last call.
+    #[inline]
+    pub fn take_change(&mut self) -> bool {
+        std::mem::take(&mut self.changed)
+    }
+
+    /// Whether some rail is away for now.
+    pub fn is_any_away(&self) -> bool {
+        self.entries.iter().any(|entry| entry.presence == Presence::Away)
+    }
+
+    /// Notes that the drivers have been released, so that no rail is expected back.
+    pub fn on_released(&mut self) {
+        for entry in self.entries.iter_mut().filter(|entry| entry.presence == Presence::Away) {
+            entry.presence = Presence::Released;
+        }
+    }
+
+    /// Returns the name of a rail, even if it has been retracted.
+    pub fn name(&self, rail: RailId) -> Option<&str> {
+        Some(&self.entries.get(usize::from(rail.0))?.offer.name)
+    }
+
+    /// Returns the rails in use, each with its name and its driver's number.
+    pub fn iter(&self) -> impl Iterator<Item = (RailId, &str, u8)> {
+        self.in_use().map(|(id, entry)| (id, &*entry.offer.name, entry.driver))
+    }
+
+    fn in_use(&self) -> impl Iterator<Item = (RailId, &Entry)> {
+        (0..).map(RailId).zip(&self.entries).filter(|(_, entry)| entry.presence == Presence::InUse)
+    }
+
+    /// Returns the addresses for a card, which may have no room for all. So one rail of each device
+    /// comes first, and the drivers take turns.
+    pub fn addresses(&self) -> impl Iterator<Item = RailAddress<'_>> {
+        let mut rails: Vec<_> = self.in_use().collect();
+        rails.sort_by_cached_key(|&(id, rail)| {
+            let elders =
+                || self.in_use().filter(|other| other.0 < id && other.1.driver == rail.driver);
+            (elders().any(|(_, twin)| twin.offer.device == rail.offer.device), elders().count())
+        });
+        rails.into_iter().map(|(rail, entry)| RailAddress {
+            driver: entry.driver,
+            rail,
+            address: &entry.offer.address,
+        })
+    }
+}
+
+impl Host {
+    /// Puts the driver's rail on `device` to use, or changes it. It is called `DRIVER:DEVICE`, and gets
+    /// the number that it had before, if any. Peers dial it at `address`, which should be short: a
+    /// [`Card`](crate::Card) has 43 bytes for all rails, and each takes 3 besides its address.
+    ///
+    /// A rail that does not fit on the card is used once another has connected. The class and the
+    /// weight in `capabilities` give way to [`Config::tuning`](crate::Config::tuning).
+    ///
+    /// # Errors
+    /// If the address is longer than 255 bytes, a field of `capabilities` is out of range, or there are too many rails.
+    pub fn offer_rail(
+        &mut self,
+        device: &str,
+        address: &[u8],
+        capabilities: Rail,
+    ) -> Result<RailId, Error> {
+        let name = format!("{}:{device}", self.driver().0);
+        let former = (0..).zip(&self.rails.entries).find(|(_, entry)| entry.offer.name == name);
+        let offer = RailOffer::new(&name, device, address, capabilities);
+        self.place_rail(former.map(|(id, _)| RailId(id)), offer, |spec| spec.covers(device))
+    }
+
+    /// As [`offer_rail`](Self::offer_rail), for a driver that names and numbers its rails itself.
+    ///
+    /// The rail takes the place of the driver's rail `former`, and so inherits its links. With
+    /// `None` it gets a new number. `is_named` says whether a spec for this driver selects the rail,
+    /// for [`Config::tuning`](crate::Config::tuning).
+    ///
+    /// # Errors
+    /// As [`offer_rail`](Self::offer_rail); also if `former` is not this driver's. No number is used up then.
+    pub fn place_rail(
+        &mut self,
+        former: Option<RailId>,
+        mut offer: RailOffer,
+        is_named: impl Fn(&RailSpec) -> bool,
+    ) -> Result<RailId, Error> {
+        let ((name, driver), rails) = (self.driver(), &mut self.rails);
+        let id = former.unwrap_or(RailId(rails.entries.len() as u8));
+        let entry = rails.entries.get(usize::from(id.0));
+        if offer.address.len() > usize::from(u8::MAX) {
+            return Err(Error::Driver { name, problem: "has an address of more than 255 bytes" });
+        } else if former.is_some() && entry.is_none_or(|entry| entry.driver != driver) {
+            return Err(Error::Driver { name, problem: "replaces a rail that is not its own" });
+        } else if usize::from(id.0) == MAX_RAILS {
+            return Err(Error::RailCount(MAX_RAILS + 1));
+        }
+        let fits = |spec: &RailSpec| (spec.driver == name && is_named(spec)) != spec.excludes;
+        if let Some(tuning) = rails.tuning.iter().rfind(|tuning| fits(&tuning.rails)) {
+            (offer.capabilities.class, offer.capabilities.weight) = (tuning.class, tuning.weight);
+        }
+        self.engine.set_rail(id, offer.capabilities)?;
+        let entry = Entry { offer, driver, presence: Presence::InUse };
+        match rails.entries.get_mut(usize::from(id.0)) {
+            Some(former) => *former = entry,
+            None => rails.entries.push(entry),
+        }
+        rails.changed = true;
+        Ok(id)
+    }
+
+    /// Whether a rail can still get a new number.
+    pub fn has_room_for_rail(&self) -> bool {
+        self.rails.entries.len() < MAX_RAILS
+    }
+
+    /// Takes one of the driver's rails out of use. The engine then restarts its connections, and
+    /// its links go on if it is offered again.
+    pub fn retract_rail(&mut self, rail: RailId) {
+        if self.rails.iter().any(|(id, _, driver)| (id, driver) == (rail, self.driver().1)) {
+            self.engine.remove_rail(rail);
+            self.rails.entries[usize::from(rail.0)].presence = Presence::Away;
+            self.rails.changed = true;
+        }
+    }
+
+    /// The name of a rail, for the log.
+    pub fn rail_name(&self, rail: RailId) -> Option<&str> {
+        self.rails.name(rail)
+    }
+}
