@@ -8,7 +8,7 @@ use crate::names::{
     Connection, PeerId, RailId, ReadId, ReceiveId, RegionId, RemoteKey, SendId, Span, Stash,
 };
 use crate::request::{Completion, Envelope, PeerEnd};
-use crate::wire::{Eager, Malformed};
+use crate::wire::{Eager, Encoded, Malformed};
 
 /// Why a connection is restarted. It is for logs: the duty is the same whatever it is. Only with
 /// [`PeerEnded`](Self::PeerEnded) should frames that have been sent still arrive, if they can.
@@ -144,6 +144,18 @@ pub enum Action {
     },
 }
 
+/// A small message that an [`Inlet`](crate::Inlet) has given to its receive.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Delivered<'a> {
+    /// The whole message, in its frame.
+    pub payload: &'a [u8],
+    /// Where to copy the payload. It is just as long.
+    pub to: Span,
+    /// How the receive has ended.
+    pub completion: Completion<ReceiveId, Envelope>,
+}
+
 /// A frame that [`Engine::send_inline`](crate::Engine::send_inline) offers: its header, to which the
 /// embedder adds the payload.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -154,12 +166,12 @@ pub struct InlineFrame {
     pub number: u64,
     /// The peer has every frame of this link with a number below this, so those need no keeping.
     pub acked: u64,
-    pub(crate) header: Eager,
+    pub(crate) header: Encoded,
 }
 
 impl InlineFrame {
     /// The length of the longest header.
-    pub const MAX_HEADER: usize = 28;
+    pub const MAX_HEADER: usize = Encoded::LONGEST;
 
     /// The length of its header.
     #[inline]
@@ -173,13 +185,19 @@ impl InlineFrame {
     /// If `out` is shorter than the header.
     #[inline]
     pub fn write_header(&self, out: &mut [u8]) {
-        self.header.write(out);
+        out[..self.header_len()].copy_from_slice(&self.padded_header()[..self.header_len()]);
+    }
+
+    /// Its header, and zeros after it. It is quickest to copy all of this, and then the payload over the zeros.
+    #[inline]
+    pub fn padded_header(&self) -> [u8; Self::MAX_HEADER] {
+        self.header.to_bytes()
     }
 
     /// Splits the bytes of an inline frame into its header and its payload.
     /// `None` says that they cannot be those of an inline frame.
     pub fn split(frame: &[u8]) -> Option<(&[u8], &[u8])> {
-        Eager::parse(frame).map(|(header, payload)| (&frame[..header.len()], payload))
+        Eager::parse(frame).map(|(_, payload)| frame.split_at(frame.len() - payload.len()))
     }
 }
 

@@ -225,8 +225,8 @@ mod time;
 pub mod trace;
 mod wire;
 
-pub use action::{Accepted, Access, Action, Arrival, Cause, InlineFrame, Post};
-pub use engine::Engine;
+pub use action::{Accepted, Access, Action, Arrival, Cause, Delivered, InlineFrame, Post};
+pub use engine::{Engine, Inlet};
 pub use event::{Event, Fault};
 pub use names::{
     Buffer, Claim, Connection, Identity, LinkId, MAX_HEADER, MAX_LINKS, MAX_RAILS, PeerId, RailId,

@@ -3,14 +3,13 @@
 
 use super::log::{Control, Entry};
 use super::{Delivery, Member};
-use crate::action::{Cause, InlineFrame, Post};
+use crate::action::{Cause, Post};
 use crate::link::{Amount, Load, Owed};
-use crate::names::{Connection, LinkId, MAX_HEADER, MAX_LINKS, Span};
+use crate::names::{MAX_HEADER, MAX_LINKS, Span};
 use crate::report::Path;
-use crate::request::Message;
 use crate::storage::Storage;
 use crate::table::{ChunkIndex, InboundIndex, Key, LinkIndex, SessionIndex};
-use crate::wire::{Body, Eager, Flags, Kind, LinkStatus, Malformed, Status, Writer};
+use crate::wire::{Body, Flags, Kind, LinkStatus, Malformed, Status, Writer};
 
 /// The embedder's buffer for the header of a frame.
 pub(crate) type Header = [u8; MAX_HEADER];
@@ -22,7 +21,7 @@ impl Member {
     /// Whether the link's budget lets a message of this length leave. One envelope can always be
     /// in flight, so that chunks cannot starve them.
     #[inline]
-    fn takes_envelope(&self, len: u64) -> bool {
+    pub(super) fn takes_envelope(&self, len: u64) -> bool {
         let pacer = self.link.pacer();
         len <= SMALL || !pacer.is_full() || pacer.posts(Load::Envelope) == 0
     }
@@ -51,49 +50,6 @@ impl<S: Storage> Delivery<S> {
     #[inline]
     pub fn is_paced(len: u64) -> bool {
         len > SMALL
-    }
-
-    /// Offers an eager message to the driver of the peer's first carrier, and says whether it left.
-    #[inline]
-    pub fn send_inline(
-        &mut self,
-        index: SessionIndex,
-        message: &Message,
-        len: u64,
-        write: impl FnOnce(&InlineFrame) -> bool,
-    ) -> bool {
-        let session = &mut self.sessions[index];
-        let Some(link) = session.links.carriers().next() else { return false };
-        let (id, member) = (LinkId(self.links.id(link)), &mut self.links[link]);
-        let window = member.link.window();
-        if !window.has_room()
-            || len > session.greeting.eager_limit().into()
-            || !member.takes_envelope(len)
-        {
-            return false;
-        }
-        let header = Eager {
-            urgent: member.link.pacer().is_urgent(len),
-            number: window.sent() as u16,
-            ack: window.received() as u16,
-            sequence: session.order.next() as u16,
-            context: message.context,
-            tag: message.tag,
-            data: message.data,
-        };
-        let connection = Connection { link: id, epoch: member.link.epochs().current() };
-        if !write(&InlineFrame { connection, number: window.sent(), acked: window.acked(), header })
-        {
-            return false;
-        }
-        member.link.on_inline_sent(len, &self.clock);
-        session.order.assign();
-        session.activity.on_traffic();
-        self.inline += Amount { frames: 1, bytes: len };
-        if !session.activity.is_armed() {
-            self.arm_timer(index);
-        }
-        true
     }
 
     /// Returns the inline frames that drivers keep.
@@ -298,16 +254,19 @@ impl<S: Storage> Delivery<S> {
 
 /// Frames that arrive.
 impl<S: Storage> Delivery<S> {
-    /// Checks that a frame is the link's next, and takes the acknowledgement on it. Says whether
-    /// that was new, so that [`Self::pop_delivered`] may have more to give. It can be repeated.
+    /// Checks that a frame is the link's next, and returns the acknowledgement on it if that is new.
     #[inline]
-    pub fn on_prefix(&mut self, link: LinkIndex, number: u16, ack: u16) -> Result<bool, Malformed> {
-        let ack = self.link(link).window().check(number, ack)?;
-        Ok(ack.map(|ack| self.on_ack(link, ack)).is_some())
+    pub fn check_prefix(
+        &self,
+        link: LinkIndex,
+        number: u16,
+        ack: u16,
+    ) -> Result<Option<u64>, Malformed> {
+        self.link(link).window().check(number, ack)
     }
 
-    #[inline]
-    fn on_ack(&mut self, link: LinkIndex, ack: u64) {
+    /// Takes a new acknowledgement, after which [`Self::pop_delivered`] may have more to give.
+    pub fn on_ack(&mut self, link: LinkIndex, ack: u64) {
         let acked = self.links[link].link.on_ack(ack, &self.clock);
         self.inline -= acked.inline;
         if acked.unblocked {
@@ -327,26 +286,28 @@ impl<S: Storage> Delivery<S> {
     }
 
     /// Counts a whole frame as received, and decides when the peer hears of it.
-    #[inline]
     pub fn on_frame_received(&mut self, link: LinkIndex, ack_eliciting: bool, urgent: bool) {
         let member = &mut self.links[link];
-        let (session, window) = (member.session, member.link.window_mut());
-        let (prompt, blocked) =
-            (window.on_frame_received(ack_eliciting, urgent), window.is_blocked());
-        self.sessions[session].silence.on_heard();
+        member.link.window_mut().on_frame_received(ack_eliciting);
+        self.sessions[member.session].silence.on_heard();
+        self.schedule_ack(link, ack_eliciting, urgent);
+    }
+
+    /// Decides when the peer hears of the frame that has just been counted.
+    pub fn schedule_ack(&mut self, link: LinkIndex, ack_eliciting: bool, urgent: bool) {
         if ack_eliciting {
-            self.arm_timer(session);
+            self.arm_timer(self.session_of(link));
         }
-        if prompt {
+        let window = self.link(link).window();
+        if urgent || window.is_half_unacked(0) {
             self.owe(link, Owed::ACK);
-        } else if blocked {
+        } else if window.is_blocked() {
             // With a new acknowledgement to carry, a frame may take the window's last place (rule L2).
             self.make_ready(link);
         }
     }
 
     /// Notes that payload of a message has arrived on a link.
-    #[inline]
     pub fn on_payload_received(&mut self, link: LinkIndex, len: u64) {
         let member = &mut self.links[link];
         member.link.count_received(len);

@@ -24,6 +24,8 @@ mod notices;
 mod frames;
 mod open;
 
+mod eager;
+
 mod recovery;
 
 mod dial;

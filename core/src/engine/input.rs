@@ -1,14 +1,37 @@
 //! Input from drivers: frames and events.
 
 use super::Engine;
-use crate::action::{Arrival, Cause};
+use crate::action::{Arrival, Cause, Delivered};
 use crate::delivery::Fenced;
 use crate::event::Event;
-use crate::names::{Connection, MAX_HEADER, Span};
+use crate::names::{Connection, MAX_HEADER};
 use crate::report::Path;
 use crate::storage::Storage;
 use crate::table::LinkIndex;
 use crate::wire::{Body, Eager, Flags, Kind, Malformed, Prefix, ensure, take};
+
+/// The fast path for the frames of one connection that is up, from [`Engine::inlet`].
+#[derive(Debug)]
+pub struct Inlet<'a, S: Storage> {
+    engine: &'a mut Engine<S>,
+    link: LinkIndex,
+}
+
+impl<S: Storage> Inlet<'_, S> {
+    /// Offers the next frame, whole, and returns the receive that it has completed. It does that for
+    /// most small messages that fit the oldest posted receive. The completion does not come again as
+    /// an action, so copy the payload before anyone hears of it.
+    ///
+    /// With `None`, offer the same frame to [`Engine::arrive`].
+    #[inline]
+    pub fn deliver<'a>(&mut self, frame: &'a [u8]) -> Option<Delivered<'a>> {
+        let (header, payload) = Eager::parse(frame)?;
+        let Engine { delivery, services } = self.engine;
+        let (completion, to) =
+            services.deliver(delivery, self.link, (&header, payload.len() as u64))?;
+        Some(Delivered { payload, to, completion })
+    }
+}
 
 /// # Input from drivers
 impl<S: Storage> Engine<S> {
@@ -16,43 +39,40 @@ impl<S: Storage> Engine<S> {
     /// its beginning as has come. The engine reads only the header.
     #[inline]
     pub fn arrive(&mut self, connection: Connection, bytes: &[u8], len: usize) -> Arrival {
-        match self.deliver(connection, bytes, len) {
-            Some((header, to)) => Arrival::Deliver { header, to },
-            None => self.arrive_any(connection, bytes, len),
+        let Some(link) = self.delivery.live(connection) else {
+            self.delivery.took(Path::Stale);
+            return Arrival::Dead;
+        };
+        if let Some((header, payload)) = bytes.get(..len).and_then(Eager::parse)
+            && self.on_prefix(link, header.number, header.ack).is_ok()
+            && let Some(to) =
+                self.services.on_eager(&mut self.delivery, link, (&header, payload.len() as u64))
+        {
+            return Arrival::Deliver { header: len - payload.len(), to };
         }
+        self.arrive_any(link, bytes, len)
     }
 
-    /// Takes a whole eager frame whose receive is posted, and returns the length of its header and
-    /// where its payload goes. Any other frame is left as it is, but for its acknowledgement.
+    /// Opens the quickest way to receive, for a connection's next frames. It is closed while an
+    /// earlier receive's completion has yet to be polled, or the engine is [observed](Self::set_observing).
     #[inline]
-    pub(crate) fn deliver(
-        &mut self,
-        connection: Connection,
-        bytes: &[u8],
-        len: usize,
-    ) -> Option<(usize, Span)> {
+    pub fn inlet(&mut self, connection: Connection) -> Option<Inlet<'_, S>> {
         let link = self.delivery.live(connection)?;
-        let (header, payload) = Eager::parse(bytes.get(..len)?)?;
-        self.on_prefix(link, header.number, header.ack).ok()?;
-        let to = self.services.deliver(&mut self.delivery, link, &header, payload.len() as u64)?;
-        self.delivery.on_frame_received(link, true, header.urgent);
-        Some((len - payload.len(), to))
+        (self.services.is_caught_up() && !self.delivery.journal().is_observing())
+            .then_some(Inlet { engine: self, link })
     }
 
     #[inline]
     fn on_prefix(&mut self, link: LinkIndex, number: u16, ack: u16) -> Result<(), Malformed> {
-        if self.delivery.on_prefix(link, number, ack)? {
+        if let Some(ack) = self.delivery.check_prefix(link, number, ack)? {
+            self.delivery.on_ack(link, ack);
             self.services.release(&mut self.delivery, link);
         }
         Ok(())
     }
 
     #[inline(never)]
-    fn arrive_any(&mut self, connection: Connection, bytes: &[u8], len: usize) -> Arrival {
-        let Some(link) = self.delivery.live(connection) else {
-            self.delivery.took(Path::Stale);
-            return Arrival::Dead;
-        };
+    fn arrive_any(&mut self, link: LinkIndex, bytes: &[u8], len: usize) -> Arrival {
         // A frame that breaks a rule restarts its link (rule W2).
         self.on_frame(link, &bytes[..len.min(bytes.len())], len).unwrap_or_else(|cause| {
             self.delivery.restart(link, cause);

@@ -8,6 +8,7 @@ mod output;
 mod requests;
 mod snapshot;
 
+pub use self::input::Inlet;
 use crate::delivery::Delivery;
 use crate::names::Identity;
 use crate::services::Services;

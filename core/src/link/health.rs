@@ -69,6 +69,7 @@ impl Health {
         self.rtt().unwrap_or(clock.dial / 10)
     }
 
+    #[inline]
     pub fn is_stalled(&self) -> bool {
         self.stall.is_some()
     }

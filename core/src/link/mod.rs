@@ -246,28 +246,46 @@ impl Link {
 
     /// Books an envelope that the driver has written as the next frame, and keeps itself.
     #[inline]
-    pub fn on_inline_sent(&mut self, len: u64, clock: &Clock) {
-        self.inline.push(self.window.sent(), len);
-        self.pace(Load::Envelope, len, clock);
+    pub fn on_inline_sent(&mut self, len: u64, urgent: bool, clock: &Clock) {
+        let number = self.window.sent();
+        self.inline.push(number, len);
+        self.counters.0.bytes_sent += len;
+        self.pacer.book(Load::Envelope, len);
         self.stamp(Kind::Envelope, Flags::empty());
+        if urgent {
+            self.pacer.on_urgent(Timed::Frame(number), clock.now);
+        }
     }
 
     /// Takes an acknowledgement that [`Window::check`] returned.
     #[inline]
     pub fn on_ack(&mut self, ack: u64, clock: &Clock) -> Acked {
-        let unblocked = self.window.on_ack(ack);
-        self.epochs.on_peer_received(ack);
+        let unblocked = self.window.take_blocked();
         if matches!(self.pacer.timed(), Some(Timed::Frame(number)) if number < ack) {
             self.adjust_pace(clock);
         }
-        Acked {
-            unblocked,
-            stall_ended: self.health.on_progress(),
-            inline: self.release_inline(ack),
-        }
+        Acked { unblocked, stall_ended: self.health.on_progress(), inline: self.on_plain_ack(ack) }
     }
 
+    /// Whether its window, its budget, a sample or a stall waits for an acknowledgement.
     #[inline]
+    pub fn is_held_up(&self) -> bool {
+        self.window.is_blocked()
+            || self.pacer.is_full()
+            || self.pacer.timed().is_some()
+            || self.health.is_stalled()
+    }
+
+    /// Does all that [`Self::on_ack`] would for a link that is not [held up](Self::is_held_up).
+    #[inline]
+    pub fn on_plain_ack(&mut self, ack: u64) -> Amount {
+        self.window.on_ack(ack);
+        self.epochs.on_peer_received(ack);
+        self.release_inline(ack)
+    }
+
+    // Left to itself the compiler calls this, at 10 instructions an acknowledgement.
+    #[inline(always)]
     fn release_inline(&mut self, ack: u64) -> Amount {
         let released = self.inline.on_ack(ack);
         self.pacer.release(Load::Envelope, released.frames, released.bytes);

@@ -100,14 +100,26 @@ impl Pacer {
     #[inline]
     pub fn post(&mut self, load: Load, len: u64, what: Timed, now: Nanos) -> bool {
         let urgent = self.is_urgent(len);
+        self.book(load, len);
+        if urgent {
+            self.on_urgent(what, now);
+        }
+        urgent
+    }
+
+    /// Notes a post. If that was urgent, [`Self::on_urgent`] must follow.
+    #[inline]
+    pub fn book(&mut self, load: Load, len: u64) {
         self.in_flight += len;
         self.posts[load as usize] += 1;
         self.since_urgent += len;
-        if urgent {
-            self.since_urgent = 0;
-            self.sample.get_or_insert(Sample { what, posted: now, bytes: self.in_flight });
-        }
-        urgent
+    }
+
+    /// Times the post that was booked last, unless another is being timed.
+    #[inline]
+    pub fn on_urgent(&mut self, what: Timed, now: Nanos) {
+        self.since_urgent = 0;
+        self.sample.get_or_insert(Sample { what, posted: now, bytes: self.in_flight });
     }
 
     /// Notes that some posts are no longer in flight.

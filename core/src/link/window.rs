@@ -106,6 +106,12 @@ impl Window {
         self.sent - self.acked + u64::from(self.received == self.ack_sent) < u64::from(self.size)
     }
 
+    /// Whether a frame may leave without taking the last place.
+    #[inline]
+    pub fn has_spare_room(&self) -> bool {
+        self.sent - self.acked + 1 < u64::from(self.size)
+    }
+
     /// Notes that a pull found no room, so that the link is made ready when there may be some.
     pub fn block(&mut self) {
         self.blocked = true;
@@ -146,19 +152,29 @@ impl Window {
         ensure(ack <= self.sent).map(|()| Some(ack))
     }
 
-    /// Takes an acknowledgement that [`Self::check`] returned, and says whether a pull waited for it.
+    /// Takes an acknowledgement that [`Self::check`] returned.
     #[inline]
-    pub fn on_ack(&mut self, ack: u64) -> bool {
+    pub fn on_ack(&mut self, ack: u64) {
         self.acked = ack;
+    }
+
+    /// Says whether a pull has waited for room, which it is now to try for again.
+    pub fn take_blocked(&mut self) -> bool {
         core::mem::take(&mut self.blocked)
     }
 
-    /// Counts a whole frame as received, and says whether to acknowledge it at once.
+    /// Counts a whole frame as received.
     #[inline]
-    pub fn on_frame_received(&mut self, ack_eliciting: bool, urgent: bool) -> bool {
+    pub fn on_frame_received(&mut self, ack_eliciting: bool) {
         self.received += 1;
         self.ack_due |= ack_eliciting;
-        urgent || self.received - self.ack_sent >= u64::from(self.size / 2)
+    }
+
+    /// Whether the peer has used half of its window, with `more` frames that are yet to be counted.
+    /// An acknowledgement must then leave at once.
+    #[inline]
+    pub fn is_half_unacked(&self, more: u64) -> bool {
+        self.received + more - self.ack_sent >= u64::from(self.size / 2)
     }
 
     pub fn on_partial_frame(&mut self) {
@@ -206,10 +222,10 @@ mod tests {
             window.on_frame_sent(true);
         }
         assert_eq!(window.sent(), 3);
-        window.on_frame_received(true, false);
+        window.on_frame_received(true);
         assert!(window.has_room());
         window.on_frame_sent(false);
-        window.on_frame_received(true, false);
+        window.on_frame_received(true);
         assert!(!window.has_room());
     }
 
@@ -236,10 +252,13 @@ mod tests {
     #[test]
     fn l4_an_acknowledgement_waits_for_half_a_window_or_a_quiet_tick() {
         let mut window = open(8);
-        let prompt = [(); 4].map(|()| window.on_frame_received(true, false));
+        let prompt = [(); 4].map(|()| {
+            window.on_frame_received(true);
+            window.is_half_unacked(0)
+        });
         assert_eq!(prompt, [false, false, false, true]);
         window.on_frame_sent(false);
-        window.on_frame_received(true, false);
+        window.on_frame_received(true);
         assert_eq!([window.on_timer(), window.on_timer()], [DelayedAck::Held, DelayedAck::Overdue]);
         window.on_frame_sent(false);
         assert_eq!(window.on_timer(), DelayedAck::None);

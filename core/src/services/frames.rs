@@ -4,7 +4,8 @@ use super::bulk::Side;
 use super::{Services, Turn};
 use crate::action::{Arrival, Cause, Post};
 use crate::delivery::{Delivery, Header};
-use crate::names::{ReadId, RegionId, RemoteKey, Span};
+use crate::names::{ReadId, ReceiveId, RegionId, RemoteKey, Span};
+use crate::request::{Completion, Envelope};
 use crate::storage::Storage;
 use crate::table::LinkIndex;
 use crate::wire::{Body, Eager, Flags};
@@ -89,17 +90,28 @@ impl<S: Storage> Services<S> {
         data.or_else(|| self.credits.pull(delivery, link, header))
     }
 
-    /// Gives an eager message straight to its receive, if it can: see [`Receiver::deliver`](super::Receiver::deliver).
+    /// See [`Receiver::deliver`](super::Receiver::deliver).
     #[inline]
     pub fn deliver(
         &mut self,
         delivery: &mut Delivery<S>,
         link: LinkIndex,
-        header: &Eager,
-        len: u64,
+        message: (&Eager, u64),
+    ) -> Option<(Completion<ReceiveId, Envelope>, Span)> {
+        let (_, receiver, lower) = self.split(delivery);
+        receiver.deliver(lower, link, message)
+    }
+
+    /// See [`Receiver::on_eager`](super::Receiver::on_eager).
+    #[inline]
+    pub fn on_eager(
+        &mut self,
+        delivery: &mut Delivery<S>,
+        link: LinkIndex,
+        message: (&Eager, u64),
     ) -> Option<Span> {
-        let (_, receiver, mut lower) = self.split(delivery);
-        receiver.deliver(&mut lower, link, header, len)
+        let (_, receiver, lower) = self.split(delivery);
+        receiver.on_eager(lower, link, message)
     }
 
     /// Takes a frame that has `payload` bytes after `header` bytes of header. A chunk's payload is

@@ -156,6 +156,12 @@ impl<S: Storage> Services<S> {
         Action::Copy { from: Stash(message), to }
     }
 
+    /// Whether no receive that has its message waits to be polled or copied to.
+    #[inline]
+    pub fn is_caught_up(&self) -> bool {
+        !self.has_received() && !self.receiver.messages().has_copies()
+    }
+
     #[inline]
     pub fn has_received(&self) -> bool {
         self.receiver.receives().has_completed()

@@ -1,7 +1,7 @@
 //! Receives, and the messages that they are matched with (rules M2 to M5, M7 and M8).
 
 use super::bulk::{Offer, Progress, Transfer};
-use super::credit::Credits;
+use super::credit::{Bill, Credits};
 use super::lower::Lower;
 use super::matching::{Inbound, Label, Messages, Origin, Pattern, Receive, Receives, Stage};
 use crate::action::{Arrival, Cause};
@@ -52,7 +52,6 @@ impl<S: Storage> Receiver<S> {
     }
 
     /// Returns the oldest unmatched message that fits. It is an error if there is none and none can come.
-    #[inline]
     pub fn find_unmatched(
         &mut self,
         delivery: &Delivery<S>,
@@ -68,8 +67,23 @@ impl<S: Storage> Receiver<S> {
         end.map_or(Ok(None), |end| Err(CallError::PeerEnded(end)))
     }
 
-    /// Posts a receive that no unmatched message fits.
+    /// Posts a receive, if no message is unmatched and its table need not grow. This is the fast path.
     #[inline]
+    pub fn post_plainly(
+        &mut self,
+        delivery: &mut Delivery<S>,
+        credits: &mut Credits<S>,
+        receive: Receive,
+    ) -> Option<ReceiveId> {
+        if self.messages.has_unmatched() || delivery.journal().is_observing() {
+            return None;
+        }
+        let id = self.receives.post_in_free_slot(receive)?;
+        credits.on_posted(delivery, receive.pattern.source());
+        Some(id)
+    }
+
+    /// Posts a receive that no unmatched message fits.
     pub fn post(
         &mut self,
         delivery: &mut Delivery<S>,
@@ -129,7 +143,6 @@ impl<S: Storage> Receiver<S> {
         self.take(lower, receive, claim.0.index).ok_or(CallError::Full)
     }
 
-    #[inline]
     fn unpost(&mut self, credits: &mut Credits<S>, receive: ReceiveIndex) {
         credits.on_unposted(self.receives[receive].pattern.source());
         self.receives.unpost(receive);
@@ -144,43 +157,58 @@ impl<S: Storage> Receiver<S> {
 
 /// Envelopes that arrive.
 impl<S: Storage> Receiver<S> {
-    /// Completes a posted receive with an eager message of `len` bytes, and returns where they go.
-    /// This is the fast path. It changes nothing, and leaves the frame to [`Self::on_envelope`],
-    /// unless the message is in its turn, has its credit, and finds a receive.
+    /// Gives an eager message of `len` bytes to the oldest posted receive, and returns its completion.
+    /// This is the fast path. It changes nothing unless the message is in its turn, fits that
+    /// receive, and makes neither an acknowledgement, nor credit, nor an early message due.
     #[inline]
     pub fn deliver(
         &mut self,
-        lower: &mut Lower<S>,
+        Lower { delivery, credits, .. }: Lower<S>,
         link: LinkIndex,
-        header: &Eager,
-        len: u64,
+        (header, len): (&Eager, u64),
+    ) -> Option<(Completion<ReceiveId, Envelope>, Span)> {
+        let Eager { context, tag, data, urgent, .. } = *header;
+        let arriving = delivery.in_turn(link, header, len).filter(|it| !it.has_sequel(urgent))?;
+        let bill = Some(credits.bill(arriving.session(), len)).filter(Bill::leaves_plenty)?;
+        let taken =
+            self.receives.take_oldest(Label { source: arriving.session(), context, tag }, len)?;
+        bill.charge(taken.source.is_some());
+        let envelope = Envelope { source: arriving.commit(len), context, tag, len, data };
+        Some((
+            Completion { request: taken.id, buffer: taken.to.buffer, result: Ok(envelope) },
+            taken.to,
+        ))
+    }
+
+    /// Gives an eager message to any posted receive, and returns where its payload goes. It changes
+    /// nothing, and leaves the frame to [`Self::on_envelope`], unless the message is in its turn, has
+    /// its credit, and finds a receive.
+    #[inline]
+    pub fn on_eager(
+        &mut self,
+        mut lower: Lower<S>,
+        link: LinkIndex,
+        (header, len): (&Eager, u64),
     ) -> Option<Span> {
-        let Lower { delivery, credits, .. } = lower;
-        let (source, Eager { context, tag, data, .. }) = (delivery.session_of(link), *header);
-        if delivery.order(source).ahead(header.sequence) != 0
-            || len > delivery.settings().eager_limit.into()
-            || !credits.allows(source, 0, len)
-        {
-            return None;
+        let Eager { context, tag, data, urgent, .. } = *header;
+        let arriving = lower.delivery.in_turn(link, header, len)?;
+        let (source, envelope) =
+            (arriving.session(), Envelope { source: arriving.peer(), context, tag, len, data });
+        let bill = Some(lower.credits.bill(source, len)).filter(Bill::is_covered)?;
+        let has_sequel = arriving.has_sequel(urgent) || !bill.leaves_plenty();
+        let taken = self.receives.fill_accepting(Label { source, context, tag }, envelope)?;
+        bill.charge(taken.source.is_some());
+        arriving.commit(len);
+        if lower.delivery.journal().is_observing() {
+            lower.delivery.observe(|it| Step::Arrived(envelope, it.link_id(link)));
+            lower.delivery.observe(|_| Step::Matched(taken.id, envelope));
+            lower.delivery.observe(|_| Step::ReceiveCompleted(taken.id));
         }
-        let receive = self.receives.accepting(Label { source, context, tag })?;
-        self.unpost(credits, receive);
-        let envelope = Envelope { source: delivery.peer_id(source), context, tag, len, data };
-        self.receives.fill(receive, envelope);
-        let to = self.receives[receive].span(len);
-        credits.charge(source, 1, len);
-        delivery.order_mut(source).advance();
-        delivery.on_payload_received(link, len);
-        if delivery.journal().is_observing() {
-            let id = self.receives.id(receive);
-            delivery.observe(|it| Step::Arrived(envelope, it.link_id(link)));
-            delivery.observe(|_| Step::Matched(id, envelope));
-            delivery.observe(|_| Step::ReceiveCompleted(id));
+        if has_sequel {
+            self.after_turn(&mut lower, source);
+            lower.delivery.schedule_ack(link, true, urgent);
         }
-        if delivery.order(source).early() > 0 || credits.is_low(source) {
-            self.after_turn(lower, source);
-        }
-        Some(to)
+        Some(taken.to)
     }
 
     /// Takes any envelope. Its frame has `lead` bytes of payload after `header` bytes of header.

@@ -98,7 +98,6 @@ impl<S: Storage> Services<S> {
     }
 
     /// Returns what a selector accepts.
-    #[inline]
     fn pattern(
         &mut self,
         delivery: &mut Delivery<S>,
@@ -133,7 +132,42 @@ impl<S: Storage> Services<S> {
         buffer: Buffer,
         capacity: u64,
     ) -> Result<ReceiveId, CallError> {
-        let pattern = self.pattern(delivery, selector)?;
+        match self.post_plainly(delivery, selector, buffer, capacity) {
+            Some(id) => Ok(id),
+            None => self.receive_any(delivery, (*selector, buffer, capacity)),
+        }
+    }
+
+    /// Posts a receive for which nothing is in the way. This is the fast path.
+    #[inline]
+    fn post_plainly(
+        &mut self,
+        delivery: &mut Delivery<S>,
+        selector: &Selector,
+        buffer: Buffer,
+        capacity: u64,
+    ) -> Option<ReceiveId> {
+        self.contexts.check(selector.context).ok()?;
+        let source = match selector.source {
+            Some(peer) => Some(delivery.peers().open_session(peer)?),
+            None if delivery.peers().is_closed() => return None,
+            None => None,
+        };
+        let pattern = Pattern::new(source, selector.context, selector.tag, selector.ignore);
+        self.receiver.post_plainly(
+            delivery,
+            &mut self.credits,
+            Receive { pattern, buffer, capacity, rdma: selector.rdma },
+        )
+    }
+
+    #[inline(never)]
+    fn receive_any(
+        &mut self,
+        delivery: &mut Delivery<S>,
+        (selector, buffer, capacity): (Selector, Buffer, u64),
+    ) -> Result<ReceiveId, CallError> {
+        let pattern = self.pattern(delivery, &selector)?;
         let receive = Receive { pattern, buffer, capacity, rdma: selector.rdma };
         let id = match self.receiver.find_unmatched(delivery, &pattern)? {
             None => self.receiver.post(delivery, &mut self.credits, receive),

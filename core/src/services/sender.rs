@@ -118,7 +118,8 @@ impl<S: Storage> Sender<S> {
     /// a slot of the table free, in case it comes back, and together they keep at most half.
     #[inline]
     pub fn allows_inline(&self, delivery: &Delivery<S>, session: SessionIndex) -> bool {
-        !self.has_queued(session) && delivery.inline().frames < self.records.room() / 2
+        (self.records.len() == 0 || !self.has_queued(session))
+            && delivery.inline().frames < self.records.room() / 2
     }
 
     /// Checks that the table has room for a send.

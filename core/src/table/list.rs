@@ -50,6 +50,15 @@ impl<K: Key, const HOOK: usize> List<K, HOOK> {
         some(self.head)
     }
 
+    pub fn back(&self) -> Option<K> {
+        self.front().map(|_| K::new(self.tail))
+    }
+
+    /// Returns the item that `key` follows.
+    pub fn before(&self, table: &impl Hooks<K>, key: K) -> Option<K> {
+        (key.raw() != self.head).then(|| K::new(table.hooks(key)[HOOK].prev))
+    }
+
     /// Returns the item that follows `key`.
     #[inline]
     pub fn after(&self, table: &impl Hooks<K>, key: K) -> Option<K> {
@@ -90,7 +99,7 @@ impl<K: Key, const HOOK: usize> List<K, HOOK> {
     }
 
     pub fn pop_back(&mut self, table: &mut impl Hooks<K>) -> Option<K> {
-        let key = self.front().map(|_| K::new(self.tail))?;
+        let key = self.back()?;
         self.remove(table, key);
         Some(key)
     }

@@ -56,12 +56,19 @@ impl<K: Key, T: Default, V: Table<Slot<T>>> Slab<K, T, V> {
         if self.free == NONE && !self.grow() {
             return None;
         }
+        self.reuse(|old| *old = item)
+    }
+
+    /// Takes a slot that has been freed, if there is one. `fill` is shown its last item.
+    #[inline]
+    pub fn reuse(&mut self, fill: impl FnOnce(&mut T)) -> Option<Id<K>> {
         let index = self.free;
-        let slot = &mut self.slots[index as usize];
+        let slot = self.slots.get_mut(index as usize)?;
         let generation = slot.generation.wrapping_add(1);
         self.free = slot.hooks[0].next;
         self.len += 1;
-        (slot.generation, slot.item) = (generation, item);
+        slot.generation = generation;
+        fill(&mut slot.item);
         Some(Id { index: K::new(index), generation })
     }
 
@@ -104,7 +111,7 @@ impl<K: Key, T: Default, V: Table<Slot<T>>> Slab<K, T, V> {
     #[inline]
     pub fn find(&self, id: Id<K>) -> Option<&T> {
         let slot = self.slots.get(id.index.get())?;
-        (slot.generation == id.generation && slot.in_use()).then_some(&slot.item)
+        (id.generation & 1 == 1 && slot.generation == id.generation).then_some(&slot.item)
     }
 
     /// Returns the indices of the items in use.

@@ -3,6 +3,7 @@
 //! A frequent call is made first and written afterwards. If it is like the last of its kind, its
 //! record is only the gist of its outcome, after whatever differs. Any other is written in full.
 //! Each method here has a twin that is not inlined, so that it stays small while nothing is recorded.
+//! A twin takes large arguments as one tuple, so that they are put on the stack only when it is called.
 
 use super::call::Call;
 use super::header::header_of;
@@ -12,7 +13,7 @@ use super::record::{Bytes, short, tag};
 use super::repeat::{UNKNOWN, same, sequence};
 use super::{Recorder, Sink};
 use crate::action::{Action, Arrival, InlineFrame, Post};
-use crate::engine::Engine;
+use crate::engine::{Engine, Inlet};
 use crate::event::Event;
 use crate::names::{Buffer, Connection, MAX_HEADER, ReceiveId, SendId, Span};
 use crate::observe::Observation;
@@ -162,16 +163,14 @@ impl<S: Storage, K: Sink> Recorder<S, K> {
     ) -> bool {
         match self.page.is_off() {
             true => self.engine.send_inline(message, len, write),
-            false => self.record_send_inline(message, len, write),
+            false => self.record_send_inline((message, len, write)),
         }
     }
 
     #[inline(never)]
     fn record_send_inline(
         &mut self,
-        message: Message,
-        len: u64,
-        write: impl FnOnce(&InlineFrame) -> bool,
+        (message, len, write): (Message, u64, impl FnOnce(&InlineFrame) -> bool),
     ) -> bool {
         let put = move |page: &mut Page| page.put_call(&Call::SendInline { message, len });
         let mut connection = self.page.last.inline;
@@ -200,16 +199,14 @@ impl<S: Storage, K: Sink> Recorder<S, K> {
     ) -> Result<ReceiveId, CallError> {
         match self.page.is_off() {
             true => self.engine.receive(selector, buffer, capacity),
-            false => self.record_receive(selector, buffer, capacity),
+            false => self.record_receive((selector, buffer, capacity)),
         }
     }
 
     #[inline(never)]
     fn record_receive(
         &mut self,
-        selector: Selector,
-        buffer: Buffer,
-        capacity: u64,
+        (selector, buffer, capacity): (Selector, Buffer, u64),
     ) -> Result<ReceiveId, CallError> {
         let put =
             move |page: &mut Page| page.put_call(&Call::Receive { selector, buffer, capacity });
@@ -253,6 +250,13 @@ impl<S: Storage, K: Sink> Recorder<S, K> {
             };
         self.end(short, put, || Outcome::pulled(post, header));
         post
+    }
+
+    /// As [`Engine::inlet`]. It is closed while calls are recorded: a trace has each frame's
+    /// [arrival](Self::arrive) and the completion as two steps.
+    #[inline]
+    pub fn inlet(&mut self, connection: Connection) -> Option<Inlet<'_, S>> {
+        self.page.is_off().then(|| self.engine.inlet(connection))?
     }
 
     /// Records [`Engine::arrive`], with the frame's header and none of its payload.

@@ -1,6 +1,5 @@
 //! The header of a message that fits one frame and asks for no reply. Most messages are such.
 
-use zerocopy::IntoBytes;
 use zerocopy::little_endian::U64;
 
 use super::frame::Match;
@@ -52,33 +51,58 @@ impl Eager {
     }
 
     #[inline]
-    pub fn len(&self) -> usize {
-        Self::SHORTEST + if self.data.is_some() { size_of::<U64>() } else { 0 }
-    }
-
-    /// Writes the header to the start of `out`, which has room for it.
-    #[inline]
-    pub fn write(&self, out: &mut [u8]) {
+    pub fn encode(&self) -> Encoded {
         let mut flags = Flags::empty();
         flags.set(Flags::URGENT, self.urgent);
         flags.set(Flags::DATA, self.data.is_some());
-        let prefix = Prefix {
-            kind: Kind::Envelope as u8,
-            flags: flags.bits(),
-            number: self.number.into(),
-            ack: self.ack.into(),
-        };
-        let label = Match {
-            sequence: self.sequence.into(),
-            context: self.context.into(),
-            tag: self.tag.into(),
-        };
-        let (fixed, rest) = out.split_at_mut(Self::SHORTEST);
-        fixed[..size_of::<Prefix>()].copy_from_slice(prefix.as_bytes());
-        fixed[size_of::<Prefix>()..].copy_from_slice(label.as_bytes());
-        if let Some(data) = self.data {
-            rest[..size_of::<U64>()].copy_from_slice(&data.to_le_bytes());
+        let words = [
+            u16::from_le_bytes([Kind::Envelope as u8, flags.bits()]),
+            self.number,
+            self.ack,
+            self.sequence,
+        ];
+        Encoded {
+            lead: words.iter().rfold(0, |lead, &word| lead << 16 | u64::from(word)),
+            context: self.context,
+            tag: self.tag,
+            data: self.data.unwrap_or(0),
+            len: Self::SHORTEST as u8 + if self.data.is_some() { 8 } else { 0 },
         }
+    }
+}
+
+/// An eager header, as the few words that a driver copies.
+///
+/// They are not in the wire's order, so that the compiler joins no two loads. A load that spans two
+/// fresh stores must wait for every store before them, and those to a shared ring are slow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C)]
+pub(crate) struct Encoded {
+    tag: u64,
+    /// The prefix and the sequence number.
+    lead: u64,
+    data: u64,
+    context: u32,
+    len: u8,
+}
+
+impl Encoded {
+    pub const LONGEST: usize = Eager::SHORTEST + size_of::<U64>();
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len.into()
+    }
+
+    /// Returns the header, and zeros after it.
+    #[inline]
+    pub fn to_bytes(self) -> [u8; Self::LONGEST] {
+        let mut bytes = [0; _];
+        bytes[..8].copy_from_slice(&self.lead.to_le_bytes());
+        bytes[8..12].copy_from_slice(&self.context.to_le_bytes());
+        bytes[12..20].copy_from_slice(&self.tag.to_le_bytes());
+        bytes[20..].copy_from_slice(&self.data.to_le_bytes());
+        bytes
     }
 }
 
@@ -98,15 +122,16 @@ mod tests {
         ) {
             let header = Eager { urgent, number, ack, sequence, context, tag, data };
             let mut frame = [7; 40];
-            header.write(&mut frame);
-            prop_assert_eq!(Eager::parse(&frame), Some((header, &frame[header.len()..])));
-            prop_assert_eq!(Eager::parse(&frame[..header.len() - 1]), None);
+            let len = header.encode().len();
+            frame[..len].copy_from_slice(&header.encode().to_bytes()[..len]);
+            prop_assert_eq!(Eager::parse(&frame), Some((header, &frame[len..])));
+            prop_assert_eq!(Eager::parse(&frame[..len - 1]), None);
 
             let mut rest = &frame[..];
             let prefix = take::<Prefix>(&mut rest).unwrap();
             let general = EnvelopeHeader { sequence, context, tag, data, reply: None, key: None };
             prop_assert_eq!(Body::parse(prefix, &mut rest), Ok(Body::Envelope(general)));
-            prop_assert_eq!(rest.len(), frame.len() - header.len());
+            prop_assert_eq!(rest.len(), frame.len() - len);
         }
     }
 }

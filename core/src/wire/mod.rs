@@ -7,7 +7,7 @@ mod golden;
 mod hello;
 mod status;
 
-pub(crate) use eager::Eager;
+pub(crate) use eager::{Eager, Encoded};
 pub(crate) use frame::{
     Body, CreditTotals, EnvelopeHeader, Flags, Kind, Name, Prefix, Range, Reply,
 };

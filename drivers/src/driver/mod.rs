@@ -47,13 +47,15 @@ pub use rerail_core::{
     ReadId, RegionId, RemoteKey, Span,
 };
 
+#[cfg(any(feature = "verbs", feature = "udapl"))]
 pub(crate) use self::by_connection::ByConnection;
+#[cfg(any(feature = "verbs", feature = "udapl"))]
 pub(crate) use self::callers::{Callers, FAIR_CHANCE};
 pub use self::stream::Stream;
 pub(crate) use self::stream::after;
 pub use self::streams::Streams;
 pub use crate::card::Routes;
 pub use crate::endpoint::{
-    Driver, Handshake, Host, Inlined, Intake, Interest, Next, RailOffer, Role,
+    Driver, Handshake, Host, Inlet, Inlined, Intake, Interest, Next, RailOffer, Role,
 };
 pub use crate::rail::selects;

@@ -25,9 +25,7 @@ impl Endpoint {
         if std::mem::replace(&mut self.in_turn, true) || self.is_forked() {
             return;
         }
-        while let Some(done) = self.host.engine.poll_received() {
-            self.received(done);
-        }
+        self.host.complete_receives();
         if self.host.engine.has_output() | self.observing | self.queued {
             self.run_rest();
         }
@@ -63,13 +61,13 @@ impl Endpoint {
 
     #[inline]
     fn received(&mut self, done: Completion<ReceiveId, Envelope>) {
-        self.news |= self.host.memory.complete(done.buffer, Outcome::Received(done.result));
+        self.host.news |= self.host.memory.complete(done.buffer, Outcome::Received(done.result));
     }
 
     #[inline]
     fn sent(&mut self, done: Completion<SendId, ()>) {
         let heard = self.host.memory.complete(done.buffer, Outcome::Sent(done.result));
-        self.news |= heard || self.is_drained();
+        self.host.news |= heard || self.is_drained();
         if let (false, Err(RequestError::PeerEnded(end))) = (heard, done.result) {
             self.unheard_failure.get_or_insert(end);
         }
@@ -96,7 +94,7 @@ impl Endpoint {
                 }
             }
         }
-        self.news |= self.is_drained();
+        self.host.news |= self.is_drained();
     }
 
     #[inline(never)]
@@ -164,7 +162,7 @@ impl Endpoint {
             }
             Action::Exhausted(peer) => {
                 let peer = id(peer);
-                self.news = true;
+                self.host.news = true;
                 tracing::error!(
                     peer,
                     "a receive waits, but unmatched messages fill `unmatched_messages`"
@@ -181,7 +179,7 @@ impl Endpoint {
                         self.trace_failure(true);
                     }
                 }
-                self.news = true;
+                self.host.news = true;
             }
             _ => {}
         }

@@ -5,9 +5,10 @@
 
 use rerail_core::{PeerId, SendFlags};
 
-/// A batch leaves by itself at this many messages, or bytes in their envelope frames.
-const MOST_MESSAGES: usize = 256;
-const MOST_BYTES: usize = 128 << 10;
+/// A batch leaves by itself when it weighs this much. A send weighs the payload in its envelope
+/// frame and a fixed amount, so a batch has at most 256.
+const FULL: usize = 128 << 10;
+const WEIGHT_OF_SEND: usize = 512;
 
 /// So many sends to each peer leave at once after a poll. If that peer's last burst was longer,
 /// only the first does.
@@ -33,9 +34,8 @@ struct Burst {
 
 #[derive(Debug, Default)]
 pub(super) struct Batch {
-    /// The sends since the last poll, and the payload in their envelope frames.
-    messages: usize,
-    bytes: usize,
+    /// The weight of the sends since the last poll.
+    weight: usize,
     /// How many times the caller has polled.
     round: u64,
     /// By [`PeerId::index`].
@@ -45,18 +45,19 @@ pub(super) struct Batch {
 impl Batch {
     #[inline]
     pub fn on_poll(&mut self) {
-        (self.messages, self.bytes, self.round) = (0, 0, self.round + 1);
+        (self.weight, self.round) = (0, self.round + 1);
     }
 
     /// Counts a send, and says whether it is time to [poll](Then::Poll).
     #[inline]
     pub fn count(&mut self, bytes: usize) -> bool {
-        (self.messages, self.bytes) = (self.messages + 1, self.bytes + bytes);
-        let full = self.messages >= MOST_MESSAGES || self.bytes >= MOST_BYTES;
-        if full {
-            (self.messages, self.bytes) = (0, 0);
-        }
-        full
+        self.weight += WEIGHT_OF_SEND + bytes;
+        self.weight >= FULL
+    }
+
+    /// Notes that the endpoint makes progress by itself, as a batch is full.
+    pub fn on_full(&mut self) {
+        self.weight = 0;
     }
 
     /// Adds a send that has not left yet.
@@ -73,6 +74,7 @@ impl Batch {
         burst.sends = burst.sends.saturating_add(1);
         let prompt = burst.sends <= if burst.follows_long { 1 } else { PROMPT_SENDS };
         if self.count(bytes) {
+            self.on_full();
             Then::Poll
         } else if prompt && !flags.contains(SendFlags::MORE) {
             Then::Flush
@@ -103,6 +105,6 @@ mod tests {
         assert_eq!(round(&[to_a, to_b, to_a, to_a, to_b]), [Flush, Flush, Flush, Wait, Flush]);
         assert_eq!(round(&[to_a, to_a, to_b, to_b]), [Flush, Wait, Flush, Flush]);
         assert_eq!(round(&[(a, SendFlags::MORE, 8), to_a]), [Wait, Flush]);
-        assert_eq!(round(&[to_a, (a, SendFlags::empty(), MOST_BYTES), to_a]), [Flush, Poll, Wait]);
+        assert_eq!(round(&[to_a, (a, SendFlags::empty(), FULL), to_a]), [Flush, Poll, Wait]);
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use libc::{CLOCK_MONOTONIC, CLOCK_MONOTONIC_COARSE};
 
 /// How many fast polls may follow one whole turn.
-const FAST_POLLS: u32 = 32;
+const FAST_POLLS: u32 = 64;
 
 /// Reading the time takes longer than looking for input. So when a caller spins, most polls are
 /// *fast polls*: they keep the time of the last whole turn, and only take input.
@@ -54,8 +54,8 @@ impl Clock {
     /// Says whether this poll can be a fast one. It cannot if the caller has been away.
     #[inline]
     pub fn take_fast_poll(&mut self) -> bool {
-        let allowed = self.fast_polls > 0 && read(CLOCK_MONOTONIC_COARSE) == self.tick;
-        self.fast_polls -= u32::from(allowed);
-        allowed
+        let Some(left) = self.fast_polls.checked_sub(1) else { return false };
+        self.fast_polls = left;
+        read(CLOCK_MONOTONIC_COARSE) == self.tick
     }
 }

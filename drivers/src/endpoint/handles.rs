@@ -68,6 +68,18 @@ impl Handles {
         handle.buffer
     }
 
+    /// As [`Self::open`], and from now on the operation is the caller's to collect.
+    #[inline]
+    pub fn redeem(&self, handle: Handle) -> Buffer {
+        let (endpoint, buffer) = (handle.endpoint, handle.buffer);
+        std::mem::forget(handle);
+        if endpoint != self.serial {
+            // The panic drops this, so its own endpoint hears of it.
+            self.open(&Handle { endpoint, buffer });
+        }
+        buffer
+    }
+
     /// Shows `each` the operations whose handles have been dropped. It takes a lock only if there are some.
     #[inline]
     pub fn drain_abandoned(&self, each: impl FnMut(Buffer)) {

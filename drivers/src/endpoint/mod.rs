@@ -29,7 +29,9 @@ use self::batch::Batch;
 use self::clock::Clock;
 pub(crate) use self::drivers::Drivers;
 use self::handles::Handles;
-pub use self::host::{Driver, Handshake, Host, Inlined, Intake, Interest, Next, RailOffer, Role};
+pub use self::host::{
+    Driver, Handshake, Host, Inlet, Inlined, Intake, Interest, Next, RailOffer, Role,
+};
 pub use self::inspect::Observer;
 pub use self::persistent::Persistent;
 use self::recording::Recording;
@@ -109,8 +111,6 @@ pub struct Endpoint {
     failed_dials: Vec<Option<LinkId>>,
     /// A request was started, and the engine's output has not been run dry since.
     unflushed: bool,
-    /// Something has completed since the last poll.
-    news: bool,
     /// Its descriptor is in another event loop.
     nested: Cell<bool>,
     /// Why a send failed that had no handle to say so.
@@ -150,7 +150,6 @@ impl Endpoint {
             queued: false,
             failed_dials: Vec::new(),
             unflushed: false,
-            news: false,
             nested: Cell::new(false),
             unheard_failure: None,
             own: None,

@@ -12,9 +12,8 @@ use crate::{Waker, private};
 
 impl Endpoint {
     /// Takes what has arrived, does what is due and sends what can leave. It never blocks.
-    #[inline]
     pub fn poll(&mut self) {
-        if self.clock.take_fast_poll() && !self.nested.get() {
+        if !self.nested.get() && self.clock.take_fast_poll() {
             self.fast_poll()
         } else {
             self.progress(false)
@@ -26,7 +25,7 @@ impl Endpoint {
     /// [polls](Self::poll). It does not sleep if a request has completed since the last poll.
     pub fn sleep(&mut self, timeout: Option<Duration>) {
         self.carry_out();
-        let block = !self.news && timeout != Some(Duration::ZERO) && self.arm();
+        let block = !self.host.news && timeout != Some(Duration::ZERO) && self.arm();
         if block {
             self.set_alarm(timeout);
         }
@@ -65,7 +64,7 @@ impl Endpoint {
     #[inline]
     pub(super) fn end_poll(&mut self) {
         self.batch.on_poll();
-        self.news = false;
+        self.host.news = false;
     }
 
     #[inline]
@@ -73,12 +72,10 @@ impl Endpoint {
         assert!(!self.is_forked(), "an endpoint cannot be used in the child of a fork");
         assert!(!self.in_turn, "a layout or an observer of this endpoint has panicked");
         self.polls += 1;
-        if self.unflushed {
-            self.carry_out();
-        }
     }
 
     /// Makes a poll that only takes the input of polled drivers. All else waits for the next whole turn.
+    #[inline]
     fn fast_poll(&mut self) {
         self.begin_poll();
         self.in_turn = true;
@@ -90,6 +87,9 @@ impl Endpoint {
     /// Makes a whole turn.
     pub(super) fn progress(&mut self, block: bool) {
         self.begin_poll();
+        if self.unflushed {
+            self.carry_out();
+        }
         self.clock.end_fast_polls();
         let before = self.host.now;
         let quiet = self.poll_descriptors(block);
@@ -105,7 +105,7 @@ impl Endpoint {
             driver.tick(host);
         });
         self.in_turn = false;
-        self.news |= any;
+        self.host.news |= any;
         if quiet && self.host.now < before + self.throttle.least_pause() {
             self.clock.allow_fast_polls();
         }

@@ -47,10 +47,11 @@ impl Endpoint {
         start: *mut u8,
         len: usize,
     ) -> Result<Request<Envelope>, CallError> {
+        let piece = Piece { start, len };
+        let name = self.begin_receive(selector, len)?;
         // SAFETY: the caller's promise lasts until the completion, after which the bytes are never used.
         // Receives may overlap, as no reference is made to them.
-        let bytes = unsafe { Bytes::lent(&[Piece { start, len }], true) };
-        let name = self.begin_receive(selector, bytes.len())?;
+        let bytes = unsafe { Bytes::lent(&[piece], true) };
         Ok(self.track_request(bytes, name))
     }
 

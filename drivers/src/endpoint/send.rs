@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use rerail_core::{Buffer, CallError, Message, SendFlags};
+use rerail_core::{Buffer, CallError, InlineFrame, Message, SendFlags};
 
 use super::batch::Then;
 use super::host::Inlined;
 use super::request::State;
 use super::{Endpoint, Refused, Request};
-use crate::Layout;
 use crate::memory::{Bytes, Listener, Name, Piece};
+use crate::{Layout, private};
 
 impl Endpoint {
     /// Sends all of `buffer`. A message within the eager limit is copied, and so complete at once,
@@ -179,32 +179,36 @@ impl Endpoint {
     /// Sends a copy. If it can, it goes straight into a driver's buffer, and there is no record of it.
     #[inline]
     fn start_copy(&mut self, message: Message, bytes: &[u8]) -> Result<(), CallError> {
-        let mut inlined = Inlined::Refused;
+        let (drivers, connections, queued) =
+            (&mut self.drivers, &self.host.connections, &mut self.queued);
+        let write = |frame: &InlineFrame| match drivers
+            .at(connections.owner(frame.connection))
+            .send_inline(frame, bytes)
+        {
+            Inlined::Sent => true,
+            Inlined::Queued => {
+                *queued = true;
+                true
+            }
+            Inlined::Refused => false,
+        };
         // An observer must see each send, and a panic or a fork leaves the drivers unfit for use.
-        if !(self.observing | self.in_turn | self.is_forked()) {
-            let (drivers, connections) = (&mut self.drivers, &self.host.connections);
-            self.host.engine.send_inline(message, bytes.len() as u64, |frame| {
-                inlined = drivers.at(connections.owner(frame.connection)).send_inline(frame, bytes);
-                inlined != Inlined::Refused
-            });
+        let may_inline =
+            !self.observing && !self.in_turn && self.generation == private::generation();
+        if !(may_inline && self.host.engine.send_inline(message, bytes.len() as u64, write)) {
+            return self.queue_copy((message, bytes));
         }
-        match inlined {
-            Inlined::Sent if !self.nested.get() => {
-                if self.batch.count(bytes.len()) {
-                    self.progress(false);
-                }
-            }
-            Inlined::Sent | Inlined::Queued => {
-                self.queued = true;
-                self.join_batch(&message, bytes.len());
-            }
-            Inlined::Refused => return self.queue_copy(message, bytes),
+        if self.queued || self.nested.get() {
+            self.join_batch(&message, bytes.len());
+        } else if self.batch.count(bytes.len()) {
+            self.batch.on_full();
+            self.progress(false);
         }
         Ok(())
     }
 
     #[inline(never)]
-    fn queue_copy(&mut self, message: Message, bytes: &[u8]) -> Result<(), CallError> {
+    fn queue_copy(&mut self, (message, bytes): (Message, &[u8])) -> Result<(), CallError> {
         let copy = self.host.memory.copies.of_slice(bytes);
         self.send_owned_copy(message, copy)
     }
@@ -236,7 +240,7 @@ impl Endpoint {
         let len = bytes.len();
         let buffer = self.track(bytes, name, listener);
         // A probe can find a message to ourselves at once.
-        self.news |= self.own == Some(message.peer);
+        self.host.news |= self.own == Some(message.peer);
         self.join_batch(message, if len <= self.eager_limit { len } else { 0 });
         buffer
     }

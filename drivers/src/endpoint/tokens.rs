@@ -82,9 +82,9 @@ impl Endpoint {
         pieces: &[Piece],
         token: Token,
     ) -> Result<(), CallError> {
+        let name = self.begin_receive(selector, Piece::total_len(pieces))?;
         // SAFETY: the caller's promise lasts until the completion, after which the bytes are never used.
         let bytes = unsafe { Bytes::lent(pieces, true) };
-        let name = self.begin_receive(selector, bytes.len())?;
         self.track(bytes, name, Listener::Token(token));
         Ok(())
     }
@@ -117,8 +117,7 @@ impl Endpoint {
                 operations.announce(Listener::Token(token), Outcome::Sent(Ok(())), 0)
             }
             State::Pending(handle) => {
-                operations.set_listener(self.handles.open(&handle), Listener::Token(token));
-                std::mem::forget(handle);
+                operations.set_listener(self.handles.redeem(handle), Listener::Token(token))
             }
         }
     }

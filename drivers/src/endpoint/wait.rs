@@ -129,16 +129,12 @@ impl Endpoint {
             }
             State::Pending(handle) => handle,
         };
-        let buffer = self.handles.open(&handle);
+        let operation = self.handles.redeem(handle);
         loop {
-            if let Some((outcome, bytes)) = self.host.memory.operations.collect(buffer) {
-                std::mem::forget(handle);
-                return Completed {
-                    buffer: bytes.unwrap_or_default().give_back(),
-                    result: result_of(outcome),
-                };
+            if let Some((outcome, buffer)) = self.host.memory.operations.collect(operation) {
+                return Completed { buffer, result: result_of(outcome) };
             }
-            self.wait_for_buffer(buffer);
+            self.wait_for_buffer(operation);
         }
     }
 

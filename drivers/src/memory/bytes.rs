@@ -102,15 +102,19 @@ impl Bytes {
         self.holder
     }
 
-    /// Returns what was given to [`Bytes::of`]. For any other kind, `B` is an empty vector.
+    /// Returns what was given to [`Bytes::of`], and is left lent. For any other kind, `B` is an empty vector.
     #[inline]
-    pub fn give_back<B: Layout>(self) -> B {
-        let buffer = match self.holder {
+    pub(super) fn give_back<B: Layout>(&mut self) -> B {
+        let buffer = if self.is_lent() { cast(Vec::<u8>::new()).ok() } else { self.take_buffer() };
+        buffer.expect("a request's type says what its buffer is")
+    }
+
+    fn take_buffer<B: Layout>(&mut self) -> Option<B> {
+        match std::mem::take(self).holder {
             Holder::Vector(vector) => cast(vector).ok(),
             Holder::Layout(layout) => (layout as Box<dyn Any>).downcast().ok().map(|it| *it),
-            _ => cast(Vec::<u8>::new()).ok(),
-        };
-        buffer.expect("a request's type says what its buffer is")
+            _ => None,
+        }
     }
 
     #[inline]
@@ -168,17 +172,13 @@ impl Bytes {
         }
     }
 
+    /// As [`Plain::write_short`].
     #[inline]
-    pub fn unpack(&mut self, offset: usize, bytes: &[u8]) {
-        if self.plain.len() > 0 {
-            self.plain.write(offset, bytes);
-        } else {
-            self.unpack_scattered(offset, bytes);
-        }
+    pub(super) fn write_short(&mut self, bytes: &[u8]) -> bool {
+        self.plain.write_short(bytes)
     }
 
-    #[inline(never)]
-    fn unpack_scattered(&mut self, offset: usize, bytes: &[u8]) {
+    pub fn unpack(&mut self, offset: usize, bytes: &[u8]) {
         match &mut self.holder {
             Holder::Layout(layout) => layout.unpack(offset, bytes),
             Holder::Pieces(pieces) => pieces.unpack(offset, bytes),

@@ -5,6 +5,7 @@
 
 mod attached;
 mod bytes;
+mod completions;
 mod copies;
 mod operations;
 mod plain;
@@ -12,14 +13,15 @@ mod pool;
 
 use std::ptr::NonNull;
 
-use rerail_core::{Buffer, Span, Stash};
+use rerail_core::{Buffer, Delivered, Span, Stash};
 
 pub(crate) use self::bytes::{Bytes, cast};
+pub use self::completions::{Completion, Outcome, Token};
 use self::copies::Copies;
 use self::operations::Operations;
-pub use self::operations::{Completion, Outcome, Token};
 pub(crate) use self::operations::{Listener, Name};
 pub use self::plain::Piece;
+pub(crate) use self::plain::{SHORT, copy_short};
 
 /// A shorter run of a layout is packed, as that costs less than moving it in place.
 const SHORTEST_RUN: usize = 2048;
@@ -38,13 +40,23 @@ fn is_worthwhile(run: usize, len: usize) -> bool {
 
 impl Memory {
     /// Ends an operation, and says whether anybody will hear how.
-    #[inline]
     pub fn complete(&mut self, buffer: Buffer, outcome: Outcome) -> bool {
-        let ended = self.operations.complete(buffer, outcome);
-        if let Some(bytes) = ended.spent {
-            self.copies.release(bytes);
+        self.operations.complete(buffer, outcome, |bytes| self.copies.release(bytes))
+    }
+
+    /// Ends a receive with its whole message.
+    #[inline]
+    pub fn deliver(&mut self, Delivered { payload, to, completion, .. }: Delivered) {
+        let outcome = Outcome::Received(completion.result);
+        if !self.operations.complete_short(to.buffer, outcome, payload) {
+            self.deliver_any((to, outcome, payload));
         }
-        ended.heard
+    }
+
+    #[inline(never)]
+    fn deliver_any(&mut self, (to, outcome, payload): (Span, Outcome, &[u8])) {
+        self.fill(to, payload);
+        self.complete(to.buffer, outcome);
     }
 
     /// Whether a span lies in the buffer of an operation that is under way. The caller may have

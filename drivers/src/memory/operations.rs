@@ -1,49 +1,14 @@
 //! The one record that an endpoint keeps of each send and receive that is not complete at once.
 
 use std::collections::VecDeque;
-use std::mem;
+use std::mem::{self, ManuallyDrop};
 use std::task::Waker;
 
-use rerail_core::{Buffer, Envelope, ReceiveId, RequestError, SendId};
+use rerail_core::{Buffer, ReceiveId, SendId};
 
 use super::bytes::Bytes;
-
-/// What a caller gives with an operation, and gets back in its [`Completion`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Token {
-    /// The caller's name for the operation, such as an index or an address.
-    pub id: u64,
-    /// More bits of the caller's, so that it needs no table to remember what kind of operation it was.
-    pub flags: u32,
-}
-
-impl From<u64> for Token {
-    fn from(id: u64) -> Self {
-        Self { id, flags: 0 }
-    }
-}
-
-/// How an operation ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Outcome {
-    /// It was a send.
-    Sent(Result<(), RequestError>),
-    /// It was a receive.
-    Received(Result<Envelope, RequestError>),
-}
-
-/// The end of an operation that has a [`Token`]. From now on nothing uses its memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Completion {
-    /// Its token.
-    pub token: Token,
-    /// How it ended.
-    pub outcome: Outcome,
-    /// The length of its buffer.
-    pub capacity: usize,
-}
+use super::completions::{Completion, Completions, Outcome, Token};
+use crate::Layout;
 
 /// The engine's name for an operation.
 #[derive(Clone, Copy, Debug)]
@@ -90,7 +55,7 @@ struct Record {
 pub(crate) struct Operations {
     records: Vec<Record>,
     vacant: usize,
-    completions: VecDeque<Completion>,
+    completions: Completions,
     /// The tokens of watched requests that have completed, and the wakers of awaited ones.
     watched: VecDeque<u64>,
     woken: Vec<Waker>,
@@ -98,51 +63,25 @@ pub(crate) struct Operations {
     last_found: usize,
 }
 
-/// What is left to do for an operation that has ended.
-pub(crate) struct Ended {
-    /// Somebody will hear how.
-    pub heard: bool,
-    /// Nobody needs these any more.
-    pub spent: Option<Bytes>,
-}
-
-/// Takes items from the front of a queue. Unlike a drain, it leaves those that it has not reached.
-struct Taking<'a>(&'a mut VecDeque<Completion>);
-
-impl Iterator for Taking<'_> {
-    type Item = Completion;
-
-    #[inline]
-    fn next(&mut self) -> Option<Completion> {
-        self.0.pop_front()
-    }
-
-    #[inline]
-    fn size_hint(&self) -> (usize, Option<usize>) {
-        (self.0.len(), Some(self.0.len()))
-    }
-}
-
-impl ExactSizeIterator for Taking<'_> {}
-
 impl Operations {
-    /// Returns the name that the next operation's memory will have.
+    /// Returns the name that the next operation's memory will have. [`Self::insert`] may follow.
     #[inline]
-    pub fn next_buffer(&self) -> Buffer {
+    pub fn next_buffer(&mut self) -> Buffer {
+        if self.vacant >= self.records.len() {
+            self.grow();
+        }
         Buffer(self.vacant as u64)
     }
 
     #[inline]
     pub fn insert(&mut self, bytes: Bytes, name: Name, listener: Listener) -> Buffer {
-        let place = self.vacant;
-        if place >= self.records.len() {
-            self.grow();
-        }
+        // With nothing to drop in a panic, the bytes need no place on the stack.
+        let (bytes, place) = (ManuallyDrop::new(bytes), self.vacant);
         let record = &mut self.records[place];
         if let Stage::Vacant(next) = record.stage {
             self.vacant = next;
         }
-        mem::forget(mem::replace(&mut record.bytes, bytes));
+        mem::forget(mem::replace(&mut record.bytes, ManuallyDrop::into_inner(bytes)));
         record.stage = Stage::UnderWay(name, listener);
         Buffer(place as u64)
     }
@@ -153,12 +92,11 @@ impl Operations {
         self.records.push(Record { bytes: Bytes::default(), stage, waker: None });
     }
 
-    /// Frees a record, and returns its bytes unless they were only lent.
-    #[inline]
-    fn remove(&mut self, buffer: Buffer) -> Option<Bytes> {
+    /// Frees a record, and returns its bytes.
+    fn remove(&mut self, buffer: Buffer) -> Bytes {
         let record = &mut self.records[buffer.0 as usize];
         record.stage = Stage::Vacant(mem::replace(&mut self.vacant, buffer.0 as usize));
-        (!record.bytes.is_lent()).then(|| mem::take(&mut record.bytes))
+        mem::take(&mut record.bytes)
     }
 
     /// Returns how many records are in use.
@@ -192,32 +130,57 @@ impl Operations {
         }
     }
 
+    /// Ends a receive with a short `message` that fits, if that takes no more than a copy and a few
+    /// stores. This is the fast path. It says whether it could, and otherwise changes nothing.
     #[inline]
-    pub fn complete(&mut self, buffer: Buffer, outcome: Outcome) -> Ended {
+    pub fn complete_short(&mut self, buffer: Buffer, outcome: Outcome, message: &[u8]) -> bool {
         let record = &mut self.records[buffer.0 as usize];
         match record.stage {
-            Stage::UnderWay(_, Listener::Request) => {}
-            Stage::UnderWay(_, Listener::Watched(token)) => self.watched.push_back(token),
-            Stage::UnderWay(_, Listener::Task) => self.woken.extend(record.waker.take()),
-            Stage::UnderWay(_, Listener::Token(token)) => {
-                self.completions.push_back(Completion {
-                    token,
-                    outcome,
-                    capacity: record.bytes.len(),
-                });
-                return Ended { heard: true, spent: self.remove(buffer) };
+            Stage::UnderWay(_, Listener::Request) if record.bytes.write_short(message) => {
+                record.stage = Stage::Complete(outcome);
             }
-            _ => return Ended { heard: false, spent: self.remove(buffer) },
+            Stage::UnderWay(_, Listener::Token(token))
+                if record.bytes.is_lent()
+                    && self.completions.has_room()
+                    && record.bytes.write_short(message) =>
+            {
+                self.completions.push(Completion { token, outcome, capacity: record.bytes.len() });
+                record.stage = Stage::Vacant(mem::replace(&mut self.vacant, buffer.0 as usize));
+            }
+            _ => return false,
         }
-        record.stage = Stage::Complete(outcome);
-        Ended { heard: true, spent: None }
+        true
     }
 
-    /// Takes a request's outcome, and its bytes unless they were only lent, if it is complete.
+    /// Ends an operation, and says whether anybody will hear how. Bytes that nobody takes back go to `release`.
+    pub fn complete(
+        &mut self,
+        buffer: Buffer,
+        outcome: Outcome,
+        release: impl FnOnce(Bytes),
+    ) -> bool {
+        let record = &mut self.records[buffer.0 as usize];
+        let Stage::UnderWay(_, listener) =
+            mem::replace(&mut record.stage, Stage::Complete(outcome))
+        else {
+            unreachable!("an operation ends once");
+        };
+        self.woken.extend(record.waker.take());
+        self.announce(listener, outcome, self.bytes(buffer).len());
+        if matches!(listener, Listener::Nobody | Listener::Token(_)) {
+            release(self.remove(buffer));
+        }
+        !matches!(listener, Listener::Nobody)
+    }
+
+    /// Takes a request's outcome and its buffer, if it is complete.
     #[inline]
-    pub fn collect(&mut self, buffer: Buffer) -> Option<(Outcome, Option<Bytes>)> {
-        let Stage::Complete(outcome) = self.records[buffer.0 as usize].stage else { return None };
-        Some((outcome, self.remove(buffer)))
+    pub fn collect<B: Layout>(&mut self, buffer: Buffer) -> Option<(Outcome, B)> {
+        let record = &mut self.records[buffer.0 as usize];
+        let Stage::Complete(outcome) = &record.stage else { return None };
+        let (given, outcome) = (record.bytes.give_back(), *outcome);
+        record.stage = Stage::Vacant(mem::replace(&mut self.vacant, buffer.0 as usize));
+        Some((outcome, given))
     }
 
     /// Changes who hears of a request's end. If that has come, they hear at once.
@@ -238,7 +201,7 @@ impl Operations {
     pub fn announce(&mut self, listener: Listener, outcome: Outcome, capacity: usize) {
         match listener {
             Listener::Token(token) => {
-                self.completions.push_back(Completion { token, outcome, capacity })
+                self.completions.push(Completion { token, outcome, capacity })
             }
             Listener::Watched(token) => self.watched.push_back(token),
             Listener::Nobody | Listener::Request | Listener::Task => {}
@@ -247,7 +210,7 @@ impl Operations {
 
     #[inline]
     pub fn completions(&mut self) -> impl ExactSizeIterator<Item = Completion> {
-        Taking(&mut self.completions)
+        &mut self.completions
     }
 
     #[inline]

@@ -16,6 +16,16 @@ pub struct Piece {
     pub len: usize,
 }
 
+impl Piece {
+    #[inline]
+    pub(crate) fn total_len(pieces: &[Self]) -> usize {
+        match pieces {
+            [piece] => piece.len,
+            _ => pieces.iter().fold(0, |sum, piece| sum.saturating_add(piece.len)),
+        }
+    }
+}
+
 /// One stretch of memory, which is ours to use until its operation ends.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Plain {
@@ -27,20 +37,30 @@ pub(crate) struct Plain {
 // SAFETY: the promise made to `Plain::new` holds on every thread.
 unsafe impl Send for Plain {}
 
-/// Copies `len` bytes, with no call for one or two words.
+/// The most bytes that [`copy_short`] takes.
+pub(crate) const SHORT: usize = 64;
+
+/// Copies up to [`SHORT`] bytes with no call, as two moves that may overlap each other.
 ///
 /// # Safety
 /// As [`ptr::copy_nonoverlapping`].
 #[inline]
-pub(crate) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
-    // SAFETY: each copy lies within the `len` bytes that the caller vouches for.
-    unsafe {
-        if (8..=16).contains(&len) {
-            ptr::copy_nonoverlapping(from, to, 8);
-            ptr::copy_nonoverlapping(from.add(len - 8), to.add(len - 8), 8);
-        } else {
-            ptr::copy_nonoverlapping(from, to, len);
-        }
+pub(crate) unsafe fn copy_short(from: *const u8, to: *mut u8, len: usize) {
+    // SAFETY: with `size` at most `len`, both moves lie within the bytes that the caller vouches for.
+    let ends = |size: usize| unsafe {
+        ptr::copy_nonoverlapping(from, to, size);
+        ptr::copy_nonoverlapping(from.add(len - size), to.add(len - size), size);
+    };
+    if (8..=16).contains(&len) {
+        return ends(8);
+    }
+    match len {
+        33.. => ends(32),
+        17.. => ends(16),
+        4.. => ends(4),
+        2.. => ends(2),
+        1 => ends(1),
+        0 => {}
     }
 }
 
@@ -53,7 +73,7 @@ impl Plain {
     /// initialised, and nothing may write it.
     #[inline]
     pub unsafe fn new(Piece { start, len }: Piece, writable: bool) -> Self {
-        NonNull::new(start).map_or(Self::EMPTY, |start| Self { start, len, writable })
+        Self { start: NonNull::new(start).unwrap_or(NonNull::dangling()), len, writable }
     }
 
     #[inline]
@@ -83,7 +103,18 @@ impl Plain {
     pub fn write(&mut self, offset: usize, bytes: &[u8]) {
         let to = self.part(offset, bytes.len(), true).expect("a span lies within its buffer");
         // SAFETY: the part is ours to write, and no reference such as `bytes` covers a writable piece.
-        unsafe { copy(bytes.as_ptr(), to.cast().as_ptr(), bytes.len()) };
+        unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), to.cast().as_ptr(), bytes.len()) };
+    }
+
+    /// Writes `bytes` at its start if they are few and fit, and says whether it did.
+    #[inline]
+    pub fn write_short(&mut self, bytes: &[u8]) -> bool {
+        let fits = self.writable && bytes.len() <= self.len && bytes.len() <= SHORT;
+        if fits {
+            // SAFETY: as in `write`.
+            unsafe { copy_short(bytes.as_ptr(), self.start.as_ptr(), bytes.len()) };
+        }
+        fits
     }
 }
 
@@ -146,6 +177,17 @@ mod tests {
     use std::mem::MaybeUninit;
 
     use super::*;
+
+    #[test]
+    fn a_short_copy_of_any_length_moves_just_its_bytes() {
+        let from: [u8; SHORT] = std::array::from_fn(|at| at as u8 + 1);
+        for len in 0..=SHORT {
+            let mut to = [0; SHORT + 1];
+            // SAFETY: both arrays have `len` bytes.
+            unsafe { copy_short(from.as_ptr(), to.as_mut_ptr(), len) };
+            assert!(to[..len] == from[..len] && to[len..].iter().all(|&byte| byte == 0), "{len}");
+        }
+    }
 
     #[test]
     fn pieces_that_were_never_initialised_are_written_and_then_read() {

@@ -42,18 +42,29 @@ pub(super) struct State<E> {
     pub awaited: usize,
 }
 
+impl<E> State<E> {
+    /// Whether no thread, task or event loop waits for the endpoint or watches its descriptor.
+    #[inline]
+    fn is_alone(&self) -> bool {
+        self.leader == Leader::None
+            && self.thread != Thread::Watching
+            && (self.followers | self.pumps | self.awaited) == 0
+    }
+}
+
 pub(super) struct Shared<E, B> {
     state: BiasedMutex<State<E>>,
     /// Where followers sleep.
     changed: Condvar,
     pub leader_bell: B,
     pub thread_bell: B,
-    /// Counts callers' polls, so that the progress thread can stand by without taking the lock.
+    /// The endpoint's number of polls, so that the progress thread can stand by without taking the lock.
     pub polls: AtomicUsize,
 }
 
 impl<E: Progress, B: Bell> Shared<E, B> {
-    pub fn new(endpoint: E, [leader_bell, thread_bell]: [B; 2], thread: Thread) -> Self {
+    pub fn new(mut endpoint: E, [leader_bell, thread_bell]: [B; 2], thread: Thread) -> Self {
+        endpoint.set_watched(thread == Thread::Watching);
         let state = State {
             polled_at: endpoint.polls(),
             endpoint,
@@ -103,14 +114,48 @@ impl<E: Progress, B: Bell> Shared<E, B> {
 
     #[inline]
     pub fn with<R>(&self, call: impl FnOnce(&mut E) -> R) -> R {
-        let mut held = self.hold();
+        // This comes first, so that in a panic it is dropped after the lock.
+        let alarm;
+        let mut state = self.state.lock();
+        alarm = Alarm(self);
+        let value = call(&mut state.endpoint);
+        let is_alone = state.is_alone();
+        // A batch may grow across calls only if the progress thread will come for it.
+        if is_alone && state.thread == Thread::None {
+            state.endpoint.flush();
+        }
+        std::mem::forget(alarm);
+        if is_alone {
+            self.publish_polls(&state);
+        } else {
+            self.release(state);
+        }
+        value
+    }
+
+    /// Ends a call that may concern other threads.
+    #[inline(never)]
+    fn release(&self, state: Guard<State<E>>) {
+        let mut held = self.resume(state);
         held.changed = true;
-        let value = call(&mut held.endpoint);
-        // A batch may grow across calls only if nobody sleeps, and the progress thread will come for it.
         if (held.thread, held.leader, held.pumps) != (Thread::StandingBy, Leader::None, 0) {
             held.flush();
         }
-        value
+    }
+
+    #[inline]
+    fn publish_polls(&self, state: &State<E>) {
+        self.polls.store(state.endpoint.polls() as usize, Ordering::Relaxed);
+    }
+}
+
+/// Dropping it wakes those who must hear of a caller's panic.
+struct Alarm<'a, E: Progress, B: Bell>(&'a Shared<E, B>);
+
+impl<E: Progress, B: Bell> Drop for Alarm<'_, E, B> {
+    #[cold]
+    fn drop(&mut self) {
+        drop(self.0.hold());
     }
 }
 
@@ -119,7 +164,6 @@ impl<E: Progress, B: Bell> Shared<E, B> {
 struct Due(Vec<Waker>);
 
 impl Drop for Due {
-    #[inline]
     fn drop(&mut self) {
         self.0.drain(..).for_each(Waker::wake);
     }
@@ -159,18 +203,11 @@ impl<E: Progress, B: Bell> Held<'_, E, B> {
     }
 
     /// Passes on all that has happened under the lock so far.
-    #[inline]
     pub fn announce(&mut self) {
         let polled_at = self.endpoint.polls();
         let polled = std::mem::replace(&mut self.polled_at, polled_at) != polled_at;
-        if polled {
-            // Only the holder of the lock writes it.
-            let polls = &self.shared.polls;
-            polls.store(polls.load(Ordering::Relaxed).wrapping_add(1), Ordering::Relaxed);
-        }
-        let alone =
-            self.leader == Leader::None && (self.followers | self.pumps | self.awaited) == 0;
-        if alone && self.thread != Thread::Watching {
+        self.shared.publish_polls(&self.state);
+        if self.is_alone() {
             self.changes += u64::from(std::mem::take(&mut self.changed));
             self.endpoint.set_watched(false);
         } else {
@@ -178,7 +215,6 @@ impl<E: Progress, B: Bell> Held<'_, E, B> {
         }
     }
 
-    #[inline(never)]
     fn tell_others(&mut self, polled: bool) {
         if std::mem::take(&mut self.changed) {
             self.wake_threads();
@@ -217,7 +253,6 @@ impl<E: Progress, B: Bell> Held<'_, E, B> {
 }
 
 impl<E: Progress, B: Bell> Drop for Held<'_, E, B> {
-    #[inline]
     fn drop(&mut self) {
         if std::thread::panicking() {
             // The holder did not get to flush.

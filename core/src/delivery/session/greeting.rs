@@ -1,6 +1,6 @@
 //! What hellos have settled with a peer.
 
-use crate::snapshot::stored;
+use crate::snapshot::{Stored, schema};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Greeting {
@@ -8,8 +8,10 @@ pub(crate) struct Greeting {
     greeted: bool,
     /// A hello must be swapped, although nothing else may need one (rule O2).
     announcing: bool,
-    /// The lower of the two ends' limits, known once a link has been up.
-    eager_limit: Option<u32>,
+    /// A link has been up.
+    met: bool,
+    /// The lower of the two ends' limits, or 0 until they have met.
+    eager_limit: u32,
 }
 
 impl Greeting {
@@ -33,18 +35,37 @@ impl Greeting {
 
     /// Whether a link to the peer has ever been up.
     pub fn has_met(&self) -> bool {
-        self.eager_limit.is_some()
+        self.met
     }
 
     #[inline]
     pub fn eager_limit(&self) -> u32 {
-        self.eager_limit.unwrap_or(0)
+        self.eager_limit
     }
 
     /// Agrees on a limit, and says whether it could: every hello of a session must give the same.
     pub fn agree(&mut self, eager_limit: u32) -> bool {
-        *self.eager_limit.get_or_insert(eager_limit) == eager_limit
+        if !core::mem::replace(&mut self.met, true) {
+            self.eager_limit = eager_limit;
+        }
+        self.eager_limit == eager_limit
     }
 }
 
-stored!(struct Greeting as Greeting { greeted, announcing, eager_limit });
+impl Stored for Greeting {
+    type Form = schema::Greeting;
+
+    fn save(&self) -> schema::Greeting {
+        let Self { greeted, announcing, met, eager_limit } = *self;
+        schema::Greeting { greeted, announcing, eager_limit: met.then_some(eager_limit) }
+    }
+
+    fn load(&schema::Greeting { greeted, announcing, eager_limit }: &schema::Greeting) -> Self {
+        Self {
+            greeted,
+            announcing,
+            met: eager_limit.is_some(),
+            eager_limit: eager_limit.unwrap_or(0),
+        }
+    }
+}

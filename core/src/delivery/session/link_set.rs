@@ -10,28 +10,31 @@ pub(crate) type Links = heapless::Vec<LinkIndex, MAX_LINKS>;
 pub(crate) struct LinkSet {
     /// Both ends keep these in the same order, so that both prefer the same link, and
     /// acknowledgements can ride on replies.
-    links: Links,
+    links: [LinkIndex; MAX_LINKS],
+    len: u8,
     /// A bit for each place in `links` whose link carries data (rule S1).
     carriers: u16,
 }
 
 impl LinkSet {
     pub fn all(&self) -> &[LinkIndex] {
-        &self.links
+        &self.links[..self.len.into()]
     }
 
     pub fn copy(&self) -> Links {
-        self.links.clone()
+        self.all().iter().copied().collect()
     }
 
     pub fn is_full(&self) -> bool {
-        self.links.is_full()
+        usize::from(self.len) == MAX_LINKS
     }
 
     /// Adds a link that carries no data yet, in the order of `key`. A full set ignores it.
     pub fn insert<K: Ord>(&mut self, link: LinkIndex, key: impl Fn(LinkIndex) -> K) {
-        let place = self.links.partition_point(|&other| key(other) < key(link));
-        if self.links.insert(place, link).is_ok() {
+        let place = self.all().partition_point(|&other| key(other) < key(link));
+        if !self.is_full() {
+            self.links.copy_within(place..self.len.into(), place + 1);
+            (self.links[place], self.len) = (link, self.len + 1);
             let before = self.carriers & ((1 << place) - 1);
             self.carriers = before | (self.carriers - before) << 1;
         }
@@ -40,6 +43,11 @@ impl LinkSet {
     #[inline]
     pub fn has_carrier(&self) -> bool {
         self.carriers != 0
+    }
+
+    #[inline]
+    pub fn first_carrier(&self) -> Option<LinkIndex> {
+        self.has_carrier().then(|| self.links[self.carriers.trailing_zeros() as usize])
     }
 
     #[inline]
@@ -59,7 +67,7 @@ impl LinkSet {
 
     pub fn set_carriers(&mut self, carries: impl Fn(LinkIndex) -> bool) {
         let bit = |(place, &link)| u16::from(carries(link)) << place;
-        self.carriers = self.links.iter().enumerate().map(bit).sum();
+        self.carriers = self.all().iter().enumerate().map(bit).sum();
     }
 }
 

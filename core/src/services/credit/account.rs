@@ -103,7 +103,13 @@ impl Granting {
 
     #[inline]
     pub fn is_low(&self) -> bool {
-        self.unused <= self.target / 2
+        self.is_low_after(0)
+    }
+
+    /// Whether it would be low, or overdrawn, with `amount` used.
+    #[inline]
+    pub fn is_low_after(&self, amount: u64) -> bool {
+        self.unused <= self.target / 2 + amount
     }
 
     /// Doubles the credit that the peer should have, as it has run short.

@@ -78,6 +78,44 @@ pub(crate) struct Credits<S: Storage> {
     recall_at: Nanos,
 }
 
+/// The account of a peer whose message of `bytes` has come in its turn, and is not charged for yet.
+pub(crate) struct Bill<'a> {
+    account: &'a mut Account,
+    any_source: &'a mut Demand,
+    bytes: u64,
+}
+
+impl Bill<'_> {
+    /// Whether the peer has the credit for it (rule P1).
+    #[inline]
+    pub fn is_covered(&self) -> bool {
+        self.account.granting.allows(0, self.bytes)
+    }
+
+    /// Whether it is covered, and leaves the peer's credit not [low](Credits::is_low).
+    #[inline]
+    pub fn leaves_plenty(&self) -> bool {
+        let granting = &self.account.granting;
+        !granting.envelopes.is_low_after(1) && !granting.bytes.is_low_after(self.bytes)
+    }
+
+    /// Charges for the message, which a posted receive has taken at once.
+    #[inline]
+    pub fn charge(self, receive_names_source: bool) {
+        let Account { granting, demand, .. } = self.account;
+        if receive_names_source { demand } else { self.any_source }.posted -= 1;
+        granting.envelopes.consume(1);
+        granting.bytes.consume(self.bytes);
+    }
+}
+
+impl Pair<Granting> {
+    #[inline]
+    fn allows(&self, ahead: u64, bytes: u64) -> bool {
+        ahead < self.envelopes.unused() && bytes <= self.bytes.unused()
+    }
+}
+
 /// Spending.
 impl<S: Storage> Credits<S> {
     pub fn new(envelopes: u32, bytes: u64) -> Self {
@@ -209,8 +247,12 @@ impl<S: Storage> Credits<S> {
     /// places before its turn (rule P1).
     #[inline]
     pub fn allows(&self, session: SessionIndex, ahead: u64, bytes: u64) -> bool {
-        let granting = &self.accounts[session].granting;
-        ahead < granting.envelopes.unused() && bytes <= granting.bytes.unused()
+        self.accounts[session].granting.allows(ahead, bytes)
+    }
+
+    #[inline]
+    pub fn bill(&mut self, session: SessionIndex, bytes: u64) -> Bill<'_> {
+        Bill { account: &mut self.accounts[session], any_source: &mut self.any_source, bytes }
     }
 
     /// Charges a peer for `envelopes` and `bytes`.

@@ -162,6 +162,11 @@ impl<S: Storage> Messages<S> {
         }
     }
 
+    #[inline]
+    pub fn has_unmatched(&self) -> bool {
+        !self.unmatched.is_empty()
+    }
+
     /// Returns the oldest unmatched message that `pattern` accepts.
     #[inline]
     pub fn accepted_by(&mut self, pattern: &Pattern) -> Option<InboundIndex> {

@@ -1,5 +1,6 @@
 //! The receives: posted, matched, or complete and waiting to be polled.
 
+use core::iter::successors;
 use core::ops::Index;
 
 use super::pattern::{Label, Mask, Pattern};
@@ -10,7 +11,9 @@ use crate::snapshot::{
     self, Item, Out, Queue, Stored, restore_table, save_queue, save_table, stored,
 };
 use crate::storage::{Storage, Table};
-use crate::table::{Bucket, HashIndex, Key, List, ReceiveIndex, RequestSlab, Slab};
+use crate::table::{
+    Bucket, HashIndex, Id, Key, List, ReceiveIndex, RequestSlab, SessionIndex, Slab,
+};
 
 /// What the caller asked for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -27,6 +30,15 @@ impl Receive {
     pub fn span(&self, len: u64) -> Span {
         Span { buffer: self.buffer, offset: 0, len: self.capacity.min(len) }
     }
+}
+
+/// A posted receive that an eager message has completed.
+pub(crate) struct Taken {
+    pub id: ReceiveId,
+    /// The payload goes here.
+    pub to: Span,
+    /// The source that the receive had named.
+    pub source: Option<SessionIndex>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -56,8 +68,7 @@ pub(crate) struct Receives<S: Storage> {
     records: RequestSlab<S, ReceiveIndex, Record>,
     posted: List<ReceiveIndex>,
     completed: List<ReceiveIndex>,
-    /// The oldest posted receive that is not indexed. None after it is either.
-    unindexed: Option<ReceiveIndex>,
+    /// It has the older posted receives, as far as searches have needed them.
     index: HashIndex<ReceiveIndex, S::Requests<Bucket>>,
     /// The first `live_masks` places have the distinct masks among indexed receives, with how many
     /// have each.
@@ -72,7 +83,6 @@ impl<S: Storage> Receives<S> {
             records: Slab::new(limit),
             posted: List::default(),
             completed: List::default(),
-            unindexed: None,
             index: HashIndex::default(),
             masks: Default::default(),
             live_masks: 0,
@@ -123,12 +133,25 @@ impl<S: Storage> Receives<S> {
     }
 
     /// Adds a receive to the posted queue.
-    #[inline]
     pub fn post(&mut self, receive: Receive) -> Option<ReceiveId> {
         let id = self.records.insert(Record { receive, stage: Stage::Posted })?;
+        Some(self.enqueue(id))
+    }
+
+    /// As [`Self::post`], if that needs no new slot.
+    #[inline]
+    pub fn post_in_free_slot(&mut self, receive: Receive) -> Option<ReceiveId> {
+        let id = self.records.reuse(|record| {
+            record.receive = receive;
+            record.stage = Stage::Posted;
+        })?;
+        Some(self.enqueue(id))
+    }
+
+    #[inline]
+    fn enqueue(&mut self, id: Id<ReceiveIndex>) -> ReceiveId {
         self.posted.push_back(&mut self.records, id.index);
-        self.unindexed.get_or_insert(id.index);
-        Some(ReceiveId(id))
+        ReceiveId(id)
     }
 
     pub fn oldest_posted(&self) -> Option<ReceiveIndex> {
@@ -144,12 +167,16 @@ impl<S: Storage> Receives<S> {
 
     #[inline(never)]
     fn search(&mut self, label: Label) -> Option<ReceiveIndex> {
-        while let Some(receive) = self.unindexed {
+        let newest_first =
+            successors(self.posted.back(), |&it| self.posted.before(&self.records, it));
+        let mut unindexed =
+            newest_first.take_while(|&it| self.records[it].stage == Stage::Posted).last();
+        while let Some(receive) = unindexed {
             if !self.add_to_index(receive) {
                 // With no memory for the index, walking the queue is slow but right.
                 return self.posted.iter(&self.records).find(|&it| self[it].pattern.accepts(label));
             }
-            self.unindexed = self.posted.after(&self.records, receive);
+            unindexed = self.posted.after(&self.records, receive);
         }
         let oldest_with = |&(mask, _): &(Mask, u32)| {
             let pattern = mask.apply(label);
@@ -182,7 +209,6 @@ impl<S: Storage> Receives<S> {
         true
     }
 
-    #[inline(never)]
     fn remove_from_index(&mut self, receive: ReceiveIndex) {
         self.index.remove(receive);
         if let Some(place) = self.place_of(self[receive].pattern.mask()) {
@@ -194,13 +220,39 @@ impl<S: Storage> Receives<S> {
         }
     }
 
+    /// Frees the oldest posted receive, if it takes all `len` bytes of this message and nothing is
+    /// indexed. The caller hands on its completion.
+    #[inline]
+    pub fn take_oldest(&mut self, label: Label, len: u64) -> Option<Taken> {
+        let oldest = self.posted.front()?;
+        let Receive { pattern, buffer, capacity, .. } = self[oldest];
+        if self.live_masks > 0 || !pattern.accepts(label) || len > capacity {
+            return None;
+        }
+        self.posted.remove(&mut self.records, oldest);
+        let id = ReceiveId(self.records.take(oldest).0);
+        Some(Taken { id, to: Span { buffer, offset: 0, len }, source: pattern.source() })
+    }
+
+    /// Completes the oldest posted receive that accepts this message, if there is one.
+    #[inline]
+    pub fn fill_accepting(&mut self, label: Label, envelope: Envelope) -> Option<Taken> {
+        let index = self.accepting(label)?;
+        let taken = Taken {
+            id: self.id(index),
+            to: self[index].span(envelope.len),
+            source: self[index].pattern.source(),
+        };
+        self.unpost(index);
+        self.fill(index, envelope);
+        Some(taken)
+    }
+
     /// Takes a receive out of the posted queue.
     #[inline]
     pub fn unpost(&mut self, receive: ReceiveIndex) {
         if matches!(self.records[receive].stage, Stage::Indexed { .. }) {
             self.remove_from_index(receive);
-        } else if self.unindexed == Some(receive) {
-            self.unindexed = self.posted.after(&self.records, receive);
         }
         self.posted.remove(&mut self.records, receive);
         self.records[receive].stage = Stage::Matched;
@@ -279,7 +331,6 @@ impl<S: Storage> Receives<S> {
             }
             Item::Queued { queue: Queue::PostedReceives, item } => {
                 self.posted.push_back(&mut self.records, Key::new(item));
-                self.unindexed.get_or_insert(Key::new(item));
             }
             Item::Queued { queue: Queue::CompletedReceives, item } => {
                 self.completed.push_back(&mut self.records, Key::new(item));
@@ -298,7 +349,6 @@ mod tests {
 
     use super::*;
     use crate::storage::Fixed;
-    use crate::table::SessionIndex;
 
     proptest! {
         #![proptest_config(crate::table::seeded())]
@@ -317,9 +367,9 @@ mod tests {
                 } else {
                     let label = Label { source: SessionIndex::new(source), context: 0, tag };
                     let oldest = model.iter().position(|(_, pattern)| pattern.accepts(label));
-                    let found = receives.accepting(label);
+                    let taken = receives.take_oldest(label, 0).map(|taken| taken.id.0.index);
+                    let found = taken.or_else(|| receives.accepting(label).inspect(|&it| receives.unpost(it)));
                     prop_assert_eq!(found, oldest.map(|place| model.remove(place).0));
-                    found.inspect(|&receive| receives.unpost(receive));
                 }
             }
         }

@@ -31,6 +31,18 @@ fn offer(host: &mut Host, connection: Connection, message: &[u8]) -> Intake {
     }
 }
 
+/// Passes on whole frames by the fast path for as long as that takes them, and returns the rest.
+fn take_small<'a>(host: &mut Host, connection: Connection, mut bytes: &'a [u8]) -> &'a [u8] {
+    let Some(mut inlet) = host.inlet(connection) else { return bytes };
+    while let Some((len, after)) = bytes.split_first_chunk()
+        && let Some((frame, rest)) = after.split_at_checked(u32::from_le_bytes(*len) as usize)
+        && inlet.take(frame)
+    {
+        bytes = rest;
+    }
+    bytes
+}
+
 impl Inbox {
     #[inline]
     pub fn landing(&self) -> usize {
@@ -76,6 +88,7 @@ impl Inbox {
                 continue;
             }
             let intake = if self.held.is_empty() {
+                bytes = take_small(host, connection, bytes);
                 let message;
                 (message, bytes) = bytes.split_at(bytes.len().min(extent(bytes)));
                 let intake = offer(host, connection, message);

@@ -17,7 +17,7 @@ const MOST_PAYLOADS: usize = 60;
 /// Up to this length, copying a payload costs less than an entry in a gather list.
 const PACKED_PAYLOAD: u64 = 1024;
 
-/// The start of a message is copied up to this length. It may then leave with no gather list at all.
+/// A whole message is copied up to this length. It may then leave with no gather list at all.
 const PACKED_MESSAGE: u64 = 4096;
 
 /// Returns what is left of a span after its first `len` bytes.
@@ -78,10 +78,8 @@ impl Outbox {
         }
         let (start, header) = (self.log.filled(), frame.header_len());
         let tail = self.log.tail();
-        tail.extend_from_slice(&[0; LENGTH + InlineFrame::MAX_HEADER]);
-        let (length, rest) = tail[start..].split_at_mut(LENGTH);
-        length.copy_from_slice(&((header + payload.len()) as u32).to_le_bytes());
-        frame.write_header(rest);
+        tail.extend_from_slice(&((header + payload.len()) as u32).to_le_bytes());
+        tail.extend_from_slice(&frame.padded_header());
         tail.truncate(start + LENGTH + header);
         tail.extend_from_slice(payload);
         self.log.keep(frame.number, start);
@@ -104,7 +102,7 @@ impl Outbox {
         let tail = self.log.tail();
         tail.extend_from_slice(&((header as u64 + span.len) as u32).to_le_bytes());
         tail.extend_from_slice(&self.header[..header]);
-        if span.len <= if span.offset == 0 { PACKED_MESSAGE } else { PACKED_PAYLOAD } {
+        if span.len <= PACKED_PAYLOAD || (span.len <= PACKED_MESSAGE && host.is_whole(span)) {
             let start = tail.len();
             tail.resize(start + span.len as usize, 0);
             host.gather(span, &mut tail[start..]);

@@ -154,6 +154,13 @@ impl Host {
         if self.memory.is_lent(span) { self.memory.run(span) } else { &[] }
     }
 
+    /// Whether the payload of a post is all of its message.
+    #[inline]
+    pub fn is_whole(&self, span: Span) -> bool {
+        self.memory.is_lent(span)
+            && self.memory.operations.bytes(span.buffer).len() as u64 == span.len
+    }
+
     /// The peer has every frame of this connection's link with a number below this.
     pub fn acked(&self, connection: Connection) -> u64 {
         self.engine.link(connection.link).map_or(0, |link| link.frames_counted)

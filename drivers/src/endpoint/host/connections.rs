@@ -4,21 +4,15 @@ use std::collections::HashMap;
 
 use rerail_core::{Connection, Span};
 
-#[derive(Clone, Copy, Debug, Default)]
-struct Link {
-    /// The place of its driver.
-    owner: u8,
-    /// Where the rest of the chunk goes that is coming on this connection.
-    landing: Option<(Connection, Span)>,
-}
-
 /// An inline frame that a driver has handed back, with its number.
 pub(in crate::endpoint) type Returned = (u64, Box<[u8]>);
 
 #[derive(Debug, Default)]
 pub(in crate::endpoint) struct Connections {
-    /// By [`LinkId::index`](rerail_core::LinkId::index).
-    links: Vec<Link>,
+    /// By [`LinkId::index`](rerail_core::LinkId::index): the place of each link's driver, and
+    /// where the rest of the chunk goes that is coming on its connection.
+    owners: Vec<u8>,
+    landings: Vec<Option<(Connection, Span)>>,
     /// The inline frames of connections that are over, until the engine asks for them.
     returned: HashMap<Connection, Vec<Returned>>,
 }
@@ -26,24 +20,26 @@ pub(in crate::endpoint) struct Connections {
 impl Connections {
     pub fn set_owner(&mut self, connection: Connection, owner: u8) {
         let link = connection.link.index();
-        self.links.resize(self.links.len().max(link + 1), Link::default());
-        self.links[link].owner = owner;
+        self.owners.resize(self.owners.len().max(link + 1), 0);
+        self.landings.resize(self.owners.len(), None);
+        self.owners[link] = owner;
     }
 
     #[inline]
     pub fn owner(&self, connection: Connection) -> u8 {
-        self.links.get(connection.link.index()).map_or(0, |link| link.owner)
+        let link = connection.link.index();
+        if link < self.owners.len() { self.owners[link] } else { 0 }
     }
 
     pub fn landing(&self, connection: Connection) -> Option<Span> {
-        let (on, span) = self.links.get(connection.link.index())?.landing?;
+        let (on, span) = (*self.landings.get(connection.link.index())?)?;
         (on == connection).then_some(span)
     }
 
     /// Notes where the rest of a connection's chunk goes. With `None`, it has no chunk any more.
     pub fn set_landing(&mut self, connection: Connection, span: Option<Span>) {
         if span.is_some() || self.landing(connection).is_some() {
-            self.links[connection.link.index()].landing = span.map(|span| (connection, span));
+            self.landings[connection.link.index()] = span.map(|span| (connection, span));
         }
     }
 

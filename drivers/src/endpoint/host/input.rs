@@ -2,9 +2,10 @@
 
 use std::ptr::NonNull;
 
-use rerail_core::{Arrival, Connection, Event, Span};
+use rerail_core::{Arrival, Connection, Event, Growable, Span};
 
 use super::Host;
+use crate::memory::{Memory, Outcome};
 
 /// What has become of the bytes of a frame. No later release adds to this list.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,6 +25,22 @@ pub enum Intake {
     Dead,
 }
 
+/// The fast path for the frames of one connection, from [`Host::inlet`].
+#[derive(Debug)]
+pub struct Inlet<'a> {
+    engine: rerail_core::Inlet<'a, Growable>,
+    memory: &'a mut Memory,
+}
+
+impl Inlet<'_> {
+    /// Passes on the next frame, whole, if it is a small message that a receive waits for, and says
+    /// whether it did. If not, give the same frame to [`Host::take`].
+    #[inline]
+    pub fn take(&mut self, frame: &[u8]) -> bool {
+        self.engine.deliver(frame).map(|delivered| self.memory.deliver(delivered)).is_some()
+    }
+}
+
 impl Host {
     /// Passes on the next frame of a connection, whole, and copies its payload to where it belongs.
     /// A frame is no longer than the [`max_frame`](rerail_core::Rail::max_frame) of its rail, unless
@@ -37,26 +54,33 @@ impl Host {
 
     /// As [`take`](Self::take), for as much as has come of a frame of `len` bytes. So a chunk needs
     /// no buffer of the driver's that holds all of it.
-    #[inline]
     pub fn take_part(&mut self, connection: Connection, bytes: &[u8], len: usize) -> Intake {
         if !self.is_ours(connection) {
             return Intake::Dead;
         }
-        match self.engine.arrive(connection, bytes, len) {
-            Arrival::Deliver { header, to } => {
-                self.memory.fill(to, &bytes[header..]);
-                Intake::Taken
-            }
-            other => self.place(connection, other, &bytes[..bytes.len().min(len)]),
+        let arrival = self.engine.arrive(connection, bytes, len);
+        self.place(connection, arrival, &bytes[..bytes.len().min(len)])
+    }
+
+    /// Opens the quickest way to pass on a run of small frames. With `None`, use [`take`](Self::take).
+    #[inline]
+    pub fn inlet(&mut self, connection: Connection) -> Option<Inlet<'_>> {
+        if !self.is_ours(connection) {
+            return None;
         }
+        // Whatever it completes is news, and no driver asks for it without input.
+        self.news = true;
+        Some(Inlet { engine: self.engine.inlet(connection)?, memory: &mut self.memory })
     }
 
     /// Does what the engine has said with as much of a frame as has come.
-    #[inline(never)]
     fn place(&mut self, connection: Connection, arrival: Arrival, bytes: &[u8]) -> Intake {
         match arrival {
             Arrival::Taken => {}
-            Arrival::Deliver { header, to } => self.memory.fill(to, &bytes[header..]),
+            Arrival::Deliver { header, to } => {
+                self.memory.fill(to, &bytes[header..]);
+                self.complete_receives();
+            }
             Arrival::Stash { header, stash } => self.memory.copies.stash(stash, &bytes[header..]),
             Arrival::Land { header, to } => {
                 self.memory.fill(to, &bytes[header..]);
@@ -66,6 +90,14 @@ impl Host {
             Arrival::Dead => return Intake::Dead,
         }
         Intake::Taken
+    }
+
+    /// Passes on the completions of receives, after which an [`Inlet`] can open again.
+    #[inline]
+    pub(in crate::endpoint) fn complete_receives(&mut self) {
+        while let Some(done) = self.engine.poll_received() {
+            self.news |= self.memory.complete(done.buffer, Outcome::Received(done.result));
+        }
     }
 
     /// Tells the engine that the first `len` bytes of `span` are in place, and returns how many are left.

@@ -22,7 +22,7 @@ use self::directory::Directory;
 pub use self::driver::{Driver, Inlined};
 pub(super) use self::handshake::MAX_ROUTES;
 pub use self::handshake::{Handshake, Next, Role};
-pub use self::input::Intake;
+pub use self::input::{Inlet, Intake};
 pub use self::interest::Interest;
 pub use self::rails::RailOffer;
 use self::rails::Rails;
@@ -44,6 +44,8 @@ pub struct Host {
     pub(super) connections: Connections,
     /// The time of this turn, since the endpoint was opened.
     pub(super) now: Duration,
+    /// Something has completed since the last poll.
+    pub(super) news: bool,
     /// The place of the driver that is running.
     pub(super) running: u8,
     /// By place: the name and the number of each driver.
@@ -69,6 +71,7 @@ impl Host {
             rails,
             connections,
             now,
+            news: false,
             running: 0,
             drivers,
             key,

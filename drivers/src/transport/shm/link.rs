@@ -10,7 +10,7 @@ use super::attach::Attachment;
 use super::ring::{Reader, SLOT_BYTES, Shape, Writer};
 use super::segment::{Area, SLOTS, Segment};
 use super::socket::Socket;
-use crate::driver::{Host, Inlined, Intake, after};
+use crate::driver::{Host, Intake, after};
 use crate::membarrier::Scope;
 
 /// A reader that has found frames in so many polls, with no sleep between, is taken to be spinning.
@@ -60,18 +60,6 @@ pub(super) struct Link {
     /// It is dropped before the socket, whose closing would otherwise look like our death.
     segment: Segment,
     pub socket: Socket,
-}
-
-/// As `copy_from_slice`, but with no call for one or two words.
-#[inline]
-fn copy_short(from: &[u8], to: &mut [u8]) {
-    let len = from.len();
-    if (8..=16).contains(&len) {
-        to[..8].copy_from_slice(&from[..8]);
-        to[len - 8..len].copy_from_slice(&from[len - 8..]);
-    } else {
-        to.copy_from_slice(from);
-    }
 }
 
 /// Copies a payload to an area. What a layout must pack passes through `scratch`, which is no shorter.
@@ -127,24 +115,56 @@ impl Link {
         }
     }
 
-    /// Writes an inline frame, if there is room.
+    /// Writes an inline frame that fits its slot, if there is room for certain.
+    /// This is the fast path. It says whether the frame has gone.
     #[inline]
-    pub fn send_inline(&mut self, frame: &InlineFrame, payload: &[u8], common: &Common) -> Inlined {
-        let ((ring, area), mut slot) = (self.segment.outgoing(), [0; SLOT_BYTES]);
+    pub fn send_short(&mut self, frame: &InlineFrame, payload: &[u8]) -> bool {
+        let (ring, shape) = (
+            self.segment.outgoing().0,
+            Shape { header: frame.header_len(), payload: payload.len() },
+        );
+        let goes = shape.fits_slot() && self.held.is_none() && self.writer.has_slot(ring);
+        if goes {
+            self.log_inline(frame);
+            self.writer.push_short(
+                self.segment.outgoing().0,
+                (&frame.padded_header(), shape.header),
+                payload,
+            );
+        }
+        goes
+    }
+
+    /// Writes any inline frame, and says whether there was room.
+    pub fn send_inline(&mut self, frame: &InlineFrame, payload: &[u8]) -> bool {
+        let (ring, area) = self.segment.outgoing();
         let shape = Shape { header: frame.header_len(), payload: payload.len() };
         let Some(at) = self.writer.room(ring, shape).filter(|_| self.held.is_none()) else {
-            return Inlined::Refused;
+            return false;
         };
+        let mut slot = [0; SLOT_BYTES];
         frame.write_header(&mut slot);
         match slot.get_mut(shape.header..shape.len()) {
-            Some(rest) => copy_short(payload, rest),
+            Some(rest) => rest.copy_from_slice(payload),
             None => area.write(at, payload),
         }
+        self.log_inline(frame);
+        self.writer.push(self.segment.outgoing().0, shape, &slot);
+        true
+    }
+
+    /// Notes that the next slot has this frame.
+    #[inline]
+    fn log_inline(&mut self, frame: &InlineFrame) {
         (self.last_number, self.used) = (frame.number, true);
-        self.is_inline[self.writer.next_slot(ring)] = true;
-        self.writer.push(ring, shape, &slot);
-        let seen = common.has_barrier && self.writer.is_reader_spinning(ring);
-        if seen && self.listed { Inlined::Sent } else { Inlined::Queued }
+        self.is_inline[self.writer.next_slot(self.segment.outgoing().0)] = true;
+    }
+
+    /// Whether the reader is sure to see what has been written, with no fence and no doorbell, if
+    /// this process [has the barrier](Common::has_barrier).
+    #[inline]
+    pub fn is_reader_spinning(&self) -> bool {
+        self.writer.is_reader_spinning(self.segment.outgoing().0)
     }
 
     /// Gives the host the inline frames that the reader may not have taken.
@@ -169,9 +189,8 @@ impl Link {
     /// Makes sure that the reader learns of what has been written.
     #[inline]
     pub fn wake_reader(&mut self, host: &mut Host, common: &mut Common) {
-        let ring = self.segment.outgoing().0;
-        if !(common.has_barrier && self.writer.is_reader_spinning(ring))
-            && self.writer.must_wake(ring)
+        if !(common.has_barrier && self.is_reader_spinning())
+            && self.writer.must_wake(self.segment.outgoing().0)
         {
             self.ring(host, common);
         }
@@ -263,10 +282,9 @@ impl Link {
         host.report(Event::Exposed(region, address.map(|address| RemoteKey { address, key: 0 })));
     }
 
-    /// Passes on frames that have come.
-    #[inline(never)]
-    fn take_frames(&mut self, host: &mut Host, common: &mut Common, most_bytes: usize) {
-        let (mut slot, mut bytes) = ([0; SLOT_BYTES], 0);
+    /// Passes on the frames that have come, of which there is at least one.
+    #[inline]
+    fn take_frames(&mut self, host: &mut Host, common: &mut Common) {
         self.used = true;
         if self.streak < SPINNING && common.has_barrier {
             self.streak += 1;
@@ -274,31 +292,45 @@ impl Link {
                 self.reader.set_spinning(self.segment.incoming().0, true);
             }
         }
-        for _ in 0..SLOTS {
-            let ring = self.segment.incoming().0;
-            let Some(shape) = self.reader.peek(ring) else { break };
-            let taken = if shape.fits_slot() {
-                self.reader.open(ring, &mut slot);
-                host.take(self.connection, &slot[..shape.len()])
-            } else {
-                bytes += shape.payload;
-                self.take_long_frame(host, common, shape)
-            };
-            // A frame that the engine has not taken must stay, as the writer may need it back.
-            if !taken {
-                return self.fail(host, Fault::Broken);
-            }
-            if self.reader.pop(self.segment.incoming().0, shape) {
-                self.ring(host, common);
-            }
-            if bytes >= most_bytes {
-                break;
-            }
+        // A poll must come to an end even while the writer keeps the ring full.
+        let mut turn = BYTES_IN_TURN;
+        while self.take_short_frames(host)
+            && self.take_any_frame(host, common, &mut turn)
+            && turn > 0
+        {}
+    }
+
+    /// Passes on small messages by the fast path, and says whether a frame may be left.
+    #[inline]
+    fn take_short_frames(&mut self, host: &mut Host) -> bool {
+        let ring = self.segment.incoming().0;
+        host.inlet(self.connection)
+            .is_none_or(|mut inlet| self.reader.take_short(ring, |frame| inlet.take(frame)))
+    }
+
+    /// Passes on the next frame, and says whether there was one and the connection can go on.
+    /// The frame uses up part of the link's `turn`.
+    #[inline(never)]
+    fn take_any_frame(&mut self, host: &mut Host, common: &mut Common, turn: &mut usize) -> bool {
+        let Some(shape) = self.reader.peek(self.segment.incoming().0) else { return false };
+        *turn = turn.saturating_sub(shape.payload.max(BYTES_IN_TURN / SLOTS));
+        let taken = if shape.fits_slot() {
+            let mut slot = [0; SLOT_BYTES];
+            self.reader.open(self.segment.incoming().0, &mut slot);
+            host.take(self.connection, &slot[..shape.len()])
+        } else {
+            self.take_long_frame(host, common, shape)
+        };
+        // A frame that the engine has not taken must stay, as the writer may need it back.
+        if !taken {
+            self.fail(host, Fault::Broken);
+        } else if self.reader.pop(self.segment.incoming().0, shape) {
+            self.ring(host, common);
         }
+        taken
     }
 
     /// Passes on a frame that uses the area, and says whether the connection can go on.
-    #[inline(never)]
     fn take_long_frame(&mut self, host: &mut Host, common: &mut Common, shape: Shape) -> bool {
         let ((ring, area), scratch) = (self.segment.incoming(), &mut *common.scratch);
         if shape.len() > scratch.len().min(self.segment.area_len) {
@@ -325,15 +357,19 @@ impl Link {
     /// Takes input and goes on with what had to wait. Says whether anything happened.
     #[inline]
     pub fn poll(&mut self, host: &mut Host, common: &mut Common) -> bool {
-        if std::mem::take(&mut self.armed) {
+        if self.armed {
+            self.armed = false;
             self.reader.disarm(self.segment.incoming().0);
         }
         self.segment.outgoing().0.beat();
-        let any = self.reader.peek(self.segment.incoming().0).is_some();
-        if any {
-            self.take_frames(host, common, BYTES_IN_TURN);
+        if self.reader.peek(self.segment.incoming().0).is_none() {
+            return !self.is_idle() && self.resume(host, common);
         }
-        any | (!self.is_idle() && self.resume(host, common))
+        self.take_frames(host, common);
+        if !self.is_idle() {
+            self.resume(host, common);
+        }
+        true
     }
 
     /// Whether it has nothing to do until a frame comes.
@@ -374,7 +410,8 @@ impl Link {
 
     /// The far socket has closed. Every fence says so in the segment first, so if none has, the process is dead.
     pub fn hang_up(&mut self, host: &mut Host, common: &mut Common) {
-        self.take_frames(host, common, usize::MAX);
+        // A ring holds no more frames than this, whatever a broken peer does to it.
+        (0..SLOTS).all(|_| self.take_any_frame(host, common, &mut 0));
         let fenced = self.segment.incoming().0.is_closed();
         self.fail(host, if fenced { Fault::Broken } else { Fault::Died });
     }

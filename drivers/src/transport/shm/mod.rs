@@ -146,6 +146,36 @@ impl Shm {
     }
 }
 
+/// The rest of [`Driver::send_inline`]. These are not inlined, so that its fast path saves no registers.
+impl Shm {
+    #[inline(never)]
+    fn send_long(&mut self, frame: &InlineFrame, payload: &[u8]) -> Inlined {
+        let Some(link) = &mut self.links[frame.connection.link.index()] else {
+            return Inlined::Refused;
+        };
+        match link.send_inline(frame, payload) {
+            true if link.listed && self.common.has_barrier && link.is_reader_spinning() => {
+                Inlined::Sent
+            }
+            true => self.queue(frame.connection),
+            false => Inlined::Refused,
+        }
+    }
+
+    /// Has the next flush wake the reader of a link.
+    #[inline(never)]
+    fn queue(&mut self, connection: Connection) -> Inlined {
+        let place = connection.link.index();
+        if self.links[place]
+            .as_mut()
+            .is_some_and(|link| !std::mem::replace(&mut link.unflushed, true))
+        {
+            self.unflushed.push(place);
+        }
+        Inlined::Queued
+    }
+}
+
 impl Driver for Shm {
     fn name(&self) -> &'static str {
         NAME
@@ -254,11 +284,10 @@ impl Driver for Shm {
     fn send_inline(&mut self, frame: &InlineFrame, payload: &[u8]) -> Inlined {
         let place = frame.connection.link.index();
         let Some(Some(link)) = self.links.get_mut(place) else { return Inlined::Refused };
-        let inlined = link.send_inline(frame, payload, &self.common);
-        if inlined == Inlined::Queued && !std::mem::replace(&mut link.unflushed, true) {
-            self.unflushed.push(place);
+        if !(link.listed && self.common.has_barrier && link.send_short(frame, payload)) {
+            return self.send_long(frame, payload);
         }
-        inlined
+        if link.is_reader_spinning() { Inlined::Sent } else { self.queue(frame.connection) }
     }
 
     fn flush(&mut self, host: &mut Host) {

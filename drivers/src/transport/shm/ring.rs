@@ -13,6 +13,9 @@ use std::sync::atomic::{AtomicU64, fence};
 #[cfg(all(test, loom))]
 use loom::sync::atomic::{AtomicU64, fence};
 
+#[cfg(not(all(test, loom)))]
+use crate::memory::{SHORT, copy_short};
+
 /// The bytes of a frame that a slot holds.
 pub(super) const SLOT_BYTES: usize = 56;
 const LINE: usize = 64;
@@ -52,10 +55,51 @@ impl Slot {
     }
 
     #[inline]
-    fn read(&self, inline: &mut [u8; SLOT_BYTES]) {
-        for (word, bytes) in self.bytes.iter().zip(inline.as_chunks_mut().0) {
-            *bytes = word.load(Relaxed).to_ne_bytes();
+    fn publish(&self, place: u16, shape: Shape) {
+        let lengths = (shape.header as u64) << 16 | (shape.payload as u64) << 32;
+        self.stamp.store(u64::from(place) | lengths, Release);
+    }
+
+    /// Writes all of `head`, and then `tail` at the offset `at`.
+    ///
+    /// # Panics
+    /// If they do not fit.
+    #[inline]
+    #[cfg(not(all(test, loom)))]
+    fn write<const N: usize>(&self, head: &[u8; N], at: usize, tail: &[u8]) {
+        assert!(N <= SLOT_BYTES && at <= SLOT_BYTES && tail.len() <= SLOT_BYTES - at);
+        const { assert!(SLOT_BYTES <= SHORT) };
+        let start = self.bytes.as_ptr().cast::<u8>().cast_mut();
+        // SAFETY: both lie within the words, which are cells. Only the far end reads them.
+        unsafe {
+            start.copy_from_nonoverlapping(head.as_ptr(), N);
+            copy_short(tail.as_ptr(), start.add(at), tail.len());
         }
+    }
+
+    #[inline]
+    #[cfg(not(all(test, loom)))]
+    fn read(&self) -> [u8; SLOT_BYTES] {
+        // SAFETY: the words have that many bytes. If the far end writes meanwhile, the copy holds some mix of them.
+        unsafe { self.bytes.as_ptr().cast::<[u8; SLOT_BYTES]>().read() }
+    }
+}
+
+/// loom sees only what goes through its atomics.
+#[cfg(all(test, loom))]
+impl Slot {
+    fn write<const N: usize>(&self, head: &[u8; N], at: usize, tail: &[u8]) {
+        let mut bytes = [0; SLOT_BYTES];
+        bytes[..N].copy_from_slice(head);
+        bytes[at..][..tail.len()].copy_from_slice(tail);
+        for (word, bytes) in self.bytes.iter().zip(bytes.as_chunks().0) {
+            word.store(u64::from_ne_bytes(*bytes), Relaxed);
+        }
+    }
+
+    fn read(&self) -> [u8; SLOT_BYTES] {
+        let words = self.bytes.each_ref().map(|word| word.load(Relaxed).to_ne_bytes());
+        std::array::from_fn(|at| words[at / 8][at % 8])
     }
 }
 
@@ -214,6 +258,12 @@ impl Writer {
         fits(&self.0).then_some(self.0.next.bytes as usize)
     }
 
+    /// Whether the writer knows of a free slot, without a look at what the reader has freed.
+    #[inline]
+    pub fn has_slot<const SLOTS: usize>(&self, _: &Ring<SLOTS>) -> bool {
+        self.0.next.since(self.0.freed).0 < SLOTS
+    }
+
     /// Publishes a frame that has room, and whose part of the area is written.
     #[inline]
     pub fn push<const SLOTS: usize>(
@@ -223,12 +273,23 @@ impl Writer {
         inline: &[u8; SLOT_BYTES],
     ) {
         let (slot, place) = self.0.next.slot(ring);
-        for (word, bytes) in slot.bytes.iter().zip(inline.as_chunks().0) {
-            word.store(u64::from_ne_bytes(*bytes), Relaxed);
-        }
-        let lengths = (shape.header as u64) << 16 | (shape.payload as u64) << 32;
-        slot.stamp.store(u64::from(place) | lengths, Release);
+        slot.write(inline, 0, &[]);
+        slot.publish(place, shape);
         self.0.next.pass(shape);
+    }
+
+    /// Publishes a frame that fits its slot, and has one. Its header is the first `header` bytes of `padded`.
+    #[inline]
+    pub fn push_short<const SLOTS: usize, const N: usize>(
+        &mut self,
+        ring: &Ring<SLOTS>,
+        (padded, header): (&[u8; N], usize),
+        payload: &[u8],
+    ) {
+        let (slot, place) = self.0.next.slot(ring);
+        self.0.next.frames = self.0.next.frames.wrapping_add(1);
+        slot.write(padded, header, payload);
+        slot.publish(place, Shape { header, payload: payload.len() });
     }
 
     /// Whether the reader is sure to see what has been pushed, with no fence and no doorbell. That
@@ -253,14 +314,13 @@ impl Writer {
         ring: &Ring<SLOTS>,
         mut each: impl FnMut(u64, usize, Shape, &[u8; SLOT_BYTES], usize),
     ) {
-        let (mut place, mut inline) = (self.0.next, [0; SLOT_BYTES]);
+        let mut place = self.0.next;
         for age in 0..self.0.next.since(self.0.freed).0.min(SLOTS) as u64 {
             place.frames = place.frames.wrapping_sub(1);
             let slot = place.slot(ring).0;
             let shape = slot.shape().1;
             place.bytes = place.bytes.wrapping_sub(shape.area_len() as u32);
-            slot.read(&mut inline);
-            each(age, place.frames as usize % SLOTS, shape, &inline, place.bytes as usize);
+            each(age, place.frames as usize % SLOTS, shape, &slot.read(), place.bytes as usize);
         }
     }
 
@@ -300,8 +360,36 @@ impl Reader {
         ring: &Ring<SLOTS>,
         inline: &mut [u8; SLOT_BYTES],
     ) -> usize {
-        self.0.next.slot(ring).0.read(inline);
+        *inline = self.0.next.slot(ring).0.read();
         self.0.next.bytes as usize
+    }
+
+    /// Shows `take` the frames that have come, for as long as they fit their slots and it takes them.
+    /// It stops at the frame after which room must be handed back, as that is for [`Self::pop`].
+    /// Says whether a frame is left.
+    #[inline]
+    pub fn take_short<const SLOTS: usize>(
+        &mut self,
+        ring: &Ring<SLOTS>,
+        mut take: impl FnMut(&[u8]) -> bool,
+    ) -> bool {
+        let mut next = self.0.next;
+        let is_left = loop {
+            let (slot, place) = next.slot(ring);
+            let (stamped, shape) = slot.shape();
+            if stamped != place {
+                break false;
+            }
+            if next.since(self.0.freed).0 + 1 >= SLOTS / 4
+                || !shape.fits_slot()
+                || !take(&slot.read()[..shape.len()])
+            {
+                break true;
+            }
+            next.frames = next.frames.wrapping_add(1);
+        };
+        self.0.next.frames = next.frames;
+        is_left
     }
 
     /// Finishes with that frame, and says whether to ring the writer's doorbell.
