@@ -26,23 +26,23 @@ pub(crate) struct RailAddress<'a> {
 pub struct Routes(Box<[u8]>);
 
 impl Routes {
-    /// As many of `ways` as fit in `limit` bytes, first come first.
+    /// As many of `addresses` as fit in `limit` bytes, first come first.
     pub(crate) fn new<'a>(
         host: HostTag,
-        ways: impl IntoIterator<Item = RailAddress<'a>>,
+        addresses: impl IntoIterator<Item = RailAddress<'a>>,
         limit: usize,
     ) -> Self {
         let mut bytes = host.to_vec();
-        for way in ways {
-            if bytes.len() + 3 + way.address.len() <= limit {
-                bytes.extend([way.driver, way.rail.0, way.address.len() as u8]);
-                bytes.extend(way.address);
+        for entry in addresses {
+            if bytes.len() + 3 + entry.address.len() <= limit {
+                bytes.extend([entry.driver, entry.rail.0, entry.address.len() as u8]);
+                bytes.extend(entry.address);
             }
         }
         Self(bytes.into())
     }
 
-    /// Any bytes will do: the ways end where they stop making sense.
+    /// Any bytes will do: the addresses end where they stop making sense.
     pub(crate) fn from_bytes(bytes: &[u8]) -> Self {
         Self(bytes.into())
     }
@@ -143,7 +143,7 @@ impl Card {
 mod tests {
     use super::*;
 
-    fn way(rail: u8, address: &[u8]) -> RailAddress<'_> {
+    fn address(rail: u8, address: &[u8]) -> RailAddress<'_> {
         RailAddress { driver: 1, rail: RailId(rail), address }
     }
 
@@ -153,20 +153,25 @@ mod tests {
         sample[..30].copy_from_slice(
             b"\x01\x07\0\0\0\0\0\0\0\x09\0\0\0\0\0\0\0host\x01\x02\x06\x0a\0\0\x01\x39\x30",
         );
-        let ways = [way(2, &[10, 0, 0, 1, 0x39, 0x30])];
-        let card = Card::new(Identity { id: 7, incarnation: 9 }, &Routes::new(*b"host", ways, 999));
+        let addresses = [address(2, &[10, 0, 0, 1, 0x39, 0x30])];
+        let card =
+            Card::new(Identity { id: 7, incarnation: 9 }, &Routes::new(*b"host", addresses, 999));
         assert_eq!(card.to_bytes(), sample);
         assert_eq!(
             Card::from_bytes(&sample).unwrap().routes().addresses().collect::<Vec<_>>(),
-            ways
+            addresses
         );
     }
 
     #[test]
     fn a_card_holds_the_ways_that_fit() {
-        let ways = [way(0, &[6; 18]), way(1, &[4; 6]), way(2, &[6; 18]), way(3, &[4; 6])];
-        let card = Card::new(Identity::default(), &Routes::new([0; 4], ways, 999));
-        assert_eq!(card.routes().addresses().map(|way| way.rail.0).collect::<Vec<_>>(), [0, 1, 3]);
+        let addresses =
+            [address(0, &[6; 18]), address(1, &[4; 6]), address(2, &[6; 18]), address(3, &[4; 6])];
+        let card = Card::new(Identity::default(), &Routes::new([0; 4], addresses, 999));
+        assert_eq!(
+            card.routes().addresses().map(|entry| entry.rail.0).collect::<Vec<_>>(),
+            [0, 1, 3]
+        );
     }
 
     #[test]

@@ -14,7 +14,7 @@ use crate::wire::MAX_HELLO;
 
 /// # Rails
 impl<S: Storage> Engine<S> {
-    /// Describes a local rail. Links that are up keep their terms until they restart.
+    /// Describes a local rail. Links that are up keep their capabilities until they restart.
     ///
     /// # Errors
     /// If `id` or a field of `rail` is out of range.

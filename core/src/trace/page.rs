@@ -63,7 +63,7 @@ impl Page {
     }
 
     /// Whether it holds more than an idle loop leaves.
-    pub fn has_news(&self) -> bool {
+    pub fn has_unwritten(&self) -> bool {
         match self.bytes[self.start..self.end] {
             [] => false,
             [tag::TIME, ..] => self.end > self.start + TIME,

@@ -55,7 +55,7 @@ impl<S: Storage, K: Sink> Recorder<S, K> {
     #[inline]
     pub fn flush(&mut self) {
         if let Some(sink) = &mut self.sink
-            && self.page.has_news()
+            && self.page.has_unwritten()
         {
             self.page.write(BlockKind::Records, sink);
             if sink.wants_snapshot() {

@@ -72,14 +72,14 @@ fn abandon(rig: &mut Rig, quitter: usize) -> Verdict {
             rig.meanwhile(quitter, "a close", |end| _ = end.close(Duration::ZERO))?;
         }
         rig.ends[1 - quitter] = other;
-        transfer.tend(rig)?;
+        transfer.advance(rig)?;
         let pending =
             if quitter == 0 { transfer.send.is_some() } else { transfer.receive.is_some() };
         ensure!(!pending, "a request outlasted the close of its endpoint");
         rig.linger();
-        transfer.tend(rig)?;
+        transfer.advance(rig)?;
         rig.ends = Default::default();
-        transfer.tend(rig)?;
+        transfer.advance(rig)?;
     }
     check_reclaimed(rig)
 }

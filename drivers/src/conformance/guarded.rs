@@ -80,7 +80,7 @@ impl RawTransfer {
 
     /// Reclaims the buffer of each request that is complete, or whose endpoint has been dropped.
     /// Says whether both are.
-    pub fn tend(&mut self, rig: &mut Rig) -> Verdict<bool> {
+    pub fn advance(&mut self, rig: &mut Rig) -> Verdict<bool> {
         let (from, to) = self.ends;
         let ended = rig.ends[from].as_ref();
         if let Some((send, place)) =
@@ -110,7 +110,7 @@ impl RawTransfer {
     pub fn run(&mut self, rig: &mut Rig, enough: impl Fn(&Rig) -> bool) -> Verdict<bool> {
         let mut ended = Ok(false);
         rig.until("a message between raw buffers", |rig| {
-            ended = self.tend(rig);
+            ended = self.advance(rig);
             ended != Ok(false) || enough(rig)
         })?;
         ended

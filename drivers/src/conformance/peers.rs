@@ -15,11 +15,11 @@ fn ends_with<T: 'static>(
     rig: &mut Rig,
     end: usize,
     request: Request<T>,
-    ways: &[PeerEnd],
+    ends: &[PeerEnd],
 ) -> Verdict {
     let error = rig.wait(end, "a request to end with its peer", request)?.result.err();
-    let fits = matches!(error, Some(RequestError::PeerEnded(way)) if ways.contains(&way));
-    ensure!(fits, "a request ended with {error:?}, and not with one of {ways:?}");
+    let fits = matches!(error, Some(RequestError::PeerEnded(end)) if ends.contains(&end));
+    ensure!(fits, "a request ended with {error:?}, and not with one of {ends:?}");
     Ok(())
 }
 

@@ -61,13 +61,14 @@ impl Endpoint {
 
     #[inline]
     fn received(&mut self, done: Completion<ReceiveId, Envelope>) {
-        self.host.news |= self.host.memory.complete(done.buffer, Outcome::Received(done.result));
+        self.host.completed |=
+            self.host.memory.complete(done.buffer, Outcome::Received(done.result));
     }
 
     #[inline]
     fn sent(&mut self, done: Completion<SendId, ()>) {
         let heard = self.host.memory.complete(done.buffer, Outcome::Sent(done.result));
-        self.host.news |= heard || self.is_drained();
+        self.host.completed |= heard || self.is_drained();
         if let (false, Err(RequestError::PeerEnded(end))) = (heard, done.result) {
             self.unheard_failure.get_or_insert(end);
         }
@@ -94,7 +95,7 @@ impl Endpoint {
                 }
             }
         }
-        self.host.news |= self.is_drained();
+        self.host.completed |= self.is_drained();
     }
 
     #[inline(never)]
@@ -162,7 +163,7 @@ impl Endpoint {
             }
             Action::Exhausted(peer) => {
                 let peer = id(peer);
-                self.host.news = true;
+                self.host.completed = true;
                 tracing::error!(
                     peer,
                     "a receive waits, but unmatched messages fill `unmatched_messages`"
@@ -179,7 +180,7 @@ impl Endpoint {
                         self.trace_failure(true);
                     }
                 }
-                self.host.news = true;
+                self.host.completed = true;
             }
             _ => {}
         }

@@ -19,7 +19,7 @@ impl Endpoint {
     /// As [`sleep`](Self::sleep), but the engine's deadline does not end it.
     pub(crate) fn sleep_without_timers(&mut self, timeout: Duration) {
         self.flush();
-        let block = !self.host.news && self.arm();
+        let block = !self.host.completed && self.arm();
         let now = self.clock.elapsed();
         let due = self.drivers.deadline().unwrap_or(Duration::MAX).min(now + timeout);
         self.host.poller.set_alarm(now, due);

@@ -25,7 +25,7 @@ impl Endpoint {
     /// [polls](Self::poll). It does not sleep if a request has completed since the last poll.
     pub fn sleep(&mut self, timeout: Option<Duration>) {
         self.carry_out();
-        let block = !self.host.news && timeout != Some(Duration::ZERO) && self.arm();
+        let block = !self.host.completed && timeout != Some(Duration::ZERO) && self.arm();
         if block {
             self.set_alarm(timeout);
         }
@@ -64,7 +64,7 @@ impl Endpoint {
     #[inline]
     pub(super) fn end_poll(&mut self) {
         self.batch.on_poll();
-        self.host.news = false;
+        self.host.completed = false;
     }
 
     #[inline]
@@ -95,7 +95,7 @@ impl Endpoint {
         let quiet = self.poll_descriptors(block);
         self.in_turn = true;
         let host = &mut self.host;
-        // An unmatched message completes nothing, but is news to a caller that probes.
+        // An unmatched message completes nothing, but a caller that probes must look again.
         let mut any = !self.events.is_empty();
         for (owner, token, flags) in self.events.drain(..) {
             self.drivers.get(host, owner).ready(host, token, Interest(flags));
@@ -105,7 +105,7 @@ impl Endpoint {
             driver.tick(host);
         });
         self.in_turn = false;
-        self.host.news |= any;
+        self.host.completed |= any;
         if quiet && self.host.now < before + self.throttle.least_pause() {
             self.clock.allow_fast_polls();
         }

@@ -24,7 +24,7 @@ const REQUEST: &str = "save";
 #[derive(Debug)]
 pub(super) struct Recording {
     config: TraceConfig,
-    /// When it is next tended.
+    /// When it next needs maintenance.
     pub due: Duration,
     /// When a file is to be written, if something has failed since the last.
     save_at: Option<Duration>,

@@ -240,7 +240,7 @@ impl Endpoint {
         let len = bytes.len();
         let buffer = self.track(bytes, name, listener);
         // A probe can find a message to ourselves at once.
-        self.host.news |= self.own == Some(message.peer);
+        self.host.completed |= self.own == Some(message.peer);
         self.join_batch(message, if len <= self.eager_limit { len } else { 0 });
         buffer
     }
@@ -251,7 +251,7 @@ impl Endpoint {
         match self.batch.add(message.peer, message.flags, bytes) {
             Then::Wait => {}
             Then::Flush => self.flush(),
-            // The caller has not asked to hear any news, so this is not `poll`.
+            // The caller has not asked for completions, so this is not `poll`.
             Then::Poll => self.progress(false),
         }
     }

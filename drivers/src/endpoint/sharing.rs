@@ -33,7 +33,7 @@ impl Progress for Endpoint {
 
     fn flush(&mut self) -> bool {
         Self::flush(self);
-        std::mem::take(&mut self.host.news)
+        std::mem::take(&mut self.host.completed)
     }
 
     #[inline]

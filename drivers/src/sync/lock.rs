@@ -193,9 +193,9 @@ impl<E: Progress, B: Bell> Held<'_, E, B> {
 
     /// Says whether that completed anything.
     pub fn flush(&mut self) -> bool {
-        let news = self.endpoint.flush();
-        self.changed |= news;
-        news
+        let completed = self.endpoint.flush();
+        self.changed |= completed;
+        completed
     }
 
     pub fn is_driven(&self) -> bool {

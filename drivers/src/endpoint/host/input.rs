@@ -68,8 +68,8 @@ impl Host {
         if !self.is_ours(connection) {
             return None;
         }
-        // Whatever it completes is news, and no driver asks for it without input.
-        self.news = true;
+        // This is set beforehand, as no driver opens an inlet without input.
+        self.completed = true;
         Some(Inlet { engine: self.engine.inlet(connection)?, memory: &mut self.memory })
     }
 
@@ -96,7 +96,7 @@ impl Host {
     #[inline]
     pub(in crate::endpoint) fn complete_receives(&mut self) {
         while let Some(done) = self.engine.poll_received() {
-            self.news |= self.memory.complete(done.buffer, Outcome::Received(done.result));
+            self.completed |= self.memory.complete(done.buffer, Outcome::Received(done.result));
         }
     }
 

@@ -45,7 +45,7 @@ pub struct Host {
     /// The time of this turn, since the endpoint was opened.
     pub(super) now: Duration,
     /// Something has completed since the last poll.
-    pub(super) news: bool,
+    pub(super) completed: bool,
     /// The place of the driver that is running.
     pub(super) running: u8,
     /// By place: the name and the number of each driver.
@@ -71,7 +71,7 @@ impl Host {
             rails,
             connections,
             now,
-            news: false,
+            completed: false,
             running: 0,
             drivers,
             key,

@@ -107,7 +107,7 @@ pub(crate) struct Completion {
 
 /// Anything but a completion. None names a queue that has been destroyed.
 #[derive(Debug)]
-pub(crate) enum News<Caller> {
+pub(crate) enum PortEvent<Caller> {
     /// Somebody dials us, with this private data. It is accepted or rejected at once.
     Caller(Caller, Vec<u8>),
     /// Our dial was accepted, with this private data. The end that accepts hears nothing: it
@@ -134,7 +134,7 @@ pub(crate) enum News<Caller> {
 
 /// Whether one of our rails and one of a peer's should have a link. Less is better.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Nearness {
+pub(crate) enum Distance {
     /// They share a subnet. The number is the same at both ends: the exclusive or of the addresses, say.
     Subnet(u128),
     /// Only dialling can tell.
@@ -159,7 +159,7 @@ pub(crate) trait Adapter: Sized + Send + 'static {
     const NAME: &'static str;
     const NUMBER: u8;
 
-    /// Whether a dial to a process that has died gives [`News::Refused`].
+    /// Whether a dial to a process that has died gives [`PortEvent::Refused`].
     const REFUSES: bool = true;
 
     /// One end of a reliable connection. Dropping it ends all its access to memory.
@@ -194,7 +194,7 @@ pub(crate) trait Adapter: Sized + Send + 'static {
     fn address(&self) -> Vec<u8>;
 
     /// `None` if this rail cannot reach that address, which comes from the wire.
-    fn nearness(&self, address: &[u8], same_host: bool) -> Option<Nearness>;
+    fn distance(&self, address: &[u8], same_host: bool) -> Option<Distance>;
 
     fn limits(&self) -> Limits;
 
@@ -221,7 +221,7 @@ pub(crate) trait Adapter: Sized + Send + 'static {
         shared: Option<&Self::Shared>,
     ) -> io::Result<Self::Queue>;
 
-    /// Begins to connect. It goes on until there is news of it or the queue is stopped.
+    /// Begins to connect. It goes on until an event tells of it or the queue is stopped.
     fn dial(&mut self, queue: &Self::Queue, address: &[u8], private: &[u8]) -> io::Result<()>;
 
     /// After an error the caller has been rejected.
@@ -264,14 +264,19 @@ pub(crate) trait Adapter: Sized + Send + 'static {
     /// have left some. It is called on every turn, so finding none must cost little.
     fn poll(&mut self, completions: &mut Vec<Completion>) -> bool;
 
-    /// Appends the news. `ready` says that one of its descriptors is, and it must then stop being so.
+    /// Appends its events. `ready` says that one of its descriptors is, and it must then stop being so.
     /// This too is called on every turn, and before [`poll`](Self::poll).
-    fn hear(&mut self, now: Duration, ready: bool, news: &mut Vec<News<Self::Caller>>);
+    fn poll_events(
+        &mut self,
+        now: Duration,
+        ready: bool,
+        events: &mut Vec<PortEvent<Self::Caller>>,
+    );
 
-    /// When [`hear`](Self::hear) next has something to do unprompted.
+    /// When [`poll_events`](Self::poll_events) next has something to do unprompted.
     fn deadline(&self) -> Option<Duration>;
 
-    /// From now on the next completion or news makes a descriptor ready. Returns false if that cannot
+    /// From now on the next completion or event makes a descriptor ready. Returns false if that cannot
     /// be promised. The driver polls once more before it sleeps.
     fn arm(&mut self) -> bool;
 

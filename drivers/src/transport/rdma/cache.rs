@@ -137,7 +137,7 @@ impl<R> Cache<R> {
     /// Lets go of the pages of memory that has been freed. It costs next to nothing if none has.
     #[inline]
     pub fn forget_unmapped(&mut self) {
-        if matches!(&self.unmaps, Some(Some(unmaps)) if unmaps.has_news(self.cursor)) {
+        if matches!(&self.unmaps, Some(Some(unmaps)) if unmaps.has_changes(self.cursor)) {
             self.catch_up();
         }
     }

@@ -86,7 +86,7 @@ impl<A: Adapter> Channel<A> {
     /// An end that accepts may post nothing until the dialler's queue is known to be ready.
     pub fn may_post(&self) -> bool {
         match self.stage {
-            Stage::Greeting => self.connection.is_some() || self.outbox.packets.taken > 0,
+            Stage::Greeting => self.connection.is_some() || self.outbox.packets.received > 0,
             Stage::Up(_) | Stage::Lingering(_) => true,
             Stage::Fencing(_) => false,
         }
@@ -115,14 +115,14 @@ impl<A: Adapter> Channel<A> {
             (None, 1..) => self.ahead -= 1,
             _ => return Err(malformed()),
         }
-        self.outbox.packets.taken += 1;
+        self.outbox.packets.received += 1;
         Ok(())
     }
 
     /// Takes the next packet if it is in the ring, and says whether it was.
     #[inline]
     pub fn poll_ring(&mut self, host: &mut Host, adapter: &mut A) -> io::Result<bool> {
-        let (next, mut space) = (self.outbox.packets.taken + self.ahead, MaybeUninit::uninit());
+        let (next, mut space) = (self.outbox.packets.received + self.ahead, MaybeUninit::uninit());
         let Some(packet) = self.ring.as_ref().and_then(|ring| ring.take(next, &mut space)) else {
             return Ok(false);
         };
@@ -133,7 +133,8 @@ impl<A: Adapter> Channel<A> {
     #[inline]
     fn take(&mut self, host: &mut Host, adapter: &mut A, packet: &[u8]) -> io::Result<()> {
         let packets = &mut self.outbox.packets;
-        let split = Trailer::split(packet).filter(|(_, trailer)| packets.hear(trailer.taken.get()));
+        let split =
+            Trailer::split(packet).filter(|(_, trailer)| packets.on_ack(trailer.taken.get()));
         let (body, trailer) = split.ok_or_else(malformed)?;
         match trailer.kind {
             STREAM => {}

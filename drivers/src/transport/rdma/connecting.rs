@@ -6,11 +6,11 @@ use std::time::Duration;
 use rerail_core::{Access, Connection, Event};
 use zerocopy::IntoBytes;
 
-use super::adapter::{Adapter, Key, News};
+use super::adapter::{Adapter, Key, PortEvent};
 use super::block::Block;
 use super::channel::{Channel, Stage};
 use super::outbox::Outbox;
-use super::packet::Terms;
+use super::packet::Parameters;
 use super::packets::Packets;
 use super::pool::{Owner, Pool};
 use super::port::Port;
@@ -21,8 +21,8 @@ use crate::driver::Host;
 use crate::driver::{Role, Stream};
 
 impl<A: Adapter> Port<A> {
-    fn terms(&self) -> Terms {
-        Terms::new(self.sizes.window, self.sizes.slot)
+    fn parameters(&self) -> Parameters {
+        Parameters::new(self.sizes.window, self.sizes.slot)
     }
 
     /// A pool for the channel that will have this key.
@@ -84,9 +84,10 @@ impl<A: Adapter> Port<A> {
         if self.gone || !self.adapter.is_up() {
             return Err(io::ErrorKind::NetworkDown.into());
         }
-        let (key, terms) = (self.create(host, Role::Dialler(connection))?, self.terms());
+        let (key, parameters) = (self.create(host, Role::Dialler(connection))?, self.parameters());
         self.keys.insert(connection, key);
-        if let Err(error) = self.adapter.dial(&self.channels[key].queue, address, terms.as_bytes())
+        if let Err(error) =
+            self.adapter.dial(&self.channels[key].queue, address, parameters.as_bytes())
         {
             self.fail(host, key, &error);
         }
@@ -95,7 +96,7 @@ impl<A: Adapter> Port<A> {
 
     fn accept(&mut self, host: &mut Host, caller: A::Caller, private: &[u8]) {
         let has_room = !self.callers.is_full() || self.drop_oldest_caller(host.now(), FAIR_CHANCE);
-        let Some(far) = Terms::parse(private).filter(|_| has_room && !self.gone) else {
+        let Some(far) = Parameters::parse(private).filter(|_| has_room && !self.gone) else {
             return self.adapter.reject(caller);
         };
         let key = match self.create(host, Role::Acceptor(self.id)) {
@@ -107,8 +108,9 @@ impl<A: Adapter> Port<A> {
         };
         self.callers.add(key, host.now());
         self.channels[key].outbox.packets.agree(far);
-        let terms = self.terms();
-        if let Err(error) = self.adapter.accept(&self.channels[key].queue, caller, terms.as_bytes())
+        let parameters = self.parameters();
+        if let Err(error) =
+            self.adapter.accept(&self.channels[key].queue, caller, parameters.as_bytes())
         {
             self.fail(host, key, &error);
         }
@@ -119,7 +121,7 @@ impl<A: Adapter> Port<A> {
         let (Stage::Greeting, Some(connection)) = (&channel.stage, channel.connection) else {
             return;
         };
-        let Some(far) = Terms::parse(private) else {
+        let Some(far) = Parameters::parse(private) else {
             return self.fail(host, key, &io::ErrorKind::InvalidData.into());
         };
         channel.outbox.packets.agree(far);
@@ -128,20 +130,22 @@ impl<A: Adapter> Port<A> {
     }
 
     #[cold]
-    pub(super) fn take_news(&mut self, host: &mut Host, news: News<A::Caller>) {
-        match news {
-            News::Caller(caller, private) => self.accept(host, caller, &private),
-            News::Connected(key, private) => self.connected(host, key, &private),
-            News::Refused(key) => self.fail(host, key, &io::ErrorKind::ConnectionRefused.into()),
-            News::Broken(key) => self.fail(host, key, &io::ErrorKind::ConnectionReset.into()),
-            News::Quiet(key) => {
+    pub(super) fn on_event(&mut self, host: &mut Host, event: PortEvent<A::Caller>) {
+        match event {
+            PortEvent::Caller(caller, private) => self.accept(host, caller, &private),
+            PortEvent::Connected(key, private) => self.connected(host, key, &private),
+            PortEvent::Refused(key) => {
+                self.fail(host, key, &io::ErrorKind::ConnectionRefused.into())
+            }
+            PortEvent::Broken(key) => self.fail(host, key, &io::ErrorKind::ConnectionReset.into()),
+            PortEvent::Quiet(key) => {
                 // A queue can reach its last receive by an error that no work of ours has shown.
                 self.fail(host, key, &io::ErrorKind::ConnectionAborted.into());
                 self.channels.get_mut(key).into_iter().for_each(|channel| channel.quiet = true);
             }
-            News::Changed => self.changed = true,
-            News::Down | News::Gone => {
-                self.gone |= matches!(news, News::Gone);
+            PortEvent::Changed => self.changed = true,
+            PortEvent::Down | PortEvent::Gone => {
+                self.gone |= matches!(event, PortEvent::Gone);
                 self.regions.forget_all();
                 self.fail_all(host, &io::ErrorKind::NetworkDown.into(), |_| true);
             }

@@ -115,7 +115,7 @@ impl<A: Adapter> Port<A> {
         self.rings_left += u32::from(channel.ring.is_some());
         let pool = &mut self.pools[channel.pool];
         pool.users -= 1;
-        pool.lost += usize::from(!channel.quiet && channel.outbox.packets.taken > 0);
+        pool.lost += usize::from(!channel.quiet && channel.outbox.packets.received > 0);
         if pool.users == 0 {
             self.pools.remove(channel.pool);
         }

@@ -101,7 +101,7 @@ impl<A: Adapter> Driver for Rdma<A> {
         let same_host = host.is_near(routes);
         let candidates = self.ports().flat_map(|port| {
             host.rails_in(routes).filter_map(move |(rail, address)| {
-                Some((port.adapter.nearness(address, same_host)?, (port.id, rail)))
+                Some((port.adapter.distance(address, same_host)?, (port.id, rail)))
             })
         });
         pairing::pair(candidates.collect())

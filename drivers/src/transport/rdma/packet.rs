@@ -34,7 +34,7 @@ impl Trailer {
 /// The private data of a dial, and of its acceptance: what its sender can receive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-pub(super) struct Terms {
+pub(super) struct Parameters {
     magic: [u8; 4],
     /// How many packets may be on their way.
     pub window: U16,
@@ -42,9 +42,9 @@ pub(super) struct Terms {
     pub slot: U16,
 }
 
-const _: () = assert!(size_of::<Terms>() <= MAX_PRIVATE);
+const _: () = assert!(size_of::<Parameters>() <= MAX_PRIVATE);
 
-impl Terms {
+impl Parameters {
     const MAGIC: [u8; 4] = *b"rrl\x01";
 
     pub fn new(window: usize, slot: usize) -> Self {
@@ -53,9 +53,9 @@ impl Terms {
 
     /// A transport may pad private data.
     pub fn parse(private: &[u8]) -> Option<Self> {
-        let (terms, _) = Self::read_from_prefix(private).ok()?;
-        let sane = (4..=1 << 14).contains(&terms.window.get()) && terms.slot.get() >= 256;
-        (terms.magic == Self::MAGIC && sane).then_some(terms)
+        let (parameters, _) = Self::read_from_prefix(private).ok()?;
+        let sane = (4..=1 << 14).contains(&parameters.window.get()) && parameters.slot.get() >= 256;
+        (parameters.magic == Self::MAGIC && sane).then_some(parameters)
     }
 }
 
@@ -75,7 +75,7 @@ mod tests {
 
     #[test]
     fn version_1_keeps_its_bytes() {
-        assert_eq!(Terms::new(32, 8192).as_bytes(), b"rrl\x01\x20\0\0\x20");
+        assert_eq!(Parameters::new(32, 8192).as_bytes(), b"rrl\x01\x20\0\0\x20");
         let (body, trailer) = Trailer::split(b"..abc\x03\0\x07\x01\x02").unwrap();
         assert_eq!((body, trailer.taken.get(), trailer.kind), (&b"abc"[..], 263, RING_OFFER));
         let offer = RingOffer { address: 1.into(), key: 2.into(), slots: 3.into(), slot: 4.into() };
@@ -86,11 +86,11 @@ mod tests {
     fn nonsense_is_refused() {
         assert!(Trailer::split(b"ab\x03\0\0\0\x01").is_none());
         assert!(Trailer::split(b"\0\0\0\x01").is_none());
-        assert_eq!(Terms::parse(b"rrl\x01\x20\0\0\x20\0\0"), Some(Terms::new(32, 8192)));
+        assert_eq!(Parameters::parse(b"rrl\x01\x20\0\0\x20\0\0"), Some(Parameters::new(32, 8192)));
         for bad in
             [&b"rrl\x02\x20\0\0\x20"[..], b"rrl\x01\x03\0\0\x20", b"rrl\x01\x20\0\x10\0", b"rrl"]
         {
-            assert_eq!(Terms::parse(bad), None);
+            assert_eq!(Parameters::parse(bad), None);
         }
     }
 

@@ -4,7 +4,7 @@ use zerocopy::IntoBytes;
 
 use super::adapter::{Operation, Registration, Target};
 use super::counters::Counters;
-use super::packet::{RING_OFFER, RingOffer, STREAM, TRAILER, Terms, Trailer};
+use super::packet::{Parameters, RING_OFFER, RingOffer, STREAM, TRAILER, Trailer};
 use super::send_queue::{SendQueue, Then};
 use super::staging::Staging;
 
@@ -16,10 +16,10 @@ pub(super) struct Packets<R> {
     window: u64,
     /// Packets that we have posted, and those whose receives the peer has posted again.
     sent: u64,
-    counted: u64,
-    /// The same count of ours, and what the peer has been told of it.
-    pub taken: u64,
-    told: u64,
+    acked: u64,
+    /// How many packets we have received, and the last acknowledgement that we sent.
+    pub received: u64,
+    ack_sent: u64,
     /// The length of the packet that is being filled.
     open: Option<usize>,
     unsignalled_bytes: usize,
@@ -40,9 +40,9 @@ impl<R: Registration> Packets<R> {
             slot: 0,
             window: 0,
             sent: 0,
-            counted: 0,
-            taken: 0,
-            told: 0,
+            acked: 0,
+            received: 0,
+            ack_sent: 0,
             open: None,
             unsignalled_bytes: 0,
             signals_all: true,
@@ -52,7 +52,7 @@ impl<R: Registration> Packets<R> {
         }
     }
 
-    pub fn agree(&mut self, far: Terms) {
+    pub fn agree(&mut self, far: Parameters) {
         // With at most a quarter in one packet, and as much unsignalled, the buffer never stays full.
         self.slot = usize::from(far.slot.get()).min(self.staging.capacity() / 4);
         self.window = far.window.get().into();
@@ -65,16 +65,16 @@ impl<R: Registration> Packets<R> {
 
     /// Takes the peer's count from a trailer, and says whether it is a possible one.
     #[inline]
-    pub fn hear(&mut self, taken: u16) -> bool {
-        let counted = self.counted + u64::from(taken.wrapping_sub(self.counted as u16));
-        self.counted = counted.min(self.sent);
-        counted <= self.sent
+    pub fn on_ack(&mut self, taken: u16) -> bool {
+        let acked = self.acked + u64::from(taken.wrapping_sub(self.acked as u16));
+        self.acked = acked.min(self.sent);
+        acked <= self.sent
     }
 
     /// Opens a packet if, beyond it, `spare` receives of the peer's are left.
     #[inline]
     fn open(&mut self, spare: u64) -> bool {
-        if self.sent - self.counted + spare >= self.window || self.queue.room() == 0 {
+        if self.sent - self.acked + spare >= self.window || self.queue.room() == 0 {
             return false;
         }
         let reserved = self.staging.reserve(self.slot);
@@ -90,7 +90,7 @@ impl<R: Registration> Packets<R> {
     }
 
     /// Up to `len` more bytes of the stream, to be filled, or none if there is no room now.
-    /// The last receive is kept for a count, so two ends never wait for each other's.
+    /// The last receive is kept for an acknowledgement, so two ends never wait for each other's.
     #[inline]
     pub fn append(&mut self, len: usize, counters: &mut Counters) -> Option<&mut [u8]> {
         if self.open.is_some_and(|open| open + TRAILER == self.slot) {
@@ -111,7 +111,7 @@ impl<R: Registration> Packets<R> {
     /// Whether half of our `window` is untold.
     #[inline]
     pub fn owes_count(&self, window: usize) -> bool {
-        self.taken - self.told >= window as u64 / 2
+        self.received - self.ack_sent >= window as u64 / 2
     }
 
     /// Sends our count alone if it is owed.
@@ -137,7 +137,7 @@ impl<R: Registration> Packets<R> {
     fn close_as(&mut self, kind: u8, counters: &mut Counters) {
         let Some(body) = self.open.take() else { return };
         let trailer =
-            Trailer { len: (body as u16).into(), taken: (self.taken as u16).into(), kind };
+            Trailer { len: (body as u16).into(), taken: (self.received as u16).into(), kind };
         self.staging.bytes(body, TRAILER).copy_from_slice(trailer.as_bytes());
         let len = body + TRAILER;
         let must_send = std::mem::take(&mut self.follows_put);
@@ -154,16 +154,16 @@ impl<R: Registration> Packets<R> {
         if self.queue.push(operation, piece, Then::Staged(position), signal) {
             self.unsignalled_bytes = 0;
         }
-        (self.sent, self.told) = (self.sent + 1, self.taken);
+        (self.sent, self.ack_sent) = (self.sent + 1, self.received);
         counters.packets += 1;
     }
 
-    /// A slot is free once the peer has counted the packet that was a whole turn of the ring earlier.
+    /// A slot is free once the peer has acknowledged the packet that was a whole turn of the ring earlier.
     #[inline]
     fn place_in_ring(&self, len: u64) -> Option<Target> {
         let ring = self.far_ring?;
         let (slots, slot) = (u64::from(ring.slots.get()), u64::from(ring.slot.get()));
-        (len <= slot && self.sent - self.counted < slots).then(|| Target {
+        (len <= slot && self.sent - self.acked < slots).then(|| Target {
             address: ring.address.get().wrapping_add((self.sent % slots + 1) * slot - len),
             key: ring.key.get(),
         })

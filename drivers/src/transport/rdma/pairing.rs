@@ -2,23 +2,23 @@
 
 use rerail_core::RailId;
 
-use super::adapter::Nearness;
+use super::adapter::Distance;
 
 type Pair = (RailId, RailId);
 
 /// Within subnets rails pair one to one, and any left over get the nearest partner. Rails with
 /// no partner there try all of the peer's that have none.
-pub(super) fn pair(mut candidates: Vec<(Nearness, Pair)>) -> Vec<Pair> {
+pub(super) fn pair(mut candidates: Vec<(Distance, Pair)>) -> Vec<Pair> {
     candidates
-        .sort_by_key(|&(nearness, (ours, theirs))| (nearness, ours.0 ^ theirs.0, ours.min(theirs)));
+        .sort_by_key(|&(distance, (ours, theirs))| (distance, ours.0 ^ theirs.0, ours.min(theirs)));
     let busy = |chosen: &[Pair], pair: Pair| {
         usize::from(chosen.iter().any(|other| other.0 == pair.0))
             + usize::from(chosen.iter().any(|other| other.1 == pair.1))
     };
     let mut chosen = Vec::new();
     for most_busy in [0, 1] {
-        for &(nearness, pair) in &candidates {
-            if nearness != Nearness::Unknown && busy(&chosen, pair) <= most_busy {
+        for &(distance, pair) in &candidates {
+            if distance != Distance::Unknown && busy(&chosen, pair) <= most_busy {
                 chosen.push(pair);
             }
         }
@@ -29,10 +29,10 @@ pub(super) fn pair(mut candidates: Vec<(Nearness, Pair)>) -> Vec<Pair> {
 
 #[cfg(test)]
 mod tests {
-    use super::Nearness::{Subnet, Unknown};
+    use super::Distance::{Subnet, Unknown};
     use super::*;
 
-    fn pairs(candidates: [Nearness; 4]) -> Vec<(u8, u8)> {
+    fn pairs(candidates: [Distance; 4]) -> Vec<(u8, u8)> {
         let ids = [(0, 0), (0, 1), (1, 0), (1, 1)].map(|(a, b)| (RailId(a), RailId(b)));
         pair(candidates.into_iter().zip(ids).collect())
             .into_iter()

@@ -6,7 +6,7 @@ use std::mem::take;
 use rerail_core::{Access, Connection, Event, Fault, InlineFrame, RailId};
 use slab::Slab;
 
-use super::adapter::{Adapter, Completion, Key, News, Outcome};
+use super::adapter::{Adapter, Completion, Key, Outcome, PortEvent};
 use super::block::Block;
 use super::channel::{Channel, Stage};
 use super::counters::Counters;
@@ -37,7 +37,7 @@ pub(super) struct Port<A: Adapter> {
     unflushed: Vec<Key>,
     unposted: Vec<usize>,
     pub completions: Vec<Completion>,
-    news: Vec<News<A::Caller>>,
+    events: Vec<PortEvent<A::Caller>>,
     /// One of the adapter's descriptors is ready.
     pub ready: bool,
     /// The port has returned or has another address. The driver clears this.
@@ -64,7 +64,7 @@ impl<A: Adapter> Port<A> {
             unflushed: Vec::new(),
             unposted: Vec::new(),
             completions: Vec::new(),
-            news: Vec::new(),
+            events: Vec::new(),
             ready: false,
             changed: false,
             gone: false,
@@ -142,13 +142,13 @@ impl<A: Adapter> Port<A> {
     /// Takes all input, and says whether there was any.
     #[inline]
     pub fn poll(&mut self, host: &mut Host, counters: &mut Counters) -> bool {
-        // What arrived before a connection ended is taken before the news of that.
-        self.adapter.hear(host.now(), take(&mut self.ready), &mut self.news);
+        // What arrived before a connection ended is taken before the event that says so.
+        self.adapter.poll_events(host.now(), take(&mut self.ready), &mut self.events);
         let any =
-            self.poll_rings(host, counters) | self.drain(host, counters) | !self.news.is_empty();
+            self.poll_rings(host, counters) | self.drain(host, counters) | !self.events.is_empty();
         if any {
-            for news in take(&mut self.news) {
-                self.take_news(host, news);
+            for event in take(&mut self.events) {
+                self.on_event(host, event);
             }
             self.flush(host, counters);
         }
@@ -300,7 +300,7 @@ impl<A: Adapter> Port<A> {
             // What was acknowledged long ago says nothing of the path as it is.
             let packets = &mut channel.outbox.packets;
             if is_up && !packets.signals_all && packets.queue.is_idle() {
-                packets.queue.probe();
+                packets.queue.post_keepalive();
             }
             self.list(key);
             self.flush(host, counters);

@@ -18,7 +18,7 @@ use super::packet::{RingOffer, TRAILER};
 const SLOTS: usize = 16;
 const SLOT: usize = 1024;
 
-/// A peer is busy when it sends this many packets within this time, which probes alone do not.
+/// A peer is busy when it sends this many packets within this time, which keepalives alone do not.
 const BUSY: (u32, Duration) = (16, Duration::from_secs(1));
 
 /// Tells whether a peer deserves a ring.

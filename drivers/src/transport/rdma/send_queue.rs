@@ -58,12 +58,12 @@ impl SendQueue {
     /// Makes sure that we hear when all work is complete.
     pub fn mark(&mut self) {
         if self.unsignalled > 0 {
-            self.probe();
+            self.post_keepalive();
         }
     }
 
     /// Adds an empty write, which needs no key and no receive. There must be room, or the entry for a mark.
-    pub fn probe(&mut self) {
+    pub fn post_keepalive(&mut self) {
         let nothing = Operation::Write { to: Target::default(), immediate: false };
         self.push(nothing, Piece::default(), Then::Nothing, true);
     }

@@ -249,7 +249,7 @@ impl Unmaps {
     }
 
     #[inline]
-    pub fn has_news(&self, cursor: Cursor) -> bool {
+    pub fn has_changes(&self, cursor: Cursor) -> bool {
         self.shared.as_ref().is_some_and(|shared| shared.logged.load(Ordering::Relaxed) != cursor.0)
     }
 

@@ -306,7 +306,9 @@ impl Driver for Shm {
             LISTENER => self.accept(host),
             GREETING.. => self.advance(host, (token - GREETING) as usize),
             _ => match self.links.get_mut(token as usize) {
-                Some(Some(link)) if !link.socket.hear() => link.hang_up(host, &mut self.common),
+                Some(Some(link)) if !link.socket.drain_doorbell() => {
+                    link.hang_up(host, &mut self.common)
+                }
                 _ => self.list(token as usize),
             },
         }

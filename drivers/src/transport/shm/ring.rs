@@ -429,7 +429,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn version_1_keeps_its_words() {
+    fn version_2_keeps_its_words() {
         use std::mem::offset_of;
         type Short = Ring<4>;
         let places = [

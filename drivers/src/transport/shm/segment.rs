@@ -201,7 +201,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn version_1_keeps_its_layout() {
+    fn version_2_keeps_its_layout() {
         let rings = std::mem::offset_of!(Head, rings);
         assert_eq!((rings, size_of::<Ring<SLOTS>>(), HEAD_LEN), (128, 640 + (16 << 10), 36 << 10));
     }
@@ -222,7 +222,7 @@ mod tests {
     }
 
     #[test]
-    fn version_1_keeps_its_head_and_its_areas() {
+    fn version_2_keeps_its_head_and_its_areas() {
         let (dialler, file) = Segment::create(0).unwrap();
         let acceptor = Segment::adopt(&file).unwrap();
         let word_at = |offset| {

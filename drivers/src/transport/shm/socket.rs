@@ -5,6 +5,7 @@
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::Once;
 
 use rerail_core::Identity;
 use rustix::io::Errno;
@@ -17,7 +18,7 @@ use crate::driver::Handshake;
 use crate::private::Private;
 
 /// The first byte of each message: the version of the segment's layout.
-const VERSION: u8 = 1;
+const VERSION: u8 = 2;
 
 /// What a user namespace calls all users that it has no number for.
 const UNMAPPED_USER: u32 = 65534;
@@ -111,7 +112,14 @@ impl Socket {
             received => received?.bytes.checked_sub(1).ok_or(io::ErrorKind::UnexpectedEof)?,
         };
         if version != [VERSION] {
-            return Err(io::Error::new(io::ErrorKind::InvalidData, "it has another version"));
+            let text = format!(
+                "the far end has version {} of shared memory, and this end has {VERSION}",
+                version[0]
+            );
+            static WARNED: Once = Once::new();
+            WARNED
+                .call_once(|| tracing::warn!("{text}: run one release of rerail in all processes"));
+            return Err(io::Error::new(io::ErrorKind::InvalidData, text));
         }
         message.truncate(len);
         let file = control.drain().find_map(|control| match control {
@@ -129,7 +137,7 @@ impl Socket {
     }
 
     /// Takes one ring of the doorbell, and says whether the far end is still open.
-    pub fn hear(&self) -> bool {
+    pub fn drain_doorbell(&self) -> bool {
         !matches!(net::recv(self, &mut [0], RecvFlags::empty()), Ok((0, _)) | Err(Errno::CONNRESET))
     }
 }
@@ -154,7 +162,7 @@ mod tests {
     }
 
     #[test]
-    fn version_1_keeps_its_name_and_its_bytes() {
+    fn version_2_keeps_its_name_and_its_bytes() {
         let named = |address| name(Identity { id: 0xab, incarnation: 0x1c }, address).unwrap();
         assert_eq!(named(&[]).abstract_name(), Some(&b"rerail-ab-1c"[..]));
         assert_eq!(named(&[0xfe, 1]).abstract_name(), Some(&b"rerail-ab-1c-fe-1"[..]));
@@ -166,10 +174,13 @@ mod tests {
         assert_eq!(net::sockopt::socket_type(&near), Ok(SocketType::SEQPACKET));
         near.send(b"abc", None).unwrap();
         assert!(near.ring());
-        for sample in [&b"\x01abc"[..], b"\x01"] {
+        for sample in [&b"\x02abc"[..], b"\x02"] {
             let mut bytes = [0; 8];
             let (len, _) = net::recv(&far, &mut bytes, RecvFlags::empty()).unwrap();
             assert_eq!(&bytes[..len], sample);
         }
+        net::send(&near, b"\x01abc", SendFlags::empty()).unwrap();
+        let refusal = far.receive().err().expect("version 1 is refused").to_string();
+        assert_eq!(refusal, "the far end has version 1 of shared memory, and this end has 2");
     }
 }

@@ -24,8 +24,8 @@ use crate::{Error, FoundRail, RailSpec};
 /// This driver's number on a card.
 const DRIVER: u8 = 1;
 
-/// The token for the kernel's news of addresses. Lower ones are listeners, and higher ones streams.
-const ADDRESS_NEWS: u64 = 1 << 16;
+/// The token for the kernel's notices of changed addresses. Lower ones are listeners, and higher ones streams.
+const ADDRESS_CHANGES: u64 = 1 << 16;
 
 #[derive(Debug)]
 pub(crate) struct Tcp {
@@ -34,14 +34,14 @@ pub(crate) struct Tcp {
     streams: Streams<Socket>,
     /// Until when the listeners rest.
     paused_until: Option<Duration>,
-    address_news: Option<Private<OwnedFd>>,
+    address_changes: Option<Private<OwnedFd>>,
 }
 
 impl Tcp {
     /// Returns a driver with no rails yet.
     pub fn new() -> Self {
         let (rails, specs, streams) = (Vec::new(), Vec::new(), Streams::of_sockets());
-        Self { rails, specs, streams, paused_until: None, address_news: None }
+        Self { rails, specs, streams, paused_until: None, address_changes: None }
     }
 
     fn dial(&self, host: &Host, peer: PeerId, local: RailId, remote: RailId) -> io::Result<Socket> {
@@ -137,8 +137,8 @@ impl Driver for Tcp {
 
     fn ready(&mut self, host: &mut Host, token: u64, ready: Interest) {
         match token {
-            ..ADDRESS_NEWS => self.accept(host, token as usize),
-            ADDRESS_NEWS => self.follow_addresses(host),
+            ..ADDRESS_CHANGES => self.accept(host, token as usize),
+            ADDRESS_CHANGES => self.follow_addresses(host),
             _ => self.streams.ready(host, token, ready),
         }
     }

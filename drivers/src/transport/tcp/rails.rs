@@ -9,7 +9,7 @@ use rustix::net::netlink::SocketAddrNetlink;
 use rustix::net::{AddressFamily, RecvFlags, SocketFlags, SocketType};
 use socket2::Socket;
 
-use super::{ADDRESS_NEWS, Interface, Tcp, interface, socket};
+use super::{ADDRESS_CHANGES, Interface, Tcp, interface, socket};
 use crate::Error;
 use crate::driver::{Host, Interest, RailOffer};
 use crate::private::Private;
@@ -39,21 +39,21 @@ fn subscribe() -> io::Result<OwnedFd> {
 impl Tcp {
     /// Makes sure that we hear of changes to the host's addresses, if the system lets us.
     pub(super) fn watch_addresses(&mut self, host: &Host) {
-        if self.address_news.is_none() {
+        if self.address_changes.is_none() {
             let watched = subscribe().and_then(|socket| {
-                host.watch(&socket, ADDRESS_NEWS, Interest::READ).map(|()| socket)
+                host.watch(&socket, ADDRESS_CHANGES, Interest::READ).map(|()| socket)
             });
-            self.address_news = watched
+            self.address_changes = watched
                 .inspect_err(|error| tracing::debug!(%error, "cannot follow addresses"))
                 .ok()
                 .map(Private::new);
         }
     }
 
-    /// What has changed is not read from the news: the addresses are listed anew.
+    /// What has changed is not read from the notices: the addresses are listed anew.
     #[cold]
     pub(super) fn follow_addresses(&mut self, host: &mut Host) {
-        while self.address_news.as_ref().is_some_and(|socket| {
+        while self.address_changes.as_ref().is_some_and(|socket| {
             rustix::net::recv(socket, &mut [0; 16], RecvFlags::empty()).is_ok()
         }) {}
         let present = interface::find(&self.specs, false);
@@ -142,7 +142,7 @@ impl Tcp {
     pub(super) fn release_rails(&mut self, host: &mut Host) {
         (0..self.rails.len()).for_each(|place| self.release_rail(host, place));
         self.streams.release(host);
-        if let Some(socket) = self.address_news.take() {
+        if let Some(socket) = self.address_changes.take() {
             host.unwatch(&socket);
         }
     }

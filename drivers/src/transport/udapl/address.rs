@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 
 use ipnet::Ipv4Net;
 
-use crate::transport::rdma::adapter::Nearness;
+use crate::transport::rdma::adapter::Distance;
 
 /// The provider decides how connections are set up. Only rails of the same provider can connect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,12 +61,12 @@ impl Address {
     }
 
     /// Returns `None` if this rail cannot reach `remote`. `subnet` is the subnet of this rail's port.
-    pub fn nearness(
+    pub fn distance(
         self,
         subnet: Option<Ipv4Net>,
         remote: Self,
         same_host: bool,
-    ) -> Option<Nearness> {
+    ) -> Option<Distance> {
         // From another host, these addresses would lead to this one.
         let is_local =
             self.host.is_loopback() || remote.host.is_loopback() || remote.host == self.host;
@@ -75,9 +75,9 @@ impl Address {
         }
         Some(match subnet.zip(remote.port) {
             Some((subnet, remote)) if subnet.contains(&remote) => {
-                Nearness::Subnet((subnet.addr().to_bits() ^ remote.to_bits()).into())
+                Distance::Subnet((subnet.addr().to_bits() ^ remote.to_bits()).into())
             }
-            _ => Nearness::Unknown,
+            _ => Distance::Unknown,
         })
     }
 }
@@ -124,19 +124,19 @@ mod tests {
     #[test]
     fn rails_are_near_by_their_ports_and_dial_only_their_like() {
         let subnet = "10.1.0.1/24".parse().ok();
-        let near = |ours: Address, remote, same_host| ours.nearness(subnet, remote, same_host);
+        let near = |ours: Address, remote, same_host| ours.distance(subnet, remote, same_host);
         let ours = cma("10.1.0.1");
-        assert_eq!(near(ours, cma("10.1.0.2"), false), Some(Nearness::Subnet(3)));
-        assert_eq!(near(ours, cma("10.2.0.2"), false), Some(Nearness::Unknown));
-        assert_eq!(near(ours, ours, true), Some(Nearness::Subnet(0)));
+        assert_eq!(near(ours, cma("10.1.0.2"), false), Some(Distance::Subnet(3)));
+        assert_eq!(near(ours, cma("10.2.0.2"), false), Some(Distance::Unknown));
+        assert_eq!(near(ours, ours, true), Some(Distance::Subnet(0)));
         assert_eq!(near(ours, ours, false), None);
 
         let scm = |host, port| address(Provider::Scm, host, port);
         assert_eq!(near(ours, scm("10.1.0.2", None), false), None);
         let ours = scm("192.168.0.1", Some("10.1.0.1"));
         let remote = scm("192.168.0.2", Some("10.1.0.2"));
-        assert_eq!(near(ours, remote, false), Some(Nearness::Subnet(3)));
-        assert_eq!(near(ours, scm("192.168.0.2", None), false), Some(Nearness::Unknown));
+        assert_eq!(near(ours, remote, false), Some(Distance::Subnet(3)));
+        assert_eq!(near(ours, scm("192.168.0.2", None), false), Some(Distance::Unknown));
         assert_eq!(near(ours, scm("127.0.0.1", Some("10.1.0.2")), false), None);
     }
 }

@@ -45,7 +45,7 @@ use self::rail::Rail;
 use self::registry::Entry;
 use crate::driver::{Host, Interest};
 use crate::transport::rdma::adapter::{
-    Adapter, Completion, Key, Limits, Nearness, News, Piece, Receives, Selection, Work,
+    Adapter, Completion, Distance, Key, Limits, Piece, PortEvent, Receives, Selection, Work,
 };
 use crate::{Error, FoundRail, RdmaSettings};
 
@@ -74,21 +74,21 @@ pub(crate) struct Caller {
 impl Udapl {
     /// Applies a notice from another thread, and returns what the driver needs to know of it.
     #[cold]
-    fn on_notice(&mut self, notice: Notice) -> Option<News<Caller>> {
+    fn on_notice(&mut self, notice: Notice) -> Option<PortEvent<Caller>> {
         let mut tracker = self.rail.tracker();
         Some(match notice {
             Notice::Request(request, data, _) => {
                 let caller =
                     Caller { request, max_reads: data.max_reads, _rail: self.rail.clone() };
-                News::Caller(caller, data.payload)
+                PortEvent::Caller(caller, data.payload)
             }
             Notice::Established(index, data) => {
                 let (key, endpoint) = (tracker.key(index)?, tracker.endpoint_mut(index));
                 // A peer that sends no private data is not rerail, and will fail the handshake.
                 let (data, dialled) = (data.unwrap_or_default(), endpoint.is_dialling());
                 match endpoint.on_established(data.max_reads) {
-                    Ok(()) => dialled.then_some(News::Connected(key, data.payload))?,
-                    Err(_) => News::Broken(key),
+                    Ok(()) => dialled.then_some(PortEvent::Connected(key, data.payload))?,
+                    Err(_) => PortEvent::Broken(key),
                 }
             }
             Notice::Refused(index, at) => {
@@ -96,15 +96,15 @@ impl Udapl {
                 let is_certain = self.address.provider != Provider::Scm
                     || at - endpoint.started_at()? < SLOWEST_REFUSAL;
                 let refused = is_certain && endpoint.is_dialling();
-                if refused { News::Refused(key) } else { News::Broken(key) }
+                if refused { PortEvent::Refused(key) } else { PortEvent::Broken(key) }
             }
-            Notice::Disconnected(index) => News::Broken(tracker.key(index)?),
+            Notice::Disconnected(index) => PortEvent::Broken(tracker.key(index)?),
             Notice::Port(port) => {
                 self.port = port;
                 match port {
-                    PortState::Up => News::Changed,
-                    PortState::Down => News::Down,
-                    PortState::Gone => News::Gone,
+                    PortState::Up => PortEvent::Changed,
+                    PortState::Down => PortEvent::Down,
+                    PortState::Gone => PortEvent::Gone,
                 }
             }
         })
@@ -169,8 +169,8 @@ impl Adapter for Udapl {
         self.address.to_bytes()
     }
 
-    fn nearness(&self, address: &[u8], same_host: bool) -> Option<Nearness> {
-        self.address.nearness(self.subnet, Address::from_bytes(address)?, same_host)
+    fn distance(&self, address: &[u8], same_host: bool) -> Option<Distance> {
+        self.address.distance(self.subnet, Address::from_bytes(address)?, same_host)
     }
 
     fn limits(&self) -> Limits {
@@ -249,12 +249,12 @@ impl Adapter for Udapl {
     }
 
     #[inline]
-    fn hear(&mut self, _: Duration, ready: bool, news: &mut Vec<News<Caller>>) {
+    fn poll_events(&mut self, _: Duration, ready: bool, events: &mut Vec<PortEvent<Caller>>) {
         if ready {
             self.rail.on_wake_up();
         }
         let notices = self.rail.mailbox().take();
-        news.extend(notices.into_iter().filter_map(|notice| self.on_notice(notice)));
+        events.extend(notices.into_iter().filter_map(|notice| self.on_notice(notice)));
     }
 
     fn deadline(&self) -> Option<Duration> {

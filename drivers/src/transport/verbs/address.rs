@@ -6,7 +6,7 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
 
-use crate::transport::rdma::adapter::Nearness;
+use crate::transport::rdma::adapter::Distance;
 
 pub(super) const MAX_LEN: usize = 22;
 
@@ -52,19 +52,19 @@ impl Route {
     }
 
     /// Returns `None` if this route cannot reach `remote`. `subnet` is this route's IP subnet, if it has one.
-    pub fn nearness(
+    pub fn distance(
         self,
         subnet: Option<IpNet>,
         remote: Self,
         same_host: bool,
-    ) -> Option<Nearness> {
+    ) -> Option<Distance> {
         match (self, remote) {
-            _ if self == remote && same_host => Some(Nearness::Subnet(0)),
+            _ if self == remote && same_host => Some(Distance::Subnet(0)),
             // Separate fabrics often keep the default prefix, so an equal one proves nothing.
             (Self::Local { subnet: ours, .. }, Self::Local { subnet, .. }) => {
-                (ours == subnet).then_some(Nearness::Unknown)
+                (ours == subnet).then_some(Distance::Unknown)
             }
-            (Self::Global { .. }, Self::Global { .. }) => Some(Nearness::Unknown),
+            (Self::Global { .. }, Self::Global { .. }) => Some(Distance::Unknown),
             (Self::RoceV1(ours), Self::RoceV1(theirs))
             | (Self::RoceV2(ours), Self::RoceV2(theirs)) => {
                 let alike = ours.to_canonical().is_ipv4() == theirs.to_canonical().is_ipv4()
@@ -72,9 +72,9 @@ impl Route {
                 let near = !ours.is_unicast_link_local()
                     && subnet.is_some_and(|subnet| subnet.contains(&theirs.to_canonical()));
                 alike.then_some(if near {
-                    Nearness::Subnet(ours.to_bits() ^ theirs.to_bits())
+                    Distance::Subnet(ours.to_bits() ^ theirs.to_bits())
                 } else {
-                    Nearness::Unknown
+                    Distance::Unknown
                 })
             }
             _ => None,
@@ -165,9 +165,9 @@ mod tests {
     #[test]
     fn only_like_routes_pair() {
         let (ours, subnet) = (Route::RoceV2(gid("::ffff:10.0.0.1")), "10.0.0.1/24".parse().ok());
-        let to = |remote| ours.nearness(subnet, remote, false);
-        assert_eq!(to(Route::RoceV2(gid("::ffff:10.0.0.2"))), Some(Nearness::Subnet(3)));
-        assert_eq!(to(Route::RoceV2(gid("::ffff:10.0.1.2"))), Some(Nearness::Unknown));
+        let to = |remote| ours.distance(subnet, remote, false);
+        assert_eq!(to(Route::RoceV2(gid("::ffff:10.0.0.2"))), Some(Distance::Subnet(3)));
+        assert_eq!(to(Route::RoceV2(gid("::ffff:10.0.1.2"))), Some(Distance::Unknown));
         for remote in [
             Route::RoceV2(gid("fd00::2")),
             Route::RoceV1(gid("::ffff:10.0.0.2")),
@@ -176,8 +176,8 @@ mod tests {
             assert_eq!(to(remote), None);
         }
         let to = |remote| {
-            Route::local(1, gid("fe80::1")).nearness(None, Route::local(2, gid(remote)), false)
+            Route::local(1, gid("fe80::1")).distance(None, Route::local(2, gid(remote)), false)
         };
-        assert_eq!([to("fe80::2"), to("fe80:0:0:1::2")], [Some(Nearness::Unknown), None]);
+        assert_eq!([to("fe80::2"), to("fe80:0:0:1::2")], [Some(Distance::Unknown), None]);
     }
 }

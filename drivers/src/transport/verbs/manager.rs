@@ -17,7 +17,7 @@ use super::datagrams::{self, Datagrams};
 use super::paths::{Path, Paths};
 use super::port_state::Source;
 use super::queue_pair::{ConnectionParameters, QueuePair};
-use crate::transport::rdma::adapter::{Key, MAX_PRIVATE, News};
+use crate::transport::rdma::adapter::{Key, MAX_PRIVATE, PortEvent};
 
 const VERSION: u8 = 1;
 const REQUEST: u8 = 1;
@@ -222,7 +222,7 @@ impl ConnectionManager {
         &mut self,
         now: Duration,
         source: Option<Source>,
-        news: &mut Vec<News<ConnectionRequest>>,
+        events: &mut Vec<PortEvent<ConnectionRequest>>,
     ) -> io::Result<()> {
         let datagrams = self.datagrams.receive()?;
         let parsed =
@@ -232,7 +232,7 @@ impl ConnectionManager {
         for (index, message) in messages.iter().enumerate() {
             let superseded = messages[index + 1..].iter().any(|later| later.id == message.id);
             if !superseded || message.kind == DISCONNECT {
-                news.extend(self.on_message(now, source, message));
+                events.extend(self.on_message(now, source, message));
             }
         }
         Ok(())
@@ -243,17 +243,17 @@ impl ConnectionManager {
         now: Duration,
         source: Option<Source>,
         message: &Message,
-    ) -> Option<News<ConnectionRequest>> {
+    ) -> Option<PortEvent<ConnectionRequest>> {
         let id = message.receivers_id();
         match (message.kind, self.connections.get_mut(&id)) {
-            (DISCONNECT, Some(_)) => Some(News::Broken(self.connections.remove(&id)?.key)),
+            (DISCONNECT, Some(_)) => Some(PortEvent::Broken(self.connections.remove(&id)?.key)),
             (REPLY, Some(connection)) => {
                 let path = connection.path.as_ref().filter(|_| connection.retry.is_some())?;
                 let agreed = negotiate(message, &connection.message, path);
                 (connection.retry, connection.message.max_reads) = (None, agreed.max_reads);
                 Some(match connection.pair.connect(agreed) {
-                    Ok(()) => News::Connected(connection.key, message.private.to_vec()),
-                    Err(_) => News::Broken(connection.key),
+                    Ok(()) => PortEvent::Connected(connection.key, message.private.to_vec()),
+                    Err(_) => PortEvent::Broken(connection.key),
                 })
             }
             (REQUEST, Some(Connection { message: reply, to, path, .. })) if reply.kind == REPLY => {
@@ -263,11 +263,11 @@ impl ConnectionManager {
             (REQUEST | REPLY, None) => {
                 let from = Address::decode(message.address.get(..message.address_len.into())?)?;
                 let own =
-                    source.filter(|own| own.route.nearness(None, from.route, false).is_some())?;
+                    source.filter(|own| own.route.distance(None, from.route, false).is_some())?;
                 let path = self.paths.find(now, own, from.route)?;
                 let request = ConnectionRequest { message: *message, from, path };
                 if message.kind == REQUEST {
-                    return Some(News::Caller(request, message.private.to_vec()));
+                    return Some(PortEvent::Caller(request, message.private.to_vec()));
                 }
                 self.reject(source, request);
                 None

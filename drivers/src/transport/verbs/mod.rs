@@ -35,7 +35,7 @@ use self::port_state::PortState;
 use self::queue_pair::QueuePair;
 use crate::driver::{Host, Interest};
 use crate::transport::rdma::adapter::{
-    Adapter, Completion, Key, Limits, Nearness, News, Piece, Receives, Selection, Work,
+    Adapter, Completion, Distance, Key, Limits, Piece, PortEvent, Receives, Selection, Work,
 };
 use crate::{Error, FoundRail, RdmaSettings};
 
@@ -75,7 +75,7 @@ impl Verbs {
 
     /// Reads every event and every datagram. After an error the adapter is unusable.
     #[cold]
-    fn read_events(&mut self, news: &mut Vec<News<ConnectionRequest>>) -> io::Result<()> {
+    fn read_events(&mut self, events: &mut Vec<PortEvent<ConnectionRequest>>) -> io::Result<()> {
         while let Some(queue) = next_completion_event(&self.domain) {
             self.completions.on_event(queue);
         }
@@ -83,11 +83,15 @@ impl Verbs {
         while let Some(event) = next_async_event(self.domain.context())? {
             let key = |number| self.completions.key(number);
             match event {
-                AsyncEvent::QueuePairFailed(number) => news.extend(key(number).map(News::Broken)),
-                AsyncEvent::LastReceiveTaken(number) => news.extend(key(number).map(News::Quiet)),
+                AsyncEvent::QueuePairFailed(number) => {
+                    events.extend(key(number).map(PortEvent::Broken))
+                }
+                AsyncEvent::LastReceiveTaken(number) => {
+                    events.extend(key(number).map(PortEvent::Quiet))
+                }
                 AsyncEvent::PortFailed(port) if port == own_port => {
                     // The port may be back already, but what was in flight is best sent again.
-                    news.push(News::Down);
+                    events.push(PortEvent::Down);
                     self.port.on_failure();
                     port_changed = true;
                 }
@@ -99,13 +103,13 @@ impl Verbs {
             }
         }
         if port_changed {
-            self.refresh_port(news)?;
+            self.refresh_port(events)?;
         }
-        self.manager.receive(self.now, self.port.source(), news)
+        self.manager.receive(self.now, self.port.source(), events)
     }
 
-    fn refresh_port(&mut self, news: &mut Vec<News<ConnectionRequest>>) -> io::Result<()> {
-        if self.port.refresh(self.domain.context(), self.now, news)? {
+    fn refresh_port(&mut self, events: &mut Vec<PortEvent<ConnectionRequest>>) -> io::Result<()> {
+        if self.port.refresh(self.domain.context(), self.now, events)? {
             self.manager.forget_paths();
         }
         Ok(())
@@ -183,8 +187,8 @@ impl Adapter for Verbs {
         self.manager.address(self.port.source())
     }
 
-    fn nearness(&self, address: &[u8], same_host: bool) -> Option<Nearness> {
-        self.port.nearness(Address::decode(address)?.route, same_host)
+    fn distance(&self, address: &[u8], same_host: bool) -> Option<Distance> {
+        self.port.distance(Address::decode(address)?.route, same_host)
     }
 
     #[inline]
@@ -292,14 +296,19 @@ impl Adapter for Verbs {
     }
 
     #[inline]
-    fn hear(&mut self, now: Duration, ready: bool, news: &mut Vec<News<ConnectionRequest>>) {
+    fn poll_events(
+        &mut self,
+        now: Duration,
+        ready: bool,
+        events: &mut Vec<PortEvent<ConnectionRequest>>,
+    ) {
         self.now = now;
         if ready {
-            let result = self.read_events(news);
+            let result = self.read_events(events);
             self.record_failure(result);
         }
         if self.port.deadline().is_some_and(|due| now >= due) {
-            let result = self.refresh_port(news);
+            let result = self.refresh_port(events);
             self.record_failure(result);
         }
         if self.manager.deadline().is_some_and(|due| now >= due) {
@@ -307,7 +316,7 @@ impl Adapter for Verbs {
         }
         if let Some((error, reported @ false)) = &mut self.failure {
             tracing::debug!(%error, "an adapter is unusable");
-            news.push(News::Gone);
+            events.push(PortEvent::Gone);
             *reported = true;
         }
     }

@@ -10,7 +10,7 @@ use super::address::Route;
 use super::objects::Context;
 use super::port_state::{PortState, Source};
 use crate::RdmaSettings;
-use crate::transport::rdma::adapter::{Nearness, News};
+use crate::transport::rdma::adapter::{Distance, PortEvent};
 
 /// A port that is down is queried this often. Soft-RoCE removes a device without an event, and cannot
 /// add it again while the driver holds it open.
@@ -55,8 +55,8 @@ impl Port {
         self.is_up
     }
 
-    pub fn nearness(&self, remote: Route, same_host: bool) -> Option<Nearness> {
-        self.source?.route.nearness(self.subnet, remote, same_host)
+    pub fn distance(&self, remote: Route, same_host: bool) -> Option<Distance> {
+        self.source?.route.distance(self.subnet, remote, same_host)
     }
 
     /// Returns when [`refresh`](Self::refresh) should be called, even if no event comes.
@@ -68,14 +68,14 @@ impl Port {
         self.is_up = false;
     }
 
-    /// Queries the port, and appends any change to `news`. Returns whether there was a change.
+    /// Queries the port, and appends any change to `events`. Returns whether there was a change.
     /// After an error the adapter is unusable.
     #[cold]
     pub fn refresh<Caller>(
         &mut self,
         context: &Context,
         now: Duration,
-        news: &mut Vec<News<Caller>>,
+        events: &mut Vec<PortEvent<Caller>>,
     ) -> io::Result<bool> {
         self.next_query = None;
         let state = PortState::query(context, self.number, &self.settings)?;
@@ -86,8 +86,8 @@ impl Port {
         }
         let before = self.source.filter(|_| self.is_up);
         if before != working {
-            news.extend(before.map(|_| News::Down));
-            news.extend(working.map(|_| News::Changed));
+            events.extend(before.map(|_| PortEvent::Down));
+            events.extend(working.map(|_| PortEvent::Changed));
             self.source = working.or(self.source);
             self.subnet = self.source.and_then(|source| source.subnet()).or(self.subnet);
         }
