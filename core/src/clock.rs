@@ -20,6 +20,19 @@ pub(crate) struct Clock {
 }
 
 impl Clock {
+    pub const ZERO: Self = Self {
+        now: 0,
+        tick: 0,
+        stall: 0,
+        keepalive: 0,
+        dial: 0,
+        silence: 0,
+        patience: 0,
+        idle: 0,
+        refusal: 0,
+        peer: None,
+    };
+
     pub fn new(settings: &Settings) -> Self {
         Self {
             now: 0,

@@ -23,17 +23,18 @@ pub(crate) struct Journal<S: Storage> {
 }
 
 impl<S: Storage> Journal<S> {
-    pub fn new() -> Self {
-        Self {
-            observing: false,
-            queue: Default::default(),
-            polled: 0,
-            len: 0,
-            limit: MOST.min(S::Requests::<Observation>::CAPACITY),
-            lost: 0,
-            paths: Unhashed([0; PATH_NAMES.len()]),
-        }
-    }
+    pub const EMPTY: Self = Self {
+        observing: false,
+        queue: Table::EMPTY,
+        polled: 0,
+        len: 0,
+        limit: match S::Requests::<Observation>::CAPACITY {
+            capacity @ ..MOST => capacity,
+            _ => MOST,
+        },
+        lost: 0,
+        paths: Unhashed([0; PATH_NAMES.len()]),
+    };
 
     #[inline]
     pub fn is_observing(&self) -> bool {

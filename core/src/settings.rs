@@ -84,30 +84,32 @@ pub struct Settings {
 
 impl Default for Settings {
     fn default() -> Self {
-        Self {
-            job: 0,
-            listens: true,
-            eager_limit: 32 << 10,
-            leading_bytes: 4 << 10,
-            chunk_size: 1 << 20,
-            flight_limit: 8 << 20,
-            pipeline_depth: 256,
-            max_requests: 1 << 20,
-            unmatched_messages: 1 << 18,
-            unmatched_bytes: 64 << 20,
-            stall_timeout: Duration::from_millis(5),
-            probe_interval: Duration::from_millis(250),
-            dial_timeout: Duration::from_millis(500),
-            silence_timeout: Duration::from_secs(1),
-            patience: Duration::from_secs(60),
-            idle_timeout: Duration::from_secs(2),
-            refusal_timeout: Duration::from_secs(60),
-            peer_timeout: None,
-        }
+        Self::DEFAULT
     }
 }
 
 impl Settings {
+    pub(crate) const DEFAULT: Self = Self {
+        job: 0,
+        listens: true,
+        eager_limit: 32 << 10,
+        leading_bytes: 4 << 10,
+        chunk_size: 1 << 20,
+        flight_limit: 8 << 20,
+        pipeline_depth: 256,
+        max_requests: 1 << 20,
+        unmatched_messages: 1 << 18,
+        unmatched_bytes: 64 << 20,
+        stall_timeout: Duration::from_millis(5),
+        probe_interval: Duration::from_millis(250),
+        dial_timeout: Duration::from_millis(500),
+        silence_timeout: Duration::from_secs(1),
+        patience: Duration::from_secs(60),
+        idle_timeout: Duration::from_secs(2),
+        refusal_timeout: Duration::from_secs(60),
+        peer_timeout: None,
+    };
+
     pub(crate) fn check(&self) -> Result<(), SettingError> {
         require(self.eager_limit <= 1 << 20, "eager_limit", "at most 1 MiB")?;
         require((1..=1 << 30).contains(&self.chunk_size), "chunk_size", "from 1 byte to 1 GiB")?;

@@ -14,6 +14,9 @@ pub trait Table<T>: Plain + Default + DerefMut<Target = [T]> {
     /// The most items it can ever hold.
     const CAPACITY: usize;
 
+    /// A table with no items.
+    const EMPTY: Self;
+
     /// Appends `item`, and says whether there was room.
     #[must_use]
     fn try_push(&mut self, item: T) -> bool;
@@ -21,6 +24,7 @@ pub trait Table<T>: Plain + Default + DerefMut<Target = [T]> {
 
 impl<T: Plain, const N: usize> Table<T> for heapless::Vec<T, N> {
     const CAPACITY: usize = N;
+    const EMPTY: Self = Self::new();
 
     fn try_push(&mut self, item: T) -> bool {
         self.push(item).is_ok()
@@ -30,6 +34,7 @@ impl<T: Plain, const N: usize> Table<T> for heapless::Vec<T, N> {
 #[cfg(feature = "alloc")]
 impl<T: Plain> Table<T> for alloc::vec::Vec<T> {
     const CAPACITY: usize = 1 << 30;
+    const EMPTY: Self = Self::new();
 
     fn try_push(&mut self, item: T) -> bool {
         let room = self.len() < Self::CAPACITY && self.try_reserve(1).is_ok();

@@ -30,7 +30,8 @@ use crate::{JobKey, RailSpec, TraceConfig};
 #[non_exhaustive]
 pub struct Config {
     /// This process's identity in the job, such as its rank. A later endpoint with the same one
-    /// replaces it at its peers, provided that the wall clock has not gone back. Default: a random one.
+    /// replaces it at its peers. So that this holds when the clock is set back, the last incarnation
+    /// is kept in `/var/tmp/rerail-incarnation-UID`. Default: a random one.
     pub id: Option<u64>,
     /// The rails to use. Default: every usable one.
     pub rails: Vec<RailSpec>,

@@ -13,6 +13,7 @@ use rustix::thread::{MembarrierCommand, membarrier};
 /// Whose threads a barrier reaches.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Scope {
+    #[cfg_attr(all(test, loom), expect(dead_code, reason = "the model has fences of its own"))]
     Process,
     /// Those of every process in which this scope [is available](Self::is_available).
     Host,

@@ -13,10 +13,10 @@ use rerail_harness::trace::{Mode, Writer, replay};
 static SAMPLE: LazyLock<Vec<u8>> = LazyLock::new(|| {
     let file = br#"
         version = 1
-        rail = [{ kind = "verbs" }, { kind = "tcp" }]
+        rail = [{ kind = "verbs", inline_room = 100 }, { kind = "tcp", inline_room = 100 }]
         settings = { idle_timeout = "5ms" }
-        traffic = { size = [8, 100000] }
-        fault = { kind = "reset", on = "read" }
+        traffic = [{ size = [8, 100000] }, { at = "3ms", size = 8, count = 2, copied = true }]
+        fault = [{ kind = "reset", on = "read" }, { kind = "reset", on = "envelope", since = "3ms" }]
     "#;
     let writer = Writer::default();
     Scenario::from_toml(file).unwrap().record(&writer).unwrap();

@@ -34,8 +34,13 @@ fn every_default_space_passes_with_no_fault() {
 
 #[test]
 fn two_faults_reach_every_hard_case() {
-    let spaces =
-        [space("eager", 2), space("dial", 2), space("put-again", 2), space("get-again", 2)];
+    let spaces = [
+        space("eager", 2),
+        space("dial", 2),
+        space("put-again", 2),
+        space("get-again", 2),
+        space("inline", 1),
+    ];
     let met: BTreeSet<_> = spaces.into_iter().flat_map(|space| passes(space, 1).met).collect();
     for case in [
         "hello_lost",
@@ -48,6 +53,9 @@ fn two_faults_reach_every_hard_case() {
         "rdma_while_fencing",
         "put",
         "get",
+        "inline_sent",
+        "inline_resent",
+        "inline_kept_after_ack",
         "knocked",
         "restart_on_suspicion",
         "restart_on_silence",

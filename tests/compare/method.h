@@ -1,7 +1,7 @@
 /* The method of `rerail bench` (harness/src/command/bench/speed.rs), for any transport.
  *
  * A program defines the three functions that are only declared here, and calls take_figures at
- * both ends. A figure is MEASURE:BYTES, where MEASURE is latency, rate or bandwidth. The leader
+ * both ends. A figure is MEASURE:BYTES, where MEASURE is latency, rate, bandwidth or rewritten. The leader
  * prints the median batch of each as JSON, in the form that `rerail bench --json` has. */
 
 #include <stdbool.h>
@@ -44,7 +44,14 @@ static void ping_pong(const struct work *work) {
 }
 
 static void one_window(const struct work *work) {
-    move_window(work, window(work));
+    if (role == LEADER && is(work, "rewritten")) {
+        for (int i = 0; i < window(work); i++) {
+            memset(work->outgoing, i, work->size);
+            send_message(DATA, work->outgoing, work->size);
+        }
+    } else {
+        move_window(work, window(work));
+    }
     if (role == LEADER)
         receive_message(ACKNOWLEDGEMENT, NULL, 0);
     else
@@ -101,8 +108,8 @@ static void take_figures(double seconds, char **figures) {
     for (int i = 0; figures[i]; i++) {
         struct work work;
         if (sscanf(figures[i], "%15[a-z]:%d", work.measure, &work.size) != 2 || work.size < 0 ||
-            !(is(&work, "latency") || is(&work, "rate") || is(&work, "bandwidth")))
-            fail("a figure is latency:BYTES, rate:BYTES or bandwidth:BYTES");
+            !(is(&work, "latency") || is(&work, "rate") || is(&work, "bandwidth") || is(&work, "rewritten")))
+            fail("a figure is latency:BYTES, rate:BYTES, bandwidth:BYTES or rewritten:BYTES");
         work.outgoing = filled(work.size, 'a');
         work.incoming = filled(work.size, 'b');
         if (role == LEADER)

@@ -9,7 +9,7 @@ from comparison import Contender, Figures
 from processes import Command, output_of
 from tables import Goal, size_text
 
-UNITS = {"latency": "µs", "rate": "M/s", "bandwidth": "GB/s"}
+UNITS = {"latency": "µs", "rate": "M/s", "bandwidth": "GB/s", "rewritten": "GB/s"}
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,7 @@ class Speed:
 LATENCY, PAGE_LATENCY = Speed("latency", 8), Speed("latency", 4 << 10)
 RATE = Speed("rate", 8)
 BANDWIDTHS = [Speed("bandwidth", size) for size in (64 << 10, 1 << 20, 16 << 20)]
+REWRITTEN = [Speed("rewritten", it.size) for it in BANDWIDTHS]
 USUAL = [LATENCY, PAGE_LATENCY, RATE, *BANDWIDTHS]
 
 Transport = Literal["TCP", "shared memory"]

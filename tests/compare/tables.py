@@ -71,7 +71,7 @@ class Table:
         runs = {name: self.results[name].get(column) for name in names}
         return {median(values): name for name, values in runs.items() if values}
 
-    def add_ratios(self, goals: Mapping[str, Goal], peers: Collection[str]) -> None:
+    def add_ratios(self, goals: Mapping[str, Goal], peers: Collection[str], suffix: str = "") -> None:
         """Judges rerail's median over that of the best peer in each column, set in bold."""
         ratios, verdicts = {}, dict.fromkeys(goals, "not judged")
         for column, goal in goals.items():
@@ -83,8 +83,8 @@ class Table:
                 if len(theirs) > 1:
                     row = self.rows[theirs[best]]
                     row[column] = f"**{row[column]}**"
-        self.add("ratio", ratios)
-        self.add("goal", verdicts)
+        self.add(f"ratio{suffix}", ratios)
+        self.add(f"goal{suffix}", verdicts)
 
     def add_bounds(self, goals: Mapping[str, Goal]) -> None:
         """Judges rerail's worst run in each column."""

@@ -69,14 +69,12 @@ pub(super) struct Logs<S: Storage> {
 }
 
 impl<S: Storage> Logs<S> {
-    pub fn new() -> Self {
-        Self {
-            logs: Column::default(),
-            envelopes: Column::default(),
-            chunks: Column::default(),
-            replies: Column::default(),
-        }
-    }
+    pub const EMPTY: Self = Self {
+        logs: Column::EMPTY,
+        envelopes: Column::EMPTY,
+        chunks: Column::EMPTY,
+        replies: Column::EMPTY,
+    };
 
     /// Gives a new link an empty log. Fails only for lack of memory.
     #[must_use]
@@ -254,7 +252,7 @@ mod tests {
         fn r5_a_log_is_one_queue_of_every_kind(
             steps in prop::collection::vec((0..4u8, entry(), 0..80u64), 0..80),
         ) {
-            let (mut logs, link) = (Logs::<Fixed<1, 1, 3, 3>>::new(), LinkIndex::new(0));
+            let (mut logs, link) = (Logs::<Fixed<1, 1, 3, 3>>::EMPTY, LinkIndex::new(0));
             prop_assert!(logs.open(link));
             let mut model = VecDeque::<(Entry, u64, u32)>::new();
             for (number, (step, entry, bound)) in (0..).zip(steps) {

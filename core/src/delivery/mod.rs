@@ -117,28 +117,31 @@ pub(crate) struct Delivery<S: Storage> {
 }
 
 impl<S: Storage> Delivery<S> {
-    pub fn new(identity: Identity, settings: Settings) -> Self {
-        Self {
-            identity,
-            clock: Clock::new(&settings),
-            settings,
-            journal: Journal::new(),
-            rails: Rails::default(),
-            peers: Peers::new(),
-            sessions: Slab::new(u32::MAX),
-            unended: 0,
-            timers: Heap::default(),
-            links: Slab::new(u32::MAX),
-            logs: Logs::new(),
-            inline: Amount::default(),
-            reorder: Reorder::new(),
-            suspender: Default::default(),
-            ready: List::default(),
-            link_notices: List::default(),
-            peer_notices: List::default(),
-            events: List::default(),
-            changed: Unhashed(None),
-        }
+    pub const EMPTY: Self = Self {
+        identity: Identity { id: 0, incarnation: 0 },
+        clock: Clock::ZERO,
+        settings: Settings::DEFAULT,
+        journal: Journal::EMPTY,
+        rails: Rails::EMPTY,
+        peers: Peers::EMPTY,
+        sessions: Slab::EMPTY,
+        unended: 0,
+        timers: Heap::EMPTY,
+        links: Slab::EMPTY,
+        logs: Logs::EMPTY,
+        inline: Amount { frames: 0, bytes: 0 },
+        reorder: Reorder::EMPTY,
+        suspender: session::Suspender::RUNNING,
+        ready: List::EMPTY,
+        link_notices: List::EMPTY,
+        peer_notices: List::EMPTY,
+        events: List::EMPTY,
+        changed: Unhashed(None),
+    };
+
+    pub fn configure(&mut self, identity: Identity, settings: Settings) {
+        (self.identity, self.clock) = (identity, Clock::new(&settings));
+        self.settings = settings;
     }
 
     pub fn identity(&self) -> Identity {

@@ -34,9 +34,7 @@ pub(crate) struct Peers<S: Storage> {
 }
 
 impl<S: Storage> Peers<S> {
-    pub fn new() -> Self {
-        Self { peers: Slab::new(u32::MAX), latest: HashIndex::default(), closed: false }
-    }
+    pub const EMPTY: Self = Self { peers: Slab::EMPTY, latest: HashIndex::EMPTY, closed: false };
 
     #[inline]
     pub fn len(&self) -> u32 {
@@ -221,7 +219,7 @@ mod tests {
 
     #[test]
     fn c2_incarnations_only_rise() {
-        let mut peers = Small::new();
+        let mut peers = Small::EMPTY;
         let (old, _) = peers.insert(incarnation(1), true, 0).unwrap();
         assert_eq!(peers.insert(incarnation(1), true, 0), Ok((old, None)));
         assert_eq!(peers.insert(incarnation(2), true, 0).unwrap().1, Some(old.0.index));
@@ -231,7 +229,7 @@ mod tests {
 
     #[test]
     fn e6_only_a_removed_peer_that_was_used_starts_a_new_generation() {
-        let mut peers = Small::new();
+        let mut peers = Small::EMPTY;
         let (peer, _) = peers.insert(incarnation(1), true, 0).unwrap();
         peers.remove(peer.0.index);
         assert_eq!(peers.prepare_add(incarnation(1)), 0);

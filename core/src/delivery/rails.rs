@@ -20,7 +20,7 @@ impl RailSet {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Rails {
     rails: [Option<Rail>; MAX_RAILS],
     /// The rails that new sessions do not use.
@@ -28,6 +28,8 @@ pub(super) struct Rails {
 }
 
 impl Rails {
+    pub const EMPTY: Self = Self { rails: [None; MAX_RAILS], mapped_out: RailSet { bits: 0 } };
+
     pub fn get(&self, id: RailId) -> Option<Rail> {
         *self.rails.get(usize::from(id.0))?
     }

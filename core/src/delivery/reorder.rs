@@ -20,9 +20,7 @@ pub(super) struct Reorder<S: Storage> {
 }
 
 impl<S: Storage> Reorder<S> {
-    pub fn new() -> Self {
-        Self { places: Column::default(), index: HashIndex::default() }
-    }
+    pub const EMPTY: Self = Self { places: Column::EMPTY, index: HashIndex::EMPTY };
 
     pub fn find(&self, place: Place) -> Option<InboundIndex> {
         self.index.first(hash_of(place), |message| self.places[message] == Some(place))
@@ -57,7 +55,7 @@ mod tests {
 
     #[test]
     fn m1_a_place_is_taken_once_for_each_peer() {
-        let mut reorder = Reorder::<Fixed<2, 1, 2, 4>>::new();
+        let mut reorder = Reorder::<Fixed<2, 1, 2, 4>>::EMPTY;
         let ([a, b], [first, second]) = ([0, 1].map(Key::new), [0, 1].map(Key::new));
         assert_eq!(reorder.insert(first, (a, 5)), Ok(()));
         assert_eq!(reorder.insert(second, (a, 5)), Err(Cause::Malformed));

@@ -54,11 +54,14 @@ impl<S: Storage> Engine<S> {
     }
 
     /// Opens the quickest way to receive, for a connection's next frames. It is closed while an
-    /// earlier receive's completion has yet to be polled, or the engine is [observed](Self::set_observing).
+    /// earlier receive's completion has yet to be polled, chunks wait for one of the peer's links,
+    /// or the engine is [observed](Self::set_observing).
     #[inline]
     pub fn inlet(&mut self, connection: Connection) -> Option<Inlet<'_, S>> {
         let link = self.delivery.live(connection)?;
-        (self.services.is_caught_up() && !self.delivery.journal().is_observing())
+        // An inlet takes acknowledgements, which lighten this link's load, and wakes no link for that.
+        let shares_chunks = self.services.has_bulk_work(|| self.delivery.session_of(link));
+        (self.services.is_caught_up() && !shares_chunks && !self.delivery.journal().is_observing())
             .then_some(Inlet { engine: self, link })
     }
 

@@ -60,12 +60,19 @@ impl<S: Storage> Engine<S> {
     ///
     /// # Errors
     /// If a setting is out of range, or the storage is too small to work.
+    #[inline]
     pub fn new(identity: Identity, settings: Settings) -> Result<Self, SettingError> {
         settings.check()?;
-        Ok(Self {
-            services: Services::new(&settings)?,
-            delivery: Delivery::new(identity, settings),
-        })
+        Services::<S>::check_storage()?;
+        // Fixed tables can fill much of a stack, and each level of nested constructors would keep a
+        // copy of them there. So the result begins as a constant, and is configured in place.
+        let mut result =
+            const { Ok(Self { delivery: Delivery::EMPTY, services: Services::EMPTY }) };
+        if let Ok(Self { delivery, services }) = &mut result {
+            services.configure(&settings);
+            delivery.configure(identity, settings);
+        }
+        result
     }
 
     /// Makes a call that may bring a link up, recover one or end a peer, and tells the services of that.

@@ -17,8 +17,10 @@ pub(crate) struct Contexts<S: Storage> {
 }
 
 impl<S: Storage> Contexts<S> {
-    pub fn new(limit: u32) -> Self {
-        Self { contexts: Slab::new(limit), index: HashIndex::default() }
+    pub const EMPTY: Self = Self { contexts: Slab::EMPTY, index: HashIndex::EMPTY };
+
+    pub fn set_limit(&mut self, limit: u32) {
+        self.contexts.set_limit(limit);
     }
 
     pub fn add(&mut self, context: u32) -> Result<(), CallError> {

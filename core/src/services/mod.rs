@@ -29,7 +29,7 @@ use self::sender::Sender;
 use crate::delivery::{Client, Delivery, Pending};
 use crate::settings::{SettingError, Settings, require};
 use crate::snapshot::{Item, Out, Stored, stored};
-use crate::storage::Storage;
+use crate::storage::{Storage, Table};
 use crate::table::{Column, Key, LinkColumn, LinkIndex, SessionIndex};
 
 /// The kinds of data that take turns on a link (rule S4).
@@ -53,20 +53,27 @@ pub(crate) struct Services<S: Storage> {
 }
 
 impl<S: Storage> Services<S> {
-    pub fn new(settings: &Settings) -> Result<Self, SettingError> {
-        let bulk = Bulk::new(settings.max_requests);
-        let receiver = Receiver::new(settings.max_requests, settings.unmatched_messages);
-        let envelopes = receiver.messages().table().room();
-        require(bulk.chunk_room() >= 2, "REQUESTS", "at least 2")?;
-        require(envelopes >= 1, "MESSAGES", "at least 1")?;
-        Ok(Self {
-            contexts: Contexts::new(settings.max_requests),
-            sender: Sender::new(settings.max_requests),
-            receiver,
-            credits: Credits::new(envelopes, settings.unmatched_bytes),
-            bulk,
-            turns: Column::default(),
-        })
+    pub const EMPTY: Self = Self {
+        contexts: Contexts::EMPTY,
+        sender: Sender::EMPTY,
+        receiver: Receiver::EMPTY,
+        credits: Credits::EMPTY,
+        bulk: Bulk::EMPTY,
+        turns: Column::EMPTY,
+    };
+
+    pub fn check_storage() -> Result<(), SettingError> {
+        require(S::Requests::<()>::CAPACITY >= 2, "REQUESTS", "at least 2")?;
+        require(S::Messages::<()>::CAPACITY >= 1, "MESSAGES", "at least 1")
+    }
+
+    pub fn configure(&mut self, settings: &Settings) {
+        self.contexts.set_limit(settings.max_requests);
+        self.sender.set_limit(settings.max_requests);
+        self.receiver.set_limits(settings.max_requests, settings.unmatched_messages);
+        self.bulk.set_limit(settings.max_requests);
+        let envelopes = self.receiver.messages().table().room();
+        self.credits.set_limits(envelopes, settings.unmatched_bytes);
     }
 
     pub fn contexts_mut(&mut self) -> &mut Contexts<S> {
@@ -80,6 +87,14 @@ impl<S: Storage> Services<S> {
     ) -> (&'a mut Sender<S>, &'a mut Receiver<S>, Lower<'a, S>) {
         let Self { sender, receiver, credits, bulk, .. } = self;
         (sender, receiver, Lower { delivery, credits, bulk })
+    }
+
+    /// Whether a reply or a range waits for one of a peer's links.
+    #[inline]
+    pub fn has_bulk_work(&self, session: impl FnOnce() -> SessionIndex) -> bool {
+        // Such work belongs to a send or a message, and while all are small there is none of either.
+        (self.sender.len() | self.receiver.messages().table().len()) > 0
+            && self.bulk.has_work(session())
     }
 
     /// Whether anything but envelopes waits for one of a peer's links.

@@ -24,12 +24,12 @@ pub(crate) struct Receiver<S: Storage> {
 
 /// Starting receives.
 impl<S: Storage> Receiver<S> {
-    pub fn new(receives: u32, messages: u32) -> Self {
-        Self {
-            receives: Receives::new(receives),
-            messages: Messages::new(messages),
-            transfers: Column::default(),
-        }
+    pub const EMPTY: Self =
+        Self { receives: Receives::EMPTY, messages: Messages::EMPTY, transfers: Column::EMPTY };
+
+    pub fn set_limits(&mut self, receives: u32, messages: u32) {
+        self.receives.set_limit(receives);
+        self.messages.set_limit(messages);
     }
 
     #[must_use]

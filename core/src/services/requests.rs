@@ -22,12 +22,17 @@ impl<S: Storage> Services<S> {
         write: impl FnOnce(&InlineFrame) -> bool,
     ) -> bool {
         let Some(session) = delivery.peers().open_session(message.peer) else { return false };
-        !message.flags.intersects(SendFlags::SYNCHRONOUS | SendFlags::IN_PLACE)
+        let sent = !message.flags.intersects(SendFlags::SYNCHRONOUS | SendFlags::IN_PLACE)
             && self.contexts.check(message.context).is_ok()
             && self.sender.allows_inline(delivery, session)
             && self
                 .credits
-                .spend_if(session, len, || delivery.send_inline(session, message, len, write))
+                .spend_if(session, len, || delivery.send_inline(session, message, len, write));
+        // The frame adds to its link's load, and other links may have left their turn to that one.
+        if sent && self.has_bulk_work(|| session) {
+            delivery.wake(session);
+        }
+        sent
     }
 
     pub fn resend(

@@ -105,8 +105,11 @@ pub(crate) struct Sender<S: Storage> {
 
 /// Starting sends.
 impl<S: Storage> Sender<S> {
-    pub fn new(limit: u32) -> Self {
-        Self { records: Slab::new(limit), outboxes: Column::default(), completed: List::default() }
+    pub const EMPTY: Self =
+        Self { records: Slab::EMPTY, outboxes: Column::EMPTY, completed: List::EMPTY };
+
+    pub fn set_limit(&mut self, limit: u32) {
+        self.records.set_limit(limit);
     }
 
     #[must_use]
@@ -386,6 +389,7 @@ impl<S: Storage> Sender<S> {
 
 /// Reports.
 impl<S: Storage> Sender<S> {
+    #[inline]
     pub fn len(&self) -> u32 {
         self.records.len()
     }

@@ -32,6 +32,7 @@ macro_rules! schema {
 schema! {
     /// A snapshot begins with `Engine`. Each other item comes after those that it names, but for
     /// `Logged` and `Early`, which come before their requests and messages.
+    #[expect(clippy::large_enum_variant, reason = "items exist one at a time, and the core has no heap")]
     pub enum Item {
         Engine { identity: Identity, settings: Settings, time: u64 },
         /// The most items that a table may have, and the slot that it will use next.

@@ -21,6 +21,8 @@ pub(crate) struct Column<K, T, V> {
 }
 
 impl<K: Key, T: Default, V: Table<Cell<T>>> Column<K, T, V> {
+    pub const EMPTY: Self = Self { cells: V::EMPTY, item: PhantomData };
+
     /// Makes sure that there is an item for `key`. Fails only for lack of memory.
     #[must_use]
     #[inline]

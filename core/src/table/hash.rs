@@ -39,6 +39,8 @@ pub(crate) struct HashIndex<K, V> {
 }
 
 impl<K: Key, V: Table<Bucket>> HashIndex<K, V> {
+    pub const EMPTY: Self = Self { entries: V::EMPTY, key: PhantomData };
+
     #[inline]
     fn at(&mut self, index: u32) -> &mut Bucket {
         &mut self.entries[index as usize]

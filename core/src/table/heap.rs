@@ -21,6 +21,8 @@ pub(crate) struct Heap<K, V> {
 }
 
 impl<K: Key, V: Table<Timer>> Heap<K, V> {
+    pub const EMPTY: Self = Self { timers: V::EMPTY, key: PhantomData };
+
     /// Makes sure that there is a timer for `owner`.
     #[must_use]
     pub fn reserve(&mut self, owner: K) -> bool {

@@ -28,9 +28,13 @@ pub(crate) struct List<K, const HOOK: usize = 0> {
     key: PhantomData<K>,
 }
 
+impl<K, const HOOK: usize> List<K, HOOK> {
+    pub const EMPTY: Self = Self { head: NONE, tail: NONE, key: PhantomData };
+}
+
 impl<K, const HOOK: usize> Default for List<K, HOOK> {
     fn default() -> Self {
-        Self { head: NONE, tail: NONE, key: PhantomData }
+        Self::EMPTY
     }
 }
 
@@ -136,7 +140,7 @@ mod tests {
 
         #[test]
         fn acts_as_a_deque(steps in prop::collection::vec((0..5u8, 0..8u32), 0..80)) {
-            let mut slab = Slab::<SendIndex, (), heapless::Vec<Slot<()>, 8>>::new(8);
+            let mut slab = Slab::<SendIndex, (), heapless::Vec<Slot<()>, 8>>::EMPTY;
             while slab.insert(()).is_some() {}
             let (mut list, mut model) = (List::<SendIndex, 1>::default(), VecDeque::new());
             for (step, item) in steps {

@@ -35,9 +35,14 @@ pub(crate) struct Slab<K, T, V> {
 }
 
 impl<K: Key, T: Default, V: Table<Slot<T>>> Slab<K, T, V> {
-    pub fn new(limit: u32) -> Self {
-        let limit = limit.min(u32::try_from(V::CAPACITY).unwrap_or(NONE));
-        Self { slots: V::default(), free: NONE, len: 0, limit, item: PhantomData }
+    pub const EMPTY: Self =
+        Self { slots: V::EMPTY, free: NONE, len: 0, limit: Self::CAPACITY, item: PhantomData };
+
+    const CAPACITY: u32 = if V::CAPACITY < NONE as usize { V::CAPACITY as u32 } else { NONE };
+
+    /// Lets an empty slab hold this many items, or as many as its storage can.
+    pub fn set_limit(&mut self, limit: u32) {
+        self.limit = limit.min(Self::CAPACITY);
     }
 
     #[inline]
@@ -143,7 +148,8 @@ impl<K: Key, T: Default, V: Table<Slot<T>>> Slab<K, T, V> {
     }
 
     pub fn restore_head(&mut self, limit: u32, first_vacant: Option<K>) {
-        (self.limit, self.free) = (Self::new(limit).limit, first_vacant.map_or(NONE, K::raw));
+        self.set_limit(limit);
+        self.free = first_vacant.map_or(NONE, K::raw);
     }
 
     pub fn restore_vacancy(&mut self, id: Id<K>, next: Option<K>) -> Option<()> {
@@ -208,7 +214,8 @@ mod tests {
 
     #[test]
     fn a_full_slab_refuses_until_a_slot_is_freed() {
-        let mut slab = Small::new(9);
+        let mut slab = Small::EMPTY;
+        slab.set_limit(9);
         let first = slab.insert(1).unwrap();
         slab.insert(2).unwrap();
         assert_eq!((slab.insert(3), slab.room()), (None, 0));
@@ -218,7 +225,8 @@ mod tests {
 
     #[test]
     fn an_old_name_finds_nothing_even_across_the_wrap() {
-        let mut slab = Small::new(1);
+        let mut slab = Small::EMPTY;
+        slab.set_limit(1);
         let mut old = slab.insert(0).unwrap();
         old.generation = u32::MAX - 2;
         slab.slots[0].generation = old.generation;

@@ -57,6 +57,7 @@ impl<T, M: Meter> DerefMut for Watched<T, M> {
 
 impl<T: Plain, M: Meter> Table<T> for Watched<T, M> {
     const CAPACITY: usize = <Vec<T> as Table<T>>::CAPACITY;
+    const EMPTY: Self = Self(Vec::new(), PhantomData);
 
     fn try_push(&mut self, item: T) -> bool {
         M::grow();

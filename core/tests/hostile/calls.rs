@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use rerail_core::{Buffer, Claim, Message, Rail, RailId, ReceiveId, Selector, SendId};
 
-use crate::pair::{End, IDENTITIES};
+use crate::pair::{End, IDENTITIES, header_of};
 
-pub const KINDS: u8 = 18;
+pub const KINDS: u8 = 19;
 
 /// Every name that an end was ever given.
 #[derive(Default)]
@@ -14,6 +14,8 @@ pub struct Names {
     pub sends: Vec<SendId>,
     pub receives: Vec<ReceiveId>,
     claims: Vec<Claim>,
+    /// The end has handed back a frame that the engine had kept no room for.
+    pub has_resent_unasked: bool,
 }
 
 fn recent<T: Copy>(names: &[T], age: u8) -> Option<T> {
@@ -21,7 +23,7 @@ fn recent<T: Copy>(names: &[T], age: u8) -> Option<T> {
 }
 
 pub fn call(end: &mut End, index: usize, kind: u8, number: u8) {
-    let End { engine, peer, names, .. } = end;
+    let End { engine, peer, names, inline, .. } = end;
     let (rail, whom) = (RailId(number % 2), (number < 2).then_some(*peer));
     let (len, timeout) = (50 * u64::from(number), Duration::from_millis(number.into()));
     let any = Selector::any_source(6).context(5);
@@ -58,6 +60,12 @@ pub fn call(end: &mut End, index: usize, kind: u8, number: u8) {
             let _ = engine.add_link(*peer, rail, rail);
         }
         16 => engine.announce(),
+        18 => {
+            let Some((frame, _)) = recent(inline, number / 2) else { return };
+            let result = engine.resend(frame.connection, &header_of(&frame), Buffer(len), len);
+            names.has_resent_unasked |= result.is_ok();
+            names.sends.extend(result);
+        }
         _ => {
             engine.set_observing(number < 2);
             assert!(engine.dump().to_string().starts_with("end "));

@@ -3,9 +3,9 @@
 use std::collections::VecDeque;
 
 use rerail_core::{
-    Action, Arrival, Buffer, Connection, Engine, Event, Fixed, Identity, Instant, MAX_HEADER,
-    MAX_HELLO, Message, Methods, PeerId, Post, Rail, RailId, RemoteKey, Selector, SendFlags,
-    Settings, Span,
+    Action, Arrival, Buffer, CallError, Connection, Engine, Event, Fixed, Identity, InlineFrame,
+    Instant, MAX_HEADER, MAX_HELLO, Message, Methods, PeerId, Post, Rail, RailId, RemoteKey,
+    Selector, SendFlags, Settings, Span,
 };
 
 use crate::calls::Names;
@@ -40,6 +40,8 @@ pub struct End {
     pub events: Vec<Event>,
     handled: usize,
     pub names: Names,
+    /// Every inline frame that it has sent, with the length of its payload.
+    pub inline: Vec<(InlineFrame, u64)>,
 }
 
 pub struct Pair {
@@ -54,6 +56,12 @@ pub struct Pair {
 fn check(span: Span) {
     let inside = span.offset.checked_add(span.len).is_some_and(|end| end <= span.buffer.0);
     assert!(span.len == 0 || inside, "{span:?} is outside its buffer");
+}
+
+pub fn header_of(frame: &InlineFrame) -> Vec<u8> {
+    let mut header = vec![0; frame.header_len()];
+    frame.write_header(&mut header);
+    header
 }
 
 impl End {
@@ -77,6 +85,18 @@ impl End {
             events: Vec::new(),
             handled: 0,
             names: Names::default(),
+            inline: Vec::new(),
+        }
+    }
+
+    /// Hands back the inline frames that a connection has lost. The table must have room for them.
+    fn hand_back(&mut self, connection: Connection, acked: u64) {
+        for (frame, len) in self.inline.iter().rev() {
+            if frame.connection == connection && frame.number >= acked {
+                let result = self.engine.resend(connection, &header_of(frame), Buffer(*len), *len);
+                assert!(result != Err(CallError::Full) || self.names.has_resent_unasked);
+                self.names.sends.extend(result);
+            }
         }
     }
 }
@@ -87,14 +107,21 @@ impl Pair {
         Self { ends, wire: VecDeque::new(), history: Vec::new(), now: 0 }
     }
 
-    /// Sends a message, if the engine takes it.
+    /// Sends a message, if the engine takes it. One that is copied goes inline if it can.
     pub fn send(&mut self, from: usize, len: u64, flags: SendFlags) {
-        let End { engine, peer, names, .. } = &mut self.ends[from];
-        names.sends.extend(engine.send(
-            Message::new(*peer, 6).context(5).data(7).flags(flags),
-            Buffer(len),
-            len,
-        ));
+        let End { engine, peer, names, inline, .. } = &mut self.ends[from];
+        let message = Message::new(*peer, 6).context(5).data(7).flags(flags);
+        let keep = |frame: &InlineFrame| {
+            inline.push((*frame, len));
+            true
+        };
+        if flags.contains(SendFlags::COPIED) && engine.send_inline(message, len, keep) {
+            let (frame, _) = inline[inline.len() - 1];
+            let rail = engine.link(frame.connection.link).unwrap().local;
+            self.emit(from, rail, Form::Frame(len as usize), &header_of(&frame));
+        } else {
+            names.sends.extend(engine.send(message, Buffer(len), len));
+        }
     }
 
     pub fn receive(&mut self, at: usize, capacity: u64) {
@@ -138,6 +165,7 @@ impl Pair {
                 Action::Copy { to, .. } => check(to),
                 Action::Move { from, to } => [from, to].into_iter().for_each(check),
                 Action::Restart(connection, _) => end.events.push(Event::Fenced(connection)),
+                Action::Resend { connection, acked } => end.hand_back(connection, acked),
                 Action::Connect { connection, local, .. } => {
                     let len = end.engine.hello(connection, &mut hello).unwrap();
                     self.emit(index, local, Form::Dial(connection), &hello[..len]);
@@ -189,6 +217,12 @@ impl Pair {
             (Form::Frame(payload), Some(connection)) => {
                 let (mut frame, len) = (packet.bytes.clone(), packet.bytes.len() + payload);
                 frame.resize(len.min(part), 0);
+                // Only the second end tries the inlet first.
+                let inlet = engine.inlet(connection).filter(|_| part >= len && packet.to == 1);
+                if let Some(delivered) = inlet.and_then(|mut inlet| inlet.deliver(&frame)) {
+                    assert_eq!(delivered.to.len, delivered.payload.len() as u64);
+                    return check(delivered.to);
+                }
                 match engine.arrive(connection, &frame, len) {
                     Arrival::Deliver { header, to } | Arrival::Land { header, to } => {
                         check(to);

@@ -134,5 +134,6 @@ pub fn run(methods: [u8; 2], steps: impl IntoIterator<Item = Step>) {
     for end in &pair.ends {
         let usage = end.engine.usage();
         assert_eq!([usage.sends, usage.receives, usage.chunks, usage.regions], [0; 4]);
+        assert_eq!((usage.inline_frames, usage.inline_bytes), (0, 0));
     }
 }

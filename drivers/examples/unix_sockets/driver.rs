@@ -3,7 +3,9 @@
 use std::io::{self, ErrorKind};
 use std::sync::atomic::{AtomicU16, Ordering};
 
-use rerail_drivers::driver::{Cause, Connection, Driver, Host, Interest, Routes, Streams, selects};
+use rerail_drivers::driver::{
+    Cause, Connection, Driver, Host, InlineFrame, Inlined, Interest, Routes, Streams, selects,
+};
 use rerail_drivers::{Error, PeerId, RailId, RailSpec};
 use socket2::{Domain, SockAddr, Socket, Type};
 
@@ -89,6 +91,14 @@ impl Driver for UnixSockets {
 
     fn pull(&mut self, host: &mut Host, connection: Connection) {
         self.streams.pull(host, connection);
+    }
+
+    fn send_inline(&mut self, frame: &InlineFrame, payload: &[u8]) -> Inlined {
+        self.streams.send_inline(frame, payload)
+    }
+
+    fn flush(&mut self, host: &mut Host) {
+        self.streams.flush(host);
     }
 
     fn ready(&mut self, host: &mut Host, token: u64, ready: Interest) {

@@ -4,9 +4,7 @@ use std::time::Duration;
 
 use super::guarded::{RawTransfer, check_reclaimed};
 use super::messages::kinds;
-use super::rig::{Rig, Verdict, cannot, ensure};
-
-const ALL_RAILS: usize = usize::MAX;
+use super::rig::{ALL_RAILS, Rig, Verdict, cannot, ensure};
 
 pub(super) fn raw_buffers(rig: &mut Rig) -> Verdict {
     rig.connect()?;

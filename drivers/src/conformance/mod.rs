@@ -21,6 +21,7 @@
 //! | `raw_buffers` | No byte beside a buffer is written. |
 //! | `sleeping`, `nesting` | No wake-up is lost, even with the engine's timers off. An idle descriptor is quiet. |
 //! | `restarts`, `abandoned_send`, `abandoned_receive` | After a restart, a close or a drop in mid-message, nothing touches a buffer whose request has ended. |
+//! | `copied_sends` | Copied sends that are in flight when their link restarts arrive once and in order. A driver that takes [inline frames](crate::driver::Driver::send_inline) must hand them back. |
 //! | `three_peers`, `dialling`, `suspension`, `close` | Peers meet, pause and part. |
 //! | `wrong_key`, `vanished_peer`, `replaced_peer` | Requests end with the right error, whether a dead peer refuses dials or is silent. |
 //! | `descriptors` | Restarts and drops leak none. It counts the whole process's. |
@@ -28,6 +29,7 @@
 //! Later releases may add cases. All endpoints are in one process and no rail breaks by itself, so
 //! test killed processes and real faults apart.
 
+mod copies;
 mod fences;
 mod guarded;
 mod messages;
@@ -59,6 +61,7 @@ const CASES: &[(&str, Case)] = &[
     ("sleeping", waking::sleeping),
     ("nesting", waking::nesting),
     ("restarts", fences::restarts),
+    ("copied_sends", copies::copied_sends),
     ("abandoned_receive", fences::abandoned_receive),
     ("abandoned_send", fences::abandoned_send),
     ("suspension", peers::suspension),
@@ -87,7 +90,8 @@ pub struct Options {
     pub thresholds: Vec<usize>,
     /// How many messages `small_messages` sends each way. `sleeping` makes a tenth as many round trips. Default 10,000.
     pub messages: usize,
-    /// How often `restarts` restarts links in the middle of a message. Default 24.
+    /// How often `restarts` restarts links in the middle of a message, and `copied_sends` in the
+    /// middle of a stream of them. Default 24.
     pub restarts: usize,
 }
 

@@ -12,6 +12,9 @@ use super::Options;
 use super::guarded::Guarded;
 use crate::{Card, Completed, Config, Endpoint, Error, JobKey, Layout, Request};
 
+/// For [`Rig::map_out`].
+pub(super) const ALL_RAILS: usize = usize::MAX;
+
 /// The error says what went wrong.
 pub(super) type Verdict<T = ()> = Result<T, String>;
 

@@ -21,6 +21,7 @@ use self::copies::Copies;
 use self::operations::Operations;
 pub(crate) use self::operations::{Listener, Name};
 pub use self::plain::Piece;
+#[cfg(not(all(test, loom)))]
 pub(crate) use self::plain::{SHORT, copy_short};
 
 /// A shorter run of a layout is packed, as that costs less than moving it in place.

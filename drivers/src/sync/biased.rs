@@ -281,8 +281,8 @@ mod model {
         model.preemption_bound.get_or_insert(3);
         model.check(|| {
             let mutex = Arc::new(BiasedMutex::with_streak(UnsafeCell::new(0), 0));
-            // SAFETY: loom checks that the lock makes this the only access.
             let add = |mutex: &BiasedMutex<UnsafeCell<u32>>| {
+                // SAFETY: loom checks that the lock makes this the only access.
                 mutex.lock().with_mut(|count| unsafe {
                     *count += 1;
                     *count

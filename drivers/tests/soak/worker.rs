@@ -138,7 +138,8 @@ impl Worker {
         endpoint.paths().for_each(|(name, count)| report.add(format!("path.{name}"), count));
         let usage = endpoint.usage();
         let entries = usage.sends + usage.receives + usage.messages + usage.chunks + usage.regions;
-        report.add("held", u64::from(entries) + endpoint.buffers_held() as u64);
+        report
+            .add("held", u64::from(entries + usage.inline_frames) + endpoint.buffers_held() as u64);
         report.add("peers", endpoint.peers().count() as u64);
         report.add("incarnation", endpoint.card().identity().incarnation);
         let card = endpoint.card().to_bytes().map(|byte| byte.to_string()).join(",");

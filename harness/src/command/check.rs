@@ -76,6 +76,7 @@ fn cells(Searched { space, states, .. }: &Searched) -> [String; 11] {
         (space.late_calls, ",late_calls"),
         (space.dead_rail, ",dead_rail"),
         (space.tight, ",tight"),
+        (space.inline, ",inline"),
     ];
     let options: String = options.iter().filter(|option| option.0).map(|option| option.1).collect();
     let Bounds { faults, timers, waits, detours, .. } = space.bounds;

@@ -112,6 +112,8 @@ impl World {
                 usage.sends + usage.receives + usage.messages + usage.chunks + usage.regions;
             let what = if slots > 0 || !process.regions.is_empty() || !process.stashes.is_empty() {
                 "still holds a slot, a region or a stash"
+            } else if usage.inline_frames > 0 || usage.inline_bytes > 0 {
+                "still counts an inline frame"
             } else if near.stored != Credit::default() {
                 "still counts credit for a message that is gone"
             } else if near.credit != far.granted {

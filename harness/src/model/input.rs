@@ -2,7 +2,7 @@
 
 use rerail_core::{
     Access, Arrival, CallError, Connection, Event, Fault, MAX_HELLO, Message, RailId, Selector,
-    Span,
+    SendFlags, Span,
 };
 
 use super::marks::Marks;
@@ -27,11 +27,15 @@ impl Turn<'_> {
             Input::Time(_) => return Ok(()),
             Input::Send => {
                 let (buffer, len) = process.requests.start_send();
-                return check_call(process.engine.send(
-                    Message::new(process.peer, buffer.0),
-                    buffer,
-                    len,
-                ));
+                let mut message = Message::new(process.peer, buffer.0);
+                if self.space.inline && len == 1 {
+                    process.requests.on_copied(buffer);
+                    message = message.flags(SendFlags::COPIED);
+                    if self.send_inline(message, Span { buffer, offset: 0, len })? {
+                        return Ok(());
+                    }
+                }
+                return check_call(self.process.engine.send(message, buffer, len));
             }
             Input::Receive => {
                 // The receive takes any message, so only the order decides. And it names no

@@ -18,6 +18,9 @@ bitflags::bitflags! {
         const RDMA_WHILE_FENCING = 1 << 7;
         const PUT = 1 << 8;
         const GET = 1 << 9;
+        const INLINE_SENT = 1 << 10;
+        const INLINE_RESENT = 1 << 11;
+        const INLINE_KEPT_AFTER_ACK = 1 << 12;
     }
 }
 

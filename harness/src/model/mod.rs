@@ -12,6 +12,7 @@
 mod counterexample;
 mod enabled;
 mod fair;
+mod inline;
 mod input;
 mod marks;
 mod packet;

@@ -17,14 +17,7 @@ impl Turn<'_> {
     pub fn pull(&mut self, connection: Connection) -> Checked<bool> {
         let mut bytes = [0; MAX_HEADER];
         let Some(post) = self.process.engine.pull(connection, &mut bytes) else { return Ok(false) };
-        let up = |&index: &usize| self.process.sockets[index].phase == Phase::Up;
-        let Some(index) = self.index_of(connection).filter(up) else {
-            return Err(Violation::new(
-                Rule::Capabilities,
-                format!("{connection:?} posts, but is not up"),
-            ));
-        };
-        self.process.sockets[index].posts += 1;
+        let index = self.begin_post(connection)?;
         let name = self.process.sockets[index].name;
         match post {
             Post::Send { number, header, payload } => {
@@ -55,6 +48,17 @@ impl Turn<'_> {
             _ => return Err(Violation::new(Rule::Scenario, format!("cannot model {post:?}"))),
         }
         Ok(true)
+    }
+
+    /// Counts a post on a connection, which must be up, and returns the index of its socket.
+    pub fn begin_post(&mut self, connection: Connection) -> Checked<usize> {
+        let up = |&index: &usize| self.process.sockets[index].phase == Phase::Up;
+        let Some(index) = self.index_of(connection).filter(up) else {
+            let detail = format!("{connection:?} posts, but is not up");
+            return Err(Violation::new(Rule::Capabilities, detail));
+        };
+        self.process.sockets[index].posts += 1;
+        Ok(index)
     }
 
     /// Completes a post, or leaves that for later. A stream completes a frame at once. An adapter

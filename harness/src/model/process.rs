@@ -46,6 +46,15 @@ pub(super) struct Region {
     pub access: Access,
 }
 
+/// An inline frame that the driver keeps.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Kept {
+    pub connection: Connection,
+    pub number: u64,
+    pub header: Vec<u8>,
+    pub payload: Span,
+}
+
 /// The input that starts a turn of a process's loop.
 #[derive(Clone, Debug, Hash)]
 pub(super) enum Input {
@@ -85,6 +94,8 @@ pub(super) struct Process {
     pub sockets: Vec<Socket>,
     pub regions: Vec<Region>,
     pub stashes: Vec<(Stash, Vec<u8>)>,
+    /// The inline frames are in the order of their sends.
+    pub kept: Vec<Kept>,
 }
 
 impl Process {
@@ -107,6 +118,7 @@ impl Process {
             sockets: Vec::new(),
             regions: Vec::new(),
             stashes: Vec::new(),
+            kept: Vec::new(),
         }
     }
 

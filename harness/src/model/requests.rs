@@ -32,6 +32,8 @@ pub(super) struct RequestChecker {
     incoming: &'static [u8],
     sends: RequestSet,
     receives: RequestSet,
+    /// Each copied send has its bit set. The application does not wait for those.
+    copied: u8,
     /// Each incoming message has its bit set once the engine has received its envelope.
     arrived: u8,
     /// Each receive has eight bits, and one is set for each byte that is in place.
@@ -46,7 +48,16 @@ impl RequestChecker {
     pub fn new(side: usize, messages: [&'static [u8]; 2]) -> Self {
         let (outgoing, incoming, none) =
             (messages[side], messages[1 - side], RequestSet::default());
-        Self { side, outgoing, incoming, sends: none, receives: none, arrived: 0, filled: 0 }
+        Self {
+            side,
+            outgoing,
+            incoming,
+            sends: none,
+            receives: none,
+            copied: 0,
+            arrived: 0,
+            filled: 0,
+        }
     }
 
     pub fn has_send(&self) -> bool {
@@ -58,7 +69,8 @@ impl RequestChecker {
     }
 
     pub fn is_complete(&self) -> bool {
-        let complete = self.sends.complete.count_ones() + self.receives.complete.count_ones();
+        let complete =
+            (self.sends.complete | self.copied).count_ones() + self.receives.complete.count_ones();
         complete as usize == self.outgoing.len() + self.incoming.len()
     }
 
@@ -67,6 +79,14 @@ impl RequestChecker {
         self.sends.started += 1;
         let index = self.sends.started - 1;
         (Buffer(index.into()), self.outgoing[usize::from(index)].into())
+    }
+
+    pub fn on_copied(&mut self, buffer: Buffer) {
+        self.copied |= 1 << buffer.0;
+    }
+
+    pub fn on_inline_acked(&mut self, buffer: Buffer) {
+        self.sends.complete |= 1 << buffer.0;
     }
 
     pub fn start_receive(&mut self) -> (Buffer, u64) {

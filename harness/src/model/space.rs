@@ -86,6 +86,8 @@ pub struct Space {
     pub dead_rail: bool,
     /// A link's window is 4 frames, and an end holds 2 messages.
     pub tight: bool,
+    /// Messages of one byte are copied, and sent inline where the engine allows that.
+    pub inline: bool,
     /// The bounds.
     #[serde(flatten)]
     pub bounds: Bounds,

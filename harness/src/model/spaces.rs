@@ -21,8 +21,8 @@ const fn space(
 ) -> Space {
     let bounds = Bounds { faults, timers: 0, waits: 0, detours: None };
     let (start, dials) = (Start::Warm, Dials::InFairRun);
-    let (late_calls, dead_rail, tight) = (false, false, false);
-    Space { name, rails, messages, start, late_calls, dials, dead_rail, tight, bounds }
+    let (late_calls, dead_rail, tight, inline) = (false, false, false, false);
+    Space { name, rails, messages, start, late_calls, dials, dead_rail, tight, inline, bounds }
 }
 
 impl Space {
@@ -49,6 +49,10 @@ impl Space {
         space("redial", STREAMS, [&[2], &[]], 1).dials(AnyTime),
         space("put-again", &[Put], [&[2], &[]], 3).dials(AnyTime),
         space("get-again", &[Get], [&[2], &[]], 3).dials(AnyTime),
+        // These cover inline sends.
+        space("inline", STREAMS, [&[1, 1], &[]], 2).inline().late_calls(),
+        space("inline-both", STREAMS, [&[1, 2, 1], &[1]], 2).inline(),
+        space("inline-again", &[Put], [&[1, 1], &[]], 2).inline().late_calls().dials(AnyTime),
         // This one has everything at once, in the plain order.
         space("mixed", &[Put, Get], [&[1, 3], &[1, 3]], 3).dials(AnyTime).detours(0),
     ];
@@ -84,6 +88,10 @@ impl Space {
 
     const fn tight(self) -> Self {
         Self { tight: true, ..self }
+    }
+
+    const fn inline(self) -> Self {
+        Self { inline: true, ..self }
     }
 
     const fn timers(self, timers: u8) -> Self {

@@ -62,6 +62,7 @@ impl Turn<'_> {
                 }
             }
             if self.work == before {
+                self.process.drop_if_drained();
                 return Ok(());
             }
         }
@@ -118,6 +119,7 @@ impl Turn<'_> {
             }
             Action::Connect { connection, local, .. } => self.dial(connection, local.0),
             Action::Restart(connection, cause) => self.restart(connection, cause),
+            Action::Resend { connection, acked } => self.hand_back(connection, acked),
             Action::Sent(completion) => {
                 self.release(completion.buffer)?;
                 self.process.requests.sent(completion)

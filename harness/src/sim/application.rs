@@ -3,11 +3,9 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
-use rerail_core::{
-    CallError, Claim, Completion, Envelope, Message, PeerId, ReceiveId, RequestError, Selector,
-    Storage,
-};
+use rerail_core::{CallError, Claim, Message, PeerId, Selector, SendFlags, Span, Storage};
 
+use super::driver::Driver;
 use super::host::{Host, log};
 use super::outcome::Mark;
 use super::peers::{Peers, check_refusal};
@@ -48,12 +46,13 @@ impl Application {
         &mut self,
         host: &mut Host<S>,
         peers: &mut Peers,
+        driver: &mut Driver,
         request: Request,
     ) -> Checked<bool> {
         match request {
             Request::Send(send) => {
                 if let Some(to) = peers.id_of(host, send.to)? {
-                    return self.send(host, peers, to, send);
+                    return self.send(host, peers, driver, to, send);
                 }
             }
             Request::Receive(receive) => {
@@ -110,6 +109,7 @@ impl Application {
         &mut self,
         host: &mut Host<S>,
         peers: &mut Peers,
+        driver: &mut Driver,
         to: PeerId,
         send: Send,
     ) -> Checked<bool> {
@@ -117,8 +117,16 @@ impl Application {
         let mut message = Message::new(to, send.tag).context(send.context).flags(send.flags);
         message.data = send.data;
         let (remote, buffer) = (peers.remote(host, to), host.env.checker.next_send_buffer());
+        if send.flags.contains(SendFlags::COPIED)
+            && let Some(frame) = driver.reserve_inline(host, message, send.len)?
+        {
+            log!(host, "calls {send:?} inline with {buffer:?}");
+            host.env.checker.on_send(host.process, remote, None, send)?;
+            driver.post_inline(host, &frame, Span { buffer, offset: 0, len: send.len })?;
+            return Ok(true);
+        }
         match host.engine.send(message, buffer, send.len) {
-            Ok(id) => host.env.checker.on_send(host.process, remote, id, send)?,
+            Ok(id) => host.env.checker.on_send(host.process, remote, Some(id), send)?,
             Err(error) => return check_refusal(host, Some(remote), error),
         }
         log!(host, "calls {send:?} with {buffer:?}");
@@ -226,24 +234,4 @@ fn cancel_receive<S: Storage>(host: &mut Host<S>, back: usize) -> Checked {
     log!(host, "cancels {id:?}: {cancelled}");
     host.env.stats.mark(if cancelled { Mark::ReceiveCancelled } else { Mark::CancelTooLate });
     host.env.checker.on_cancel_receive(receive, cancelled)
-}
-
-/// Counts and checks the completion of a receive.
-pub(super) fn on_received<S: Storage>(
-    host: &mut Host<S>,
-    peers: &mut Peers,
-    done: Completion<ReceiveId, Envelope>,
-) -> Checked {
-    let mut source = None;
-    if let Ok(envelope) | Err(RequestError::Truncated(envelope)) = done.result {
-        let remote = *source.insert(peers.remote(host, envelope.source));
-        let stats = &mut host.env.stats;
-        stats.on_received(host.env.clock.elapsed(), envelope.tag);
-        stats.mark_if(done.result.is_err(), Mark::Truncated);
-        stats.mark_if(remote.process == host.process, Mark::SentToSelf);
-        stats.mark_if(remote.generation > 0, Mark::NewSession);
-    }
-    let (env, ended) = (&mut *host.env, matches!(done.result, Err(RequestError::PeerEnded(_))));
-    env.stats.mark_if(ended && env.checker.waits_for_anyone(done.buffer), Mark::WildcardEnded);
-    env.checker.on_received(env.now(), host.process, source, done)
 }

@@ -74,6 +74,7 @@ fn leaked_slot<S: Storage>(world: &World<S>, index: usize) -> Option<String> {
     let (usage, regions, stashed) =
         (engine.usage(), driver.exposed_regions(), driver.stashed_bytes());
     let is_empty = [usage.sends, usage.messages, usage.chunks, usage.regions] == [0; 4]
+        && (usage.inline_frames, usage.inline_bytes) == (0, 0)
         && usage.receives as usize == world.env().checker.posted_count(index)
         && usage.reserved == reserved
         && regions == 0

@@ -12,7 +12,7 @@
 //! | layer | modules |
 //! | --- | --- |
 //! | the course of a run | `run`, `at_rest`, `world` |
-//! | one process around its engine | `process`, with `application`, `operator`, `driver`, `peers`, `script`, `observer` and `inspector` |
+//! | one process around its engine | `process`, with `application`, `operator`, `driver`, `completion`, `peers`, `script`, `observer` and `inspector` |
 //! | adapters and wires | `fabric` |
 //! | what all of those share | `env`, with `clock`, `inbox`, `faults`, `triggers`, `check` and `stats` |
 //! | plain data | `scenario`, `expect`, `outcome`, `violation` |
@@ -21,6 +21,7 @@ mod application;
 mod at_rest;
 mod check;
 mod clock;
+mod completion;
 mod driver;
 mod env;
 mod expect;

@@ -76,6 +76,13 @@ marks! {
     WildcardEnded = "close_ended_wildcard",
     Observed = "observations",
     Dumped = "dumps",
+    InlineSent = "inline_sent",
+    InlineRefused = "inline_refused",
+    InlineLost = "inline_lost",
+    InlineResent = "inline_resent",
+    InlineAckedKept = "inline_kept_after_ack",
+    InlinePeerEnded = "inline_to_ended_peer",
+    InletDelivered = "inlet_delivered",
 }
 
 /// How often each thing happened, by name. Those that never did are listed with 0.

@@ -3,7 +3,8 @@
 use rerail_core::trace::Note;
 use rerail_core::{Action, Engine, Identity, Instant, RailId, Storage};
 
-use super::application::{self, Application};
+use super::application::Application;
+use super::completion;
 use super::driver::Driver;
 use super::env::Env;
 use super::fabric::Fabric;
@@ -160,6 +161,7 @@ impl Parts {
             self.driver.audit(host)?;
             while self.serve_engine(host, inspector)? {}
         }
+        self.driver.check_drained(host)?;
         host.env.stats.sample_messages(host.engine.usage().messages);
         self.plan_next_turn(host, script);
         if peers::has_finished_closing(host) {
@@ -191,7 +193,7 @@ impl Parts {
         let (process, now) = (host.process, host.env.now());
         match action {
             Action::Sent(done) => host.env.checker.on_sent(now, process, done),
-            Action::Received(done) => application::on_received(host, &mut self.peers, done),
+            Action::Received(done) => completion::on_received(host, &mut self.peers, done),
             Action::Exhausted(id) => {
                 let reserved = host.engine.usage().reserved.envelopes;
                 let remote = self.peers.remote(host, id);
@@ -213,7 +215,7 @@ impl Parts {
         script: &mut Script,
         inspector: &mut Inspector,
     ) -> Checked<bool> {
-        let Self { peers, application, operator, .. } = self;
+        let Self { peers, driver, application, operator, .. } = self;
         let mut called = operator.update(host, peers)?;
         called |= application.receive_claimed(host)?;
         if !host.env.scenario.peers[host.peer].settings.listens {
@@ -221,7 +223,7 @@ impl Parts {
         }
         for queue in Queue::ALL {
             while let Some(request) = script.due(queue, host.env.now())
-                && application.call(host, peers, request)?
+                && application.call(host, peers, driver, request)?
             {
                 called = true;
                 inspector.maybe_inspect(host)?;

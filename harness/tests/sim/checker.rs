@@ -1,5 +1,6 @@
 //! The checker can fail: each lie of a driver turns a sound run into a violation.
 
+use rerail_core::SendFlags;
 use rerail_harness::sim::{Lie, Rule};
 
 use super::*;
@@ -111,6 +112,16 @@ fn chunks_for_a_receive_that_was_never_matched_are_out_of_order() {
     let mut scenario = large(Methods::empty());
     scenario.observe = true;
     assert_caught(scenario, Lie::UnseenMatch, Rule::Account);
+}
+
+#[test]
+fn an_inline_frame_that_is_not_handed_back_is_missed() {
+    let mut scenario = transfer(pair(&[GIGABYTE], Methods::empty()), 1, 0);
+    scenario.rails[0].inline_room = 1000;
+    let copied = Send { to: 1, len: 8, flags: SendFlags::COPIED, ..Send::default() };
+    scenario.call(ms(6), 0, 1, Request::Send(copied));
+    scenario.faults.push(fault(FaultKind::Hole(Direction::Out), Rails::All, ms(5), ms(2)));
+    assert_caught(scenario, Lie::DroppedInline, Rule::Progress);
 }
 
 #[test]

@@ -35,6 +35,15 @@ const KINDS: [(FaultKind, &str); 20] = {
     ]
 };
 
+/// Each of these must become of some inline frame.
+const INLINE: [&str; 5] = [
+    "inline_sent",
+    "inline_lost",
+    "inline_resent",
+    "inline_kept_after_ack",
+    "inline_to_ended_peer",
+];
+
 /// The kinds from here on need a dial, a fence or a region to act on.
 const LATENT: usize = 15;
 
@@ -112,12 +121,30 @@ impl Protocol {
         suspend.needs.extend([Step::Fence, Step::Dial, Step::Hello]);
         let order = fault(FaultKind::Suspend(ms(10)), Rails::All, START + us(10), ms(1));
         suspend.scenario.faults.push(order);
+
+        // Copied sends go inline, before and after one that is not copied.
+        let inline = |name, keeps_acked| {
+            let mut inline = Self::new(name, frames, 100, SendFlags::COPIED, &[Envelope, Count]);
+            let scenario = &mut inline.scenario;
+            for rail in &mut scenario.rails {
+                (rail.inline_room, rail.keeps_acked) = (1000, keeps_acked);
+            }
+            for (after, flags) in [(0, plain), (10, SendFlags::COPIED), (100, SendFlags::COPIED)] {
+                let send = Send { to: 1, tag: 2, len: 50, flags, ..Send::default() };
+                scenario.call(START + us(after), 0, 1, Request::Send(send));
+            }
+            scenario.call(START, 1, 3, receive(2, 50));
+            assert_eq!(count(&run(scenario), "inline_sent"), 3);
+            inline
+        };
         vec![
             connect,
             Self::new("eager", frames, 100, plain, &[Envelope, Count]),
             Self::new("synchronous", frames, 100, SendFlags::SYNCHRONOUS, &[Envelope, Done]),
             Self::new("buffered", frames, 100, SendFlags::COPIED, &[Envelope, Count]),
             Self::new("send", frames, 2100, plain, &[Envelope, Ask, Chunk, Done]),
+            inline("inline", false),
+            inline("inline, kept", true),
             put,
             get,
             cancel,
@@ -177,7 +204,7 @@ fn took_effect(outcome: &Outcome, kind: usize) -> bool {
 fn each_fault_at_every_step_of_each_protocol_is_survived() {
     let (mut runs, mut anywhere) = (0, BTreeSet::new());
     for protocol in Protocol::all() {
-        let steps = protocol.steps();
+        let (steps, mut inline) = (protocol.steps(), [0; INLINE.len()]);
         for (kind, (_, effect)) in KINDS.iter().enumerate() {
             let mut effects = 0;
             for &(step, actor) in &steps {
@@ -195,6 +222,9 @@ fn each_fault_at_every_step_of_each_protocol_is_survived() {
                         protocol.name
                     );
                     effects += usize::from(took_effect(&outcome, kind));
+                    for (total, name) in inline.iter_mut().zip(INLINE) {
+                        *total += count(&outcome, name);
+                    }
                     runs += 1;
                 }
             }
@@ -202,7 +232,9 @@ fn each_fault_at_every_step_of_each_protocol_is_survived() {
             assert!(kind >= LATENT || effects >= steps.len(), "{name} {effect}: {effects}");
             anywhere.extend((effects > 0).then_some(kind));
         }
-        println!("{}: {} steps", protocol.name, steps.len());
+        println!("{}: {} steps, {INLINE:?}: {inline:?}", protocol.name, steps.len());
+        let is_inline = protocol.name.starts_with("inline");
+        assert_eq!(inline.map(|total| total > 0), [is_inline; _], "{}", protocol.name);
     }
     println!("{runs} runs");
     assert_eq!(anywhere.len(), KINDS.len());

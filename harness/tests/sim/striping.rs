@@ -39,3 +39,46 @@ fn l4_a_driver_with_little_room_counts_between_its_reads() {
     scenario.call(ms(10), 0, 1, send(1, 0));
     assert_eq!(run(&scenario).coverage.paths["link_stalled"], 0);
 }
+
+/// The first link leaves a chunk to the second, which is slow to expose memory. The acknowledgement
+/// that makes the first the less loaded again comes on a small message.
+#[test]
+fn s3_a_link_takes_its_turn_back_when_its_inline_frame_is_acknowledged() {
+    let file = br#"
+        version = 1
+        audit = true
+        rail = [
+            { kind = "tcp", inline_room = 30 },
+            { kind = "tcp", completion_time = "200us", methods = "put" },
+        ]
+        peer = { id = 0, eager_limit = 1 }
+        call = [
+            { kind = "receive", from = 0, tag = 2, size = 2 },
+            { kind = "send", at = "10.051ms", tag = 2, size = 2 },
+            { kind = "send", peer = 1, at = "2ms", to = 0 },
+            { kind = "send", at = "10.086ms", copied = true, size = 1 },
+            { kind = "send", peer = 1, at = "10.194ms", to = 0, copied = true },
+        ]
+    "#;
+    assert_eq!(count(&run(&Scenario::from_toml(file).unwrap()), "inline_sent"), 2);
+}
+
+/// One link leaves a chunk to another, which sends an inline frame while it waits to expose memory.
+#[test]
+fn s3_a_link_takes_its_turn_back_when_an_inline_frame_loads_another() {
+    let file = br#"
+        version = 1
+        audit = true
+        rail = [
+            { kind = "tcp", class = 1 },
+            { kind = "tcp", completion_time = "1ns", inline_room = 30, methods = "put", class = 1 },
+        ]
+        peer = [{ id = 0, rails = [1, 0], max_requests = 3 }, { id = 1, unmatched_bytes = 2 }]
+        call = [
+            { kind = "send", to = 0 },
+            { kind = "send", count = 3, size = 2 },
+            { kind = "send", copied = true, size = 1 },
+        ]
+    "#;
+    assert_eq!(count(&run(&Scenario::from_toml(file).unwrap()), "inline_sent"), 1);
+}

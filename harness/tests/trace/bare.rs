@@ -111,3 +111,30 @@ pub fn exchange() -> Vec<u8> {
     drop(pair);
     writer.bytes()
 }
+
+/// The trace of both ends, from a time when requests and messages are at many different stages.
+pub fn mid_transfer() -> Vec<u8> {
+    let mut pair = Pair::new(|_, _| {});
+    pair.pass(&[(1, 8)], None, false);
+    let messages = [(1, 8), (2, 100_000), (3, 300), (4, 3 << 20), (5, 8), (6, 50_000)];
+    let receive = |pair: &mut Pair<_>, (tag, len)| {
+        pair.ends[1].receive(Selector::any_source(tag), Buffer(tag), len).unwrap();
+    };
+    let send = |pair: &mut Pair<_>, (tag, len)| {
+        pair.ends[0].send(Message::new(pair.peer, tag), Buffer(tag), len).unwrap();
+    };
+    [0, 1, 4].into_iter().for_each(|index| receive(&mut pair, messages[index]));
+    messages[..4].iter().for_each(|&message| send(&mut pair, message));
+    pair.turn(0);
+    pair.turn(1);
+    receive(&mut pair, messages[2]);
+    messages[4..].iter().for_each(|&message| send(&mut pair, message));
+    let writer = rerail_harness::trace::Writer::default();
+    writer.record(&mut pair.ends[0], "sender");
+    writer.record(&mut pair.ends[1], "receiver");
+    [3, 5].into_iter().for_each(|index| receive(&mut pair, messages[index]));
+    pair.settle();
+    assert_eq!((pair.ends[0].usage().sends, pair.ends[1].usage().receives), (0, 0));
+    drop(pair);
+    writer.bytes()
+}

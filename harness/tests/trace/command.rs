@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
-use rerail_core::trace::read::BlockKind;
+use rerail_core::trace::read::{BlockKind, LAYOUT};
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
@@ -78,41 +78,54 @@ fn it_stops_at_a_step_and_dumps_the_state_there() {
             && !dump(step - 1).contains("100000 bytes to")
     );
     let states = events(&format!("--stop {step} --end sender"), &trace);
-    assert_eq!(states.last().unwrap()["state"]["sends"]["len"], 5);
+    let items = states.last().unwrap()["state"].as_array().unwrap();
+    assert_eq!(items.iter().filter(|item| item.get("Send").is_some()).count(), 5);
     assert!(run("replay --stop 99999", &trace, 2).1.contains("there is no step 99999"));
 }
 
-#[test]
-fn the_first_difference_is_shown_with_both_outcomes() {
-    let mut trace = exchange();
+/// Makes the sender's first step seem to have failed.
+fn with_a_difference(mut trace: Vec<u8>) -> Vec<u8> {
     let first = bodies(&trace, BlockKind::Records)[2].clone();
     forge(&mut trace, BlockKind::Records, first, |body| {
         // `set_rail` succeeded.
         let at = body.windows(3).position(|bytes| bytes == [0x18, 2, 1]).unwrap();
         body[at + 2] = 0;
     });
-    let printed = run("replay", &trace, 1).0;
+    trace
+}
+
+#[test]
+fn the_first_difference_is_shown_with_both_outcomes() {
+    let printed = run("replay", &with_a_difference(exchange()), 1).0;
     assert!(printed.starts_with("step 1 of sender differs\n  call:     SetRail"), "{printed}");
     assert!(
         printed.contains("recorded: Holds(false)\n  replayed: Holds(true)\n1 step of"),
         "{printed}"
     );
-    assert!(run("view -o -", &trace, 0).1.contains("sender differs at step 1"));
+}
+
+#[test]
+fn a_difference_limits_the_view_only_of_a_trace_that_lacks_the_states_of_links() {
+    let said = |trace| run("view -o -", &with_a_difference(trace), 0).1;
+    assert_eq!(said(exchange()), run("view -o -", &exchange(), 0).1);
+    let old = said(include_bytes!("samples/format-1-layout-1.trace").to_vec());
+    assert!(old.contains("From step 1 on, the links of sender show only up and down"), "{old}");
 }
 
 #[test]
 fn a_trace_of_another_layout_is_printed_and_viewed_but_not_replayed() {
     let mut trace = exchange();
     let printed = run("replay --recorded", &trace, 0).0;
-    for (kind, byte) in [(BlockKind::Head, 0), (BlockKind::State, 0xff)] {
+    for (kind, len, byte) in [(BlockKind::Head, 1, LAYOUT as u8 + 1), (BlockKind::State, 50, 0xff)]
+    {
         for body in bodies(&trace, kind) {
-            forge(&mut trace, kind, body, |body| body[..if byte == 0 { 1 } else { 50 }].fill(byte));
+            forge(&mut trace, kind, body, |body| body[..len].fill(byte));
         }
     }
     assert!(run("replay", &trace, 1).0.contains("sender cannot be replayed"));
     assert_eq!(run("replay --recorded", &trace, 0).0, printed);
     let said = run("view -o -", &trace, 0).1;
-    assert!(said.contains("messages cannot be followed") && !said.contains("\n0 events"), "{said}");
+    assert!(said.contains("when it began is unknown") && !said.contains("\n0 events"), "{said}");
 }
 
 #[test]

@@ -9,7 +9,7 @@ use rerail_core::trace::read::BlockKind;
 use rerail_harness::trace::{Mode, TraceError, replay};
 use rerail_harness::view::{Gatherer, Survey};
 
-use crate::bare::exchange;
+use crate::bare::{exchange, mid_transfer};
 use crate::{bodies, check, forge, simulate};
 
 #[test]
@@ -56,9 +56,10 @@ fn view(trace: &[u8]) -> Option<()> {
 #[test]
 fn no_forgery_gets_a_panic_past_the_guard() {
     let (mut rng, mut failures, mut differences) = (Pcg64Mcg::seed_from_u64(1), 0, 0);
-    let traces = [exchange(), simulate(7)];
+    // A snapshot has items only for what is under way, so the last of these has the most to forge.
+    let traces = [simulate(7), exchange(), mid_transfer()];
     for round in 0..4000 {
-        let mut trace = traces[usize::from(round % 8 == 0)].clone();
+        let mut trace = traces[if round % 8 == 0 { 0 } else { 1 + round % 2 }].clone();
         let kind = [BlockKind::State, BlockKind::State, BlockKind::Records][round % 3];
         let blocks = bodies(&trace, kind);
         forge(&mut trace, kind, blocks[rng.random_range(0..blocks.len())].clone(), |body| {

@@ -8,6 +8,7 @@ mod layout;
 mod limits;
 mod recorder;
 mod released;
+mod restoring;
 mod samples;
 mod simulated;
 

@@ -4,9 +4,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64Mcg;
+use rerail_core::trace::read::schema::{
+    Entry, Id, Inbound, Item, Label, MessageStage, Origin, Queue,
+};
 use rerail_core::trace::read::{Call, Header, Mention, Outcome};
 use rerail_core::trace::{Flight, Note, Recorder, Spool};
-use rerail_core::{Action, Buffer, Engine, Growable, Instant, Selector};
+use rerail_core::{Action, Buffer, Connection, Engine, Event, Growable, Instant, Selector};
 
 use crate::bare::{PAYLOAD, Pair};
 use crate::{check, each_step};
@@ -180,21 +183,44 @@ fn a_flight_recorder_whose_snapshot_has_outgrown_it_says_so_and_keeps_what_it_ha
 
 #[test]
 fn a_call_that_panics_is_in_the_trace_and_panics_again() {
-    let broken = |list: &str| {
-        let mut state = serde_json::to_value(&*recorded().ends[0]).unwrap();
-        state[list]["head"] = 99.into();
-        let mut end =
-            Recorder::<Growable, _>::new(serde_json::from_value::<Engine<_>>(state).unwrap());
+    // Each forged item names a request or a message that does not exist.
+    let broken = |forge: fn(&mut Vec<Item>)| {
+        let mut pair = recorded();
+        pair.pass(&[(1, 8)], None, false);
+        let state = serde_json::to_value(&*pair.ends[0]).unwrap();
+        let mut items: Vec<Item> = serde_json::from_value(state).unwrap();
+        forge(&mut items);
+        let engine: Engine<_> = serde_json::from_value(serde_json::json!(items)).unwrap();
+        let mut end = Recorder::<Growable, _>::new(engine);
         end.start(Vec::new());
-        end
+        (end, pair.connections[0].unwrap())
+    };
+    let copy_to_nowhere = |items: &mut Vec<Item>| {
+        let (label, origin) = (Label { source: 0, context: 0, tag: 0 }, Origin::Eager);
+        let stage = MessageStage::Copying { receive: Some(99) };
+        let message = Inbound { label, data: None, len: 0, lead: 0, origin, stage };
+        items.push(Item::Message(Id { index: 0, generation: 1 }, message));
+        items.push(Item::Queued { queue: Queue::Copies, item: 0 });
+    };
+    let log_of_nothing = |items: &mut Vec<Item>| {
+        for item in &mut *items {
+            if let Item::Link { member, .. } = item {
+                member.link.window.finished = 0;
+            }
+        }
+        items.retain(|item| !matches!(item, Item::Logged { .. }));
+        items.push(Item::Logged { link: 0, entry: Entry::Reply(99), number: 0, payload: 0 });
     };
     type End = Recorder<Growable, Vec<u8>>;
-    let calls: [(_, fn(&mut End)); 2] =
-        [("sent", |end| _ = end.poll()), ("ready", |end| _ = end.poll_ready())];
-    for (list, call) in calls {
-        let mut end = broken(list);
+    type Case = (fn(&mut Vec<Item>), fn(&mut End, Connection));
+    let cases: [Case; 2] = [
+        (copy_to_nowhere, |end, _| _ = end.poll()),
+        (log_of_nothing, |end, connection| end.handle(Event::Sent(connection, 0))),
+    ];
+    for (forge, call) in cases {
+        let (mut end, connection) = broken(forge);
         end.add_context(1).unwrap();
-        catch_unwind(AssertUnwindSafe(|| call(&mut end))).unwrap_err();
+        catch_unwind(AssertUnwindSafe(|| call(&mut end, connection))).unwrap_err();
         end.note(Note::Name("broken"));
         let report = check(&end.stop().unwrap()).unwrap();
         assert!(report.is_faithful() && report.ends[0].name == "broken", "{report:?}");

@@ -19,9 +19,14 @@ fn random_runs_replay_with_no_difference_whether_or_not_they_are_observed() {
 
 #[test]
 fn recording_changes_nothing_and_a_seed_gives_the_same_bytes() {
-    for seed in 0..20 {
+    let mut delivered = 0;
+    for seed in 0..40 {
         let (scenario, writer) = (Scenario::random(seed), Writer::default());
-        assert_eq!(scenario.record(&writer).unwrap(), scenario.run().unwrap());
+        // A recorder closes the inlet, so this also shows that the inlet does as `arrive` does.
+        let mut plain = scenario.run().unwrap();
+        delivered += plain.coverage.faults.insert("inlet_delivered", 0).unwrap();
+        assert_eq!(scenario.record(&writer).unwrap(), plain, "seed {seed}");
         assert!(writer.bytes() == simulate(seed), "seed {seed}");
     }
+    assert!(delivered > 0);
 }

@@ -4,10 +4,11 @@ import contenders
 import speed
 from comparison import in_turn
 from setting import Setting
-from speed import RATE, USUAL
+from speed import BANDWIDTHS, LATENCY, PAGE_LATENCY, RATE, USUAL
 from tables import Table
 
-GOALS = speed.goals(dict.fromkeys(USUAL, 1.0) | {RATE: 15})
+GOALS = speed.goals(dict.fromkeys(BANDWIDTHS, 1.0) | {RATE: 25})
+FLOOR_GOALS = speed.goals({LATENCY: 1.05, PAGE_LATENCY: 1.05})
 
 
 def run(setting: Setting) -> None:
@@ -17,4 +18,5 @@ def run(setting: Setting) -> None:
     floors = contenders.floors(setting, "TCP", USUAL)
     table = Table("TCP", speed.columns(USUAL), in_turn("tcp", ours | peers | floors, setting.runs))
     table.add_ratios(GOALS, peers)
+    table.add_ratios(FLOOR_GOALS, floors, ", to the floor")
     table.show()

@@ -69,6 +69,8 @@ pub(crate) struct Suspender {
 }
 
 impl Suspender {
+    pub const RUNNING: Self = Self { deadline: None, generation: 0, suspending_peers: 0 };
+
     pub fn generation(&self) -> u32 {
         self.generation
     }

@@ -61,13 +61,15 @@ pub(super) struct Chunks<S: Storage> {
 }
 
 impl<S: Storage> Chunks<S> {
-    pub fn new(limit: u32) -> Self {
-        Self {
-            chunks: Slab::new(limit),
-            shares: Column::default(),
-            awaiting_slot: List::default(),
-            reads: Column::default(),
-        }
+    pub const EMPTY: Self = Self {
+        chunks: Slab::EMPTY,
+        shares: Column::EMPTY,
+        awaiting_slot: List::EMPTY,
+        reads: Column::EMPTY,
+    };
+
+    pub fn set_limit(&mut self, limit: u32) {
+        self.chunks.set_limit(limit);
     }
 
     #[must_use]
@@ -82,10 +84,6 @@ impl<S: Storage> Chunks<S> {
 
     pub fn len(&self) -> u32 {
         self.chunks.len()
-    }
-
-    pub fn room(&self) -> u32 {
-        self.chunks.room()
     }
 
     #[inline]

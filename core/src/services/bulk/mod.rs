@@ -39,14 +39,17 @@ pub(crate) struct Bulk<S: Storage> {
 }
 
 impl<S: Storage> Bulk<S> {
-    pub fn new(limit: u32) -> Self {
-        Self {
-            transfers: Transfers::new(),
-            chunks: Chunks::new(limit),
-            regions: Regions::new(limit),
-            replies: Column::default(),
-            landings: Column::default(),
-        }
+    pub const EMPTY: Self = Self {
+        transfers: Transfers::EMPTY,
+        chunks: Chunks::EMPTY,
+        regions: Regions::EMPTY,
+        replies: Column::EMPTY,
+        landings: Column::EMPTY,
+    };
+
+    pub fn set_limit(&mut self, limit: u32) {
+        self.chunks.set_limit(limit);
+        self.regions.set_limit(limit);
     }
 
     #[must_use]
@@ -62,10 +65,6 @@ impl<S: Storage> Bulk<S> {
     /// Returns how many chunks and regions there are.
     pub fn usage(&self) -> (u32, u32) {
         (self.chunks.len(), self.regions.len())
-    }
-
-    pub fn chunk_room(&self) -> u32 {
-        self.chunks.room()
     }
 
     /// Whether a reply or a range waits for one of a peer's links.

@@ -53,8 +53,11 @@ pub(super) struct Regions<S: Storage> {
 }
 
 impl<S: Storage> Regions<S> {
-    pub fn new(limit: u32) -> Self {
-        Self { regions: Slab::new(limit), links: Column::default(), withdrawn: List::default() }
+    pub const EMPTY: Self =
+        Self { regions: Slab::EMPTY, links: Column::EMPTY, withdrawn: List::EMPTY };
+
+    pub fn set_limit(&mut self, limit: u32) {
+        self.regions.set_limit(limit);
     }
 
     #[must_use]

@@ -202,9 +202,7 @@ pub(super) struct Transfers<S: Storage> {
 }
 
 impl<S: Storage> Transfers<S> {
-    pub fn new() -> Self {
-        Self { sources: Column::default(), sinks: Column::default() }
-    }
+    pub const EMPTY: Self = Self { sources: Column::EMPTY, sinks: Column::EMPTY };
 
     /// Returns the source that a peer names, if it waits for that peer's Done.
     pub fn find_source(&self, session: SessionIndex, name: Name) -> Option<SendIndex> {

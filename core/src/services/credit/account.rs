@@ -17,6 +17,8 @@ pub(crate) struct Pool {
 }
 
 impl Pool {
+    pub const EMPTY: Self = Self { total: 0, free: 0, kept: 0, base: 0, most: 0 };
+
     pub fn new(total: u64, base: u64, most: u64) -> Self {
         Self { total, free: total, kept: 0, base: base.min(total / 8), most }
     }

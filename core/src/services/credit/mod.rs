@@ -118,18 +118,19 @@ impl Pair<Granting> {
 
 /// Spending.
 impl<S: Storage> Credits<S> {
-    pub fn new(envelopes: u32, bytes: u64) -> Self {
-        let pools = Pair {
+    pub const EMPTY: Self = Self {
+        pools: Pair { envelopes: Pool::EMPTY, bytes: Pool::EMPTY },
+        accounts: Column::EMPTY,
+        any_source: Demand { posted: 0, probed_until: 0 },
+        starved: List::EMPTY,
+        recall_at: 0,
+    };
+
+    pub fn set_limits(&mut self, envelopes: u32, bytes: u64) {
+        self.pools = Pair {
             envelopes: Pool::new(envelopes.into(), 32, MOST_ENVELOPE_CREDIT),
             bytes: Pool::new(bytes, 64 << 10, 16 << 20),
         };
-        Self {
-            pools,
-            accounts: Column::default(),
-            any_source: Demand::default(),
-            starved: List::default(),
-            recall_at: 0,
-        }
     }
 
     #[must_use]

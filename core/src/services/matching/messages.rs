@@ -92,22 +92,19 @@ pub(crate) struct Messages<S: Storage> {
 }
 
 impl<S: Storage> Messages<S> {
-    pub fn new(limit: u32) -> Self {
-        let view = |_| View {
-            mask: Mask::default(),
-            index: HashIndex::default(),
-            rank: 0,
-            unindexed: None,
-            used_at: 0,
-        };
-        Self {
-            messages: Slab::new(limit),
-            unmatched: List::default(),
-            copies: List::default(),
-            views: core::array::from_fn(view),
-            live_views: 0,
-            clock: 0,
-        }
+    pub const EMPTY: Self = Self {
+        messages: Slab::EMPTY,
+        unmatched: List::EMPTY,
+        copies: List::EMPTY,
+        views: [const {
+            View { mask: Mask::NONE, index: HashIndex::EMPTY, rank: 0, unindexed: None, used_at: 0 }
+        }; VIEWS],
+        live_views: 0,
+        clock: 0,
+    };
+
+    pub fn set_limit(&mut self, limit: u32) {
+        self.messages.set_limit(limit);
     }
 
     /// Returns the table, for lookups.
@@ -303,7 +300,8 @@ mod tests {
         fn m3_a_receive_takes_the_oldest_message_that_it_accepts(
             steps in prop::collection::vec((any::<bool>(), 0..3u32, 0..4u64, 0..4u64), 0..100),
         ) {
-            let (mut messages, mut model) = (Messages::<Fixed<1, 1, 2, 100>>::new(100), Vec::new());
+            let (mut messages, mut model) = (Messages::<Fixed<1, 1, 2, 100>>::EMPTY, Vec::new());
+            messages.set_limit(100);
             for (arrives, source, tag, ignore) in steps {
                 if arrives {
                     let label = Label { source: SessionIndex::new(source), context: 0, tag };

@@ -20,6 +20,8 @@ pub(super) struct Mask {
 }
 
 impl Mask {
+    pub const NONE: Self = Self { source: 0, tag: 0 };
+
     /// Returns the pattern with this mask that accepts `label`.
     #[inline]
     pub fn apply(self, label: Label) -> Pattern {

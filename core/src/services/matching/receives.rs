@@ -78,16 +78,18 @@ pub(crate) struct Receives<S: Storage> {
 }
 
 impl<S: Storage> Receives<S> {
-    pub fn new(limit: u32) -> Self {
-        Self {
-            records: Slab::new(limit),
-            posted: List::default(),
-            completed: List::default(),
-            index: HashIndex::default(),
-            masks: Default::default(),
-            live_masks: 0,
-            last_rank: 0,
-        }
+    pub const EMPTY: Self = Self {
+        records: Slab::EMPTY,
+        posted: List::EMPTY,
+        completed: List::EMPTY,
+        index: HashIndex::EMPTY,
+        masks: crate::storage::Table::EMPTY,
+        live_masks: 0,
+        last_rank: 0,
+    };
+
+    pub fn set_limit(&mut self, limit: u32) {
+        self.records.set_limit(limit);
     }
 
     pub fn len(&self) -> u32 {
@@ -357,7 +359,8 @@ mod tests {
         fn m2_a_message_goes_to_the_oldest_receive_that_accepts_it(
             steps in prop::collection::vec((any::<bool>(), 0..3u32, 0..4u64, 0..4u64), 0..100),
         ) {
-            let (mut receives, mut model) = (Receives::<Fixed<1, 1, 100, 1>>::new(100), Vec::new());
+            let (mut receives, mut model) = (Receives::<Fixed<1, 1, 100, 1>>::EMPTY, Vec::new());
+            receives.set_limit(100);
             for (posts, source, tag, ignore) in steps {
                 if posts {
                     let source = source.checked_sub(1).map(SessionIndex::new);

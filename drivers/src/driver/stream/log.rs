@@ -4,14 +4,16 @@
 use std::collections::VecDeque;
 use std::mem;
 use std::ops::Range;
+use std::time::Duration;
 
 use super::LENGTH;
 
 /// A block that has been sent, and has at least this many bytes, takes no more.
 const FULL: usize = 32 << 10;
 
-/// So many empty blocks are kept for reuse.
+/// So many empty blocks are kept for reuse, until no block has filled up for this long.
 const MOST_SPARE: usize = 8;
+const SPARE_TIME: Duration = Duration::from_millis(200);
 
 /// Inline frames that follow each other in a block.
 #[derive(Debug)]
@@ -48,6 +50,8 @@ pub(super) struct Log {
     /// The earlier blocks that have unacknowledged inline frames, oldest first.
     kept: VecDeque<Block>,
     spare: Vec<Block>,
+    /// When [`Self::shrink`] first ran after a block last filled up.
+    quiet_since: Option<Duration>,
 }
 
 impl Log {
@@ -110,7 +114,16 @@ impl Log {
             self.sent = 0;
         } else if self.sent >= FULL {
             self.kept.push_back(mem::replace(&mut self.open, self.spare.pop().unwrap_or_default()));
-            self.sent = 0;
+            (self.sent, self.quiet_since) = (0, None);
+        }
+    }
+
+    /// Gives back the memory that a burst has left, once the stream has been quiet for a while.
+    #[inline]
+    pub fn shrink(&mut self, now: Duration) {
+        if !self.spare.is_empty() && now >= *self.quiet_since.get_or_insert(now) + SPARE_TIME {
+            self.spare = Vec::new();
+            self.kept.shrink_to_fit();
         }
     }
 
@@ -139,6 +152,23 @@ mod tests {
     use rand::{RngExt, SeedableRng};
 
     use super::*;
+
+    #[test]
+    fn the_blocks_of_a_burst_are_freed_when_it_is_long_over() {
+        let mut log = Log::default();
+        for number in 0..3 {
+            log.tail().resize(FULL, 0);
+            log.keep(number, 0);
+            log.consume(FULL);
+            log.trim(0);
+        }
+        log.trim(3);
+        let spare = [0, 199, 200].map(|ms| {
+            log.shrink(Duration::from_millis(1000 + ms));
+            log.spare.len()
+        });
+        assert_eq!((spare, log.kept.capacity()), ([3, 3, 0], 0));
+    }
 
     #[test]
     fn it_keeps_every_unacknowledged_inline_frame_and_little_else() {

@@ -92,6 +92,7 @@ impl Outbox {
             if self.log.keeps_any() {
                 self.log.trim(host.acked(connection));
             }
+            self.log.shrink(host.now());
             return None;
         };
         let (number, header, span) = match post {

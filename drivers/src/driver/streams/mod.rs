@@ -236,7 +236,9 @@ impl<S: Read + Write + AsFd> Streams<S> {
     #[inline]
     fn change_hot(&mut self, host: &mut Host, change: impl FnOnce(&mut Hot, Duration)) {
         let before = self.hot_socket();
-        self.hot.as_mut().map(|hot| change(hot, host.now()));
+        if let Some(hot) = &mut self.hot {
+            change(hot, host.now());
+        }
         let after = self.hot_socket();
         for index in [before, after].into_iter().flatten().filter(|_| before != after) {
             self.serve(host, index, Interest::NONE);

@@ -45,7 +45,7 @@ impl Host {
 
     /// Whether the peer with these routes is on this host, and in this network namespace.
     pub fn is_near(&self, routes: &Routes) -> bool {
-        routes.same_host(&self.directory.own())
+        routes.same_host(self.directory.own())
     }
 
     /// Where to dial a peer's rail, if it still has it.

@@ -180,7 +180,7 @@ mod tests {
             assert_eq!(&bytes[..len], sample);
         }
         net::send(&near, b"\x01abc", SendFlags::empty()).unwrap();
-        let refusal = far.receive().err().expect("version 1 is refused").to_string();
+        let refusal = far.receive().expect_err("version 1 is refused").to_string();
         assert_eq!(refusal, "the far end has version 1 of shared memory, and this end has 2");
     }
 }

@@ -10,6 +10,8 @@ pub enum Speed {
     Latency,
     Rate,
     Bandwidth,
+    /// Bandwidth when the sender rewrites its buffer before each message, as programs do.
+    Rewritten,
 }
 
 impl Speed {
@@ -17,7 +19,7 @@ impl Speed {
         match self {
             Self::Latency => &[8, 4 << 10],
             Self::Rate => &[8],
-            Self::Bandwidth => &[64 << 10, 1 << 20, 16 << 20],
+            Self::Bandwidth | Self::Rewritten => &[64 << 10, 1 << 20, 16 << 20],
         }
     }
 
@@ -25,7 +27,7 @@ impl Speed {
         match self {
             Self::Latency => "µs",
             Self::Rate => "M/s",
-            Self::Bandwidth => "GB/s",
+            Self::Bandwidth | Self::Rewritten => "GB/s",
         }
     }
 }
@@ -52,7 +54,7 @@ impl Batch {
         match self.speed {
             Speed::Latency => round / 2.0 * 1e6,
             Speed::Rate => rate / 1e6,
-            Speed::Bandwidth => rate * f64::from(self.size) / 1e9,
+            Speed::Bandwidth | Speed::Rewritten => rate * f64::from(self.size) / 1e9,
         }
     }
 }

@@ -69,6 +69,8 @@ enum Measure {
     Rate,
     /// Bytes a second, in windows of 64.
     Bandwidth,
+    /// The same, when the sender rewrites its buffer before each message.
+    Rewritten,
     /// The cost of a message to oneself, as the queue of receives or of messages grows.
     Matching,
     /// The stall of a steady stream when a rail is cut, and the time until that rail is back.
@@ -87,6 +89,7 @@ impl Measure {
             Self::Latency => Some(Speed::Latency),
             Self::Rate => Some(Speed::Rate),
             Self::Bandwidth => Some(Speed::Bandwidth),
+            Self::Rewritten => Some(Speed::Rewritten),
             Self::Matching | Self::Recovery | Self::Recording | Self::Peers | Self::Idle => None,
         }
     }

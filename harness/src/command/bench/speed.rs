@@ -165,7 +165,13 @@ impl<'a> Traffic<'a> {
             self.send(DATA, size)?;
             self.receive(DATA, size)?;
         } else {
-            (0..batch.window()).try_for_each(|_| self.send(DATA, size))?;
+            for number in 0..batch.window() {
+                if batch.speed == Speed::Rewritten {
+                    self.complete()?;
+                    self.buffers.outgoing.fill(number as u8);
+                }
+                self.send(DATA, size)?;
+            }
             self.endpoint.flush();
             self.receive(ACKNOWLEDGEMENT, 0)?;
         }

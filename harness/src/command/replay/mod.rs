@@ -95,7 +95,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         0 => unreadable(&args.trace, error),
         _ => unreadable(&args.trace, format!("{error}; the {steps} steps before that were read")),
     })?;
-    if !report.is_faithful() || report.ends.iter().any(|end| end.panic.is_some()) {
+    if !(args.recorded || report.is_faithful()) || report.ends.iter().any(|end| end.panic.is_some())
+    {
         return Ok(ExitCode::FAILURE);
     }
     if let Some(stop) = args.stop.filter(|_| !stopped) {

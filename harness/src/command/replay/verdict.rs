@@ -20,7 +20,7 @@ impl fmt::Display for Verdict<'_> {
         let Report { steps, cut_short, ends, .. } = self.report;
         for end in ends {
             let name = sanitised(end.name.as_bytes());
-            if end.other_layout {
+            if end.other_layout && self.replayed {
                 let release = sanitised(end.release.as_bytes());
                 writeln!(
                     out,

@@ -20,7 +20,8 @@ impl Checker<'_> {
 
     pub fn on_sent(&mut self, now: Nanos, process: usize, done: Completion<SendId, ()>) -> Checked {
         self.complete(now, process, done.buffer, done.result.is_ok())?;
-        let named = is_send(done.buffer) && self.sends[index_of(done.buffer)].id == done.request;
+        let named =
+            is_send(done.buffer) && self.sends[index_of(done.buffer)].id == Some(done.request);
         ensure!(named, Once, "{done:?} names another request's buffer");
         let message = &self.sends[index_of(done.buffer)];
         let cancelled = done.result == Err(RequestError::Cancelled);

@@ -9,7 +9,14 @@ use crate::sim::scenario::{Receive, Send};
 use crate::sim::violation::{Checked, ensure};
 
 impl Checker<'_> {
-    pub fn on_send(&mut self, process: usize, to: Remote, id: SendId, send: Send) -> Checked {
+    /// Records a send. One that is inline has no `id`.
+    pub fn on_send(
+        &mut self,
+        process: usize,
+        to: Remote,
+        id: Option<SendId>,
+        send: Send,
+    ) -> Checked {
         let request = Request::new(process, send.len);
         let channel = self.channels.entry((process, to)).or_default();
         let sequence = channel.messages.len() as u16;

@@ -1,6 +1,7 @@
 //! The checker. It keeps its own record of every request, and shares no code with the core.
 
 mod completions;
+mod inline;
 mod lives;
 mod matching;
 mod memory;
@@ -86,7 +87,8 @@ impl<'a> Checker<'a> {
 
     /// Returns every request of the run so far, the sends first.
     pub fn requests(&self) -> impl Iterator<Item = RequestSummary> {
-        let sends = self.sends.iter().map(|it| it.request.summary(RequestId::Send(it.id)));
+        let sends =
+            self.sends.iter().filter_map(|it| Some(it.request.summary(RequestId::Send(it.id?))));
         sends.chain(self.receives.iter().map(|it| it.request.summary(RequestId::Receive(it.id))))
     }
 }

@@ -42,10 +42,11 @@ impl Checker<'_> {
     }
 
     /// Returns the index and the id of a recent send of a process. A `back` of 0 means the latest.
+    /// An inline send has no id, and so is not returned.
     pub fn recent_send(&self, process: usize, back: usize) -> Option<(usize, SendId)> {
         let sends = self.sends.iter().enumerate().rev();
         let (index, send) = sends.filter(|(_, send)| send.request.process == process).nth(back)?;
-        Some((index, send.id))
+        Some((index, send.id?))
     }
 
     pub fn recent_receive(&self, process: usize, back: usize) -> Option<(usize, ReceiveId)> {

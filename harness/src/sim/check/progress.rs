@@ -22,7 +22,7 @@ impl Checker<'_> {
     pub fn overdue(&self) -> Option<String> {
         let is_send_due = |message: &&SendRecord| {
             let (from, to) = (message.request.process, message.to);
-            let open = message.request.result.is_none() && self.lives.is_alive(from);
+            let open = message.is_open() && self.lives.is_alive(from);
             if message.receive.is_some()
                 || message.request.cancelled
                 || !self.lives.are_partners(from, to)
@@ -51,9 +51,7 @@ impl Checker<'_> {
 
     /// Finds a message that is matched, and whose send is not complete.
     pub fn in_transfer(&self) -> Option<&impl Debug> {
-        self.sends
-            .iter()
-            .find(|message| message.receive.is_some() && message.request.result.is_none())
+        self.sends.iter().find(|message| message.receive.is_some() && message.is_open())
     }
 
     /// Describes a message that could be received and is not, if there is one.
@@ -100,7 +98,7 @@ impl Checker<'_> {
         let all = || sends().chain(self.receives.iter().map(|receive| &receive.request));
         OwnWork {
             received,
-            sent: sends().filter(|send| send.result == Some(true)).count() as u64,
+            sent: self.sends.iter().filter(|send| send.has_succeeded()).count() as u64,
             failed: all()
                 .filter(|request| request.result == Some(false) && !request.cancelled)
                 .count() as u64,

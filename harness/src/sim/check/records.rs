@@ -31,7 +31,8 @@ impl Request {
 #[derive(Debug)]
 pub(super) struct SendRecord {
     pub request: Request,
-    pub id: SendId,
+    /// An inline send has no id, unless its frame has been handed back.
+    pub id: Option<SendId>,
     pub to: Remote,
     pub send: Send,
     /// The receiver's engine has the envelope.
@@ -42,6 +43,16 @@ pub(super) struct SendRecord {
 }
 
 impl SendRecord {
+    /// Returns whether the engine owes a completion for this send.
+    pub fn is_open(&self) -> bool {
+        self.id.is_some() && self.request.result.is_none()
+    }
+
+    /// Returns whether the send has succeeded. One that is inline has once it has arrived.
+    pub fn has_succeeded(&self) -> bool {
+        self.request.result.unwrap_or(self.id.is_none() && self.arrived)
+    }
+
     /// Returns the sender, as the receiver sees it.
     pub fn source(&self) -> Remote {
         self.to.reversed(self.request.process)

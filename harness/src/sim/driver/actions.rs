@@ -53,6 +53,7 @@ impl Driver {
                     host.env.stats.on_link_restored(host.env.clock.elapsed(), rail);
                 }
             }
+            Action::Resend { connection, acked } => self.hand_back(host, connection, acked)?,
             Action::FirstUse(peer) => peers.add_links(host, peer),
             _ => return Err(Violation::new(Rule::Scenario, format!("cannot simulate {action:?}"))),
         }

@@ -1,9 +1,10 @@
 //! Passes the fabric's input to the engine: connection events, hellos, frames and completions.
 
-use rerail_core::{Arrival, Connection, Event, MAX_HELLO, Span, Storage};
+use rerail_core::{Arrival, Connection, Delivered, Event, MAX_HELLO, Span, Storage};
 
 use super::Driver;
 use crate::sim::check::Remote;
+use crate::sim::completion::on_received;
 use crate::sim::fabric::State;
 use crate::sim::host::{Host, log};
 use crate::sim::inbox::Input;
@@ -30,16 +31,21 @@ impl Driver {
                 None => host.fabric.close(host.env, end),
             },
             Input::Hello(end, hello) => self.on_hello(host, peers, end, &hello)?,
-            Input::Piece(end, piece) => self.on_piece(host, end, piece)?,
+            Input::Piece(end, piece) => self.on_piece(host, peers, end, piece)?,
             Input::Sent(end, number) => {
+                // A driver need not report inline frames. That of a stream does not.
+                let is_silent = host.fabric.end(end).network().stream
+                    && host.fabric.socket(end).is_inline_up_to(number);
                 while let Some(payload) = host.fabric.socket(end).pop_post(number) {
                     host.env.checker.unpin(payload);
                 }
-                self.on_completion(host, end, |name| Event::Sent(name, number));
+                self.on_completion(host, end, |name| {
+                    (!is_silent).then_some(Event::Sent(name, number))
+                });
             }
             Input::Read(end, read) => {
                 host.fabric.socket(end).remove_read(read).for_each(|to| host.env.checker.unpin(to));
-                self.on_completion(host, end, |name| Event::Read(name, read));
+                self.on_completion(host, end, |name| Some(Event::Read(name, read)));
             }
         }
         Ok(())
@@ -49,7 +55,7 @@ impl Driver {
         &mut self,
         host: &mut Host<S>,
         index: usize,
-        event: impl Fn(Connection) -> Event,
+        event: impl Fn(Connection) -> Option<Event>,
     ) {
         let end = host.fabric.end(index);
         let Some(name) = end.socket().name() else { return };
@@ -58,7 +64,7 @@ impl Driver {
         if end.socket().may_have_posts() {
             self.ready.push(index);
         }
-        host.handle(event(name));
+        event(name).into_iter().for_each(|event| host.handle(event));
     }
 
     fn on_hello<S: Storage>(
@@ -99,6 +105,7 @@ impl Driver {
     fn on_piece<S: Storage>(
         &mut self,
         host: &mut Host<S>,
+        peers: &mut Peers,
         index: usize,
         mut piece: Piece,
     ) -> Checked {
@@ -119,7 +126,10 @@ impl Driver {
             piece.bytes.extend_from_slice(&rest);
             host.fabric.recycle(rest);
         }
-        if can_offer && self.offer(host, name, index, &piece)? {
+        if can_offer
+            && (deliver(host, peers, name, index, &piece)?
+                || self.offer(host, name, index, &piece)?)
+        {
             host.fabric.recycle(piece.bytes);
         } else {
             host.fabric.socket(index).keep_partial(piece.bytes);
@@ -169,6 +179,27 @@ impl Driver {
         }
         Ok(true)
     }
+}
+
+/// Offers a whole frame to the engine's inlet, and returns whether that has completed a receive.
+/// The drivers that send inline take this fast path too.
+fn deliver<S: Storage>(
+    host: &mut Host<S>,
+    peers: &mut Peers,
+    name: Connection,
+    end: usize,
+    frame: &Piece,
+) -> Checked<bool> {
+    if frame.bytes.len() < frame.frame_len || host.fabric.end(end).network().inline_room == 0 {
+        return Ok(false);
+    }
+    let delivered = host.engine.inlet(name).and_then(|mut inlet| inlet.deliver(&frame.bytes));
+    let Some(Delivered { payload, to, completion, .. }) = delivered else { return Ok(false) };
+    log!(host, "end {end} gets {} through its inlet: {completion:?}", frame.number);
+    host.env.stats.mark(Mark::InletDelivered);
+    on_frame_received(host, end, frame.number, &frame.bytes)?;
+    host.env.checker.write(host.process, to, payload)?;
+    on_received(host, peers, completion).map(|()| true)
 }
 
 /// Sends the hello of a dial that has connected.

@@ -1,6 +1,8 @@
 //! The simulated driver, which connects one engine to the fabric.
 
 mod actions;
+mod inline;
+mod inline_log;
 mod input;
 mod posts;
 mod stashes;
@@ -9,6 +11,7 @@ use std::collections::BTreeMap;
 
 use rerail_core::{Connection, MAX_HEADER, RegionId, RemoteKey};
 
+use self::inline_log::InlineLog;
 use self::stashes::Stashes;
 use super::fabric::Fabric;
 use super::map::Map;
@@ -21,6 +24,8 @@ pub(super) struct Driver {
     ready: Vec<usize>,
     regions: BTreeMap<RegionId, RemoteKey>,
     stashes: Stashes,
+    /// Each connection that has carried an inline frame has a log, until the engine asks for it.
+    inline_logs: BTreeMap<Connection, InlineLog>,
     /// The engine writes the header of each post here.
     header: [u8; MAX_HEADER],
 }
@@ -32,6 +37,7 @@ impl Driver {
             ready: Vec::new(),
             regions: BTreeMap::new(),
             stashes: Stashes::default(),
+            inline_logs: BTreeMap::new(),
             header: [0; MAX_HEADER],
         }
     }

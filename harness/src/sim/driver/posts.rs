@@ -1,5 +1,7 @@
 //! Pulls posts from the engine, checks them, and passes them to the fabric.
 
+use std::fmt::Debug;
+
 use rerail_core::{Access, Connection, Event, Post, Rail, RegionId, RemoteKey, Span, Storage};
 
 use super::Driver;
@@ -72,40 +74,27 @@ impl Driver {
     fn post<S: Storage>(&mut self, host: &mut Host<S>, end: usize, post: Post) -> Checked {
         let (process, frame) = (host.process, Frame::of(&self.header));
         log!(host, "end {end} posts {frame:?} {post:?}");
-        let both =
-            [host.fabric.end(end), host.fabric.remote_end(end)].map(|end| *end.capabilities());
-        let check_len = |len: u64, limit: fn(&Rail) -> u32| {
-            let fits = both.iter().all(|capabilities| len <= limit(capabilities).into());
-            ensure!(fits, Capabilities, "{post:?} is too large for its link");
-            Ok(())
-        };
         let step = match post {
             Post::Read { .. } => Step::Read,
             Post::Expose { .. } => Step::Expose,
             _ => frame.map_or(Step::Any, Step::Frame),
         };
-        let is_data = matches!(
-            step,
-            Step::Read | Step::Frame(Frame::Envelope | Frame::Chunk | Frame::Written)
-        );
-        let suspends = host.env.checker.lives().is_suspended(process);
-        ensure!(!(is_data && suspends), Orders, "process {process} suspends, and posts {post:?}");
-        host.env.on_step(host.fabric.end(end).port(), step);
+        begin_post(host, end, &post, step)?;
         host.env.stats.frames(frame).posted += 1;
         match post {
             Post::Send { number, header, payload } => {
-                check_len(header as u64 + payload.len, |rail| rail.max_frame)?;
+                check_len(host, end, &post, header as u64 + payload.len, |rail| rail.max_frame)?;
                 host.env.checker.pin(process, payload)?;
                 host.fabric.post_send(host.env, end, number, &self.header[..header], payload);
             }
             Post::Write { number, header, from, region, remote } => {
-                check_len(from.len, |rail| rail.max_rdma)?;
+                check_len(host, end, &post, from.len, |rail| rail.max_rdma)?;
                 host.env.checker.pin(process, from)?;
                 let keys = [self.key(region)?, remote];
                 host.fabric.post_write(host.env, end, number, &self.header[..header], from, keys);
             }
             Post::Read { read, to, region, remote } => {
-                check_len(to.len, |rail| rail.max_rdma)?;
+                check_len(host, end, &post, to.len, |rail| rail.max_rdma)?;
                 host.env.checker.pin(process, to)?;
                 let read = Read { id: read, to, local: self.key(region)?, remote };
                 host.fabric.post_read(host.env, end, read);
@@ -142,4 +131,34 @@ impl Driver {
         let key = self.regions.get(&region).copied();
         key.ok_or_else(|| Violation::new(Rule::Memory, format!("{region:?} is not exposed")))
     }
+}
+
+/// Checks a length against a limit of both ends of a link.
+pub(super) fn check_len<S: Storage>(
+    host: &Host<S>,
+    end: usize,
+    post: &impl Debug,
+    len: u64,
+    limit: fn(&Rail) -> u32,
+) -> Checked {
+    let both = [host.fabric.end(end), host.fabric.remote_end(end)];
+    let fits = both.iter().all(|end| len <= limit(end.capabilities()).into());
+    ensure!(fits, Capabilities, "{post:?} is too large for its link");
+    Ok(())
+}
+
+/// Checks that the process may make a post, and counts its step.
+pub(super) fn begin_post<S: Storage>(
+    host: &mut Host<S>,
+    end: usize,
+    post: &impl Debug,
+    step: Step,
+) -> Checked {
+    let process = host.process;
+    let is_data =
+        matches!(step, Step::Read | Step::Frame(Frame::Envelope | Frame::Chunk | Frame::Written));
+    let suspends = host.env.checker.lives().is_suspended(process);
+    ensure!(!(is_data && suspends), Orders, "process {process} suspends, and posts {post:?}");
+    host.env.on_step(host.fabric.end(end).port(), step);
+    Ok(())
 }

@@ -12,6 +12,7 @@ struct Post {
     number: u64,
     payload: Span,
     frame: Option<Frame>,
+    is_inline: bool,
 }
 
 /// It lives in the fabric because the end of a fence releases its memory, whether or not the process runs.
@@ -110,7 +111,17 @@ impl Socket {
 
     #[inline]
     pub(super) fn add_post(&mut self, number: u64, payload: Span, frame: Option<Frame>) {
-        self.posts.push_back(Post { number, payload, frame });
+        self.posts.push_back(Post { number, payload, frame, is_inline: false });
+    }
+
+    pub fn set_last_post_inline(&mut self) {
+        self.posts.back_mut().into_iter().for_each(|post| post.is_inline = true);
+    }
+
+    /// Returns whether all the incomplete posts up to `number` are inline frames, and there are any.
+    pub fn is_inline_up_to(&self, number: u64) -> bool {
+        let mut posts = self.posts.iter().take_while(|post| post.number <= number).peekable();
+        posts.peek().is_some() && posts.all(|post| post.is_inline)
     }
 
     pub(super) fn add_read(&mut self, id: ReadId, to: Span) {

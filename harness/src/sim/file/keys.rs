@@ -45,6 +45,8 @@ pub(super) fn rail(keys: &mut impl Keys, (network, port): &mut (Network, Rail)) 
     keys.number("completion_time", DELAY, &mut network.completion_time);
     keys.number("retry_time", Form::TIME.or("never"), &mut network.retry_time);
     keys.number("vouches", Form::FLAG, &mut network.vouches);
+    keys.number("inline_room", Form::SIZE.within(0, 1 << 30), &mut network.inline_room);
+    keys.number("keeps_acked", Form::FLAG, &mut network.keeps_acked);
     capabilities(keys, port);
 }
 

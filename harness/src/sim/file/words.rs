@@ -81,4 +81,5 @@ pub(super) const LIES: Words<Option<Lie>> = &[
     ("false_cancel", Some(Lie::FalseCancel)),
     ("ignored_order", Some(Lie::IgnoredOrder)),
     ("unseen_match", Some(Lie::UnseenMatch)),
+    ("dropped_inline", Some(Lie::DroppedInline)),
 ];

@@ -3,6 +3,7 @@
 
 mod calls;
 mod faults;
+mod inline;
 mod rng;
 mod scenario;
 

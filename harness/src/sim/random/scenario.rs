@@ -77,6 +77,9 @@ impl Generator {
             let fault = Fault { flaps: 0, ..self.fault(kind) };
             self.scenario.faults.push(fault);
         }
+        if !self.one_in(3) {
+            self.use_inline_sends();
+        }
         self.scenario
     }
 
@@ -94,6 +97,8 @@ impl Generator {
             completion_time: self.micros(&[0, 0, 0, 10, 300]),
             retry_time: self.one_in(2).then_some(retry_time),
             vouches: stream ^ self.one_in(5),
+            inline_room: 0,
+            keeps_acked: false,
         }
     }
 

@@ -166,4 +166,6 @@ pub enum Lie {
     IgnoredOrder,
     /// Observations of matches are dropped.
     UnseenMatch,
+    /// Lost inline frames are not handed back.
+    DroppedInline,
 }

@@ -109,6 +109,12 @@ pub struct Network {
     pub retry_time: Option<Duration>,
     /// Whether drivers report that the path to the remote host is alive.
     pub vouches: bool,
+    /// How many bytes of [inline frames](rerail_core::Engine::send_inline) a driver keeps for a
+    /// connection. A copied send is tried inline first. With 0, drivers take none, and do not
+    /// use the engine's [inlet](rerail_core::Engine::inlet) either.
+    pub inline_room: u64,
+    /// Whether drivers keep acknowledged inline frames until they need the room.
+    pub keeps_acked: bool,
 }
 
 impl Network {
@@ -124,6 +130,8 @@ impl Network {
             completion_time: Duration::ZERO,
             retry_time: None,
             vouches: true,
+            inline_room: 0,
+            keeps_acked: false,
         }
     }
 
