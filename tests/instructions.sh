@@ -30,7 +30,7 @@ total() {
 }
 
 status=0
-# The bounds are for x86-64.
+# The bounds are for x86-64. The first two are fixed limits, and the others leave 5% for another compiler.
 while read -r through rail window rounds most; do
     short=$(total "$through" "$rail" "$window" "$rounds")
     long=$(total "$through" "$rail" "$window" $((2 * rounds)))
@@ -46,10 +46,10 @@ while read -r through rail window rounds most; do
 done <<END
 Endpoint shm 64 1000 700
 Endpoint shm 1 20000 1100
-Endpoint tcp:127.0.0.1 64 1000 820
-SharedEndpoint shm 64 1000 900
-SharedEndpoint shm 1 20000 1400
-provider shm 64 1000 1000
-provider shm 1 20000 1700
+Endpoint tcp:127.0.0.1 64 1000 810
+SharedEndpoint shm 64 1000 910
+SharedEndpoint shm 1 20000 1365
+provider shm 64 1000 1405
+provider shm 1 20000 2005
 END
 exit "$status"

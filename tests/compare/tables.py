@@ -71,7 +71,9 @@ class Table:
         runs = {name: self.results[name].get(column) for name in names}
         return {median(values): name for name, values in runs.items() if values}
 
-    def add_ratios(self, goals: Mapping[str, Goal], peers: Collection[str], suffix: str = "") -> None:
+    def add_ratios(
+        self, goals: Mapping[str, Goal], peers: Collection[str], suffix: str = ""
+    ) -> None:
         """Judges rerail's median over that of the best peer in each column, set in bold."""
         ratios, verdicts = {}, dict.fromkeys(goals, "not judged")
         for column, goal in goals.items():

@@ -67,7 +67,7 @@ impl<S: Storage> Engine<S> {
     }
 
     /// Cancels a send that has not been posted yet, and says whether it did.
-    /// The send then completes with [`RequestError::Cancelled`], and otherwise as it would have.
+    /// The send then completes with [`Cancelled`](crate::RequestError::Cancelled), and otherwise as it would have.
     pub fn cancel_send(&mut self, id: SendId) -> bool {
         self.services.cancel_send(&mut self.delivery, id)
     }
@@ -76,7 +76,7 @@ impl<S: Storage> Engine<S> {
 /// # Receiving
 impl<S: Storage> Engine<S> {
     /// Starts to receive a message into the first `capacity` bytes of `buffer`,
-    /// which must be left alone until [`Action::Received`].
+    /// which must be left alone until [`Action::Received`](crate::Action::Received).
     ///
     /// # Errors
     /// If the context is unknown, the source is unknown or gone with no fitting message left, or there is no room for the request.
@@ -120,7 +120,7 @@ impl<S: Storage> Engine<S> {
     }
 
     /// Cancels a receive that has not been matched yet, and says whether it did. The receive then
-    /// completes with [`RequestError::Cancelled`] and its buffer untouched, and otherwise as it would have.
+    /// completes with [`Cancelled`](crate::RequestError::Cancelled) and its buffer untouched, and otherwise as it would have.
     pub fn cancel_receive(&mut self, id: ReceiveId) -> bool {
         self.services.cancel_receive(&mut self.delivery, id)
     }

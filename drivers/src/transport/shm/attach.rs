@@ -10,10 +10,11 @@ use std::time::{Duration, Instant};
 
 use rerail_core::{Connection, Event, ReadId, Span};
 
+use super::costs::{Costs, Method};
 use super::segment::Segment;
 use crate::driver::Host;
 
-/// After so many bytes, other links and our own counts get their turn.
+/// After so many bytes, other links and our own acknowledgements get their turn.
 const BYTES_IN_TURN: u64 = 1 << 20;
 
 /// A sender that was seen to poll is taken to go on for this long.
@@ -44,6 +45,7 @@ pub(super) struct Attachment {
     chunk_at: Duration,
     wary_until: Duration,
     missing_since: Option<Duration>,
+    costs: Costs,
 }
 
 /// Copies `len` bytes at `from` in `process`, if that is the far end of the segment.
@@ -91,19 +93,25 @@ impl Attachment {
             chunk_at: Duration::ZERO,
             wary_until: Duration::ZERO,
             missing_since: None,
+            costs: Costs::default(),
         }
     }
 
-    /// Whether a message of `len` bytes should come by get. Two processes that copy through the ring are
-    /// faster than one that reads, so it should only if the sender is not there to do its half.
+    /// Whether a message of `len` bytes should come by get. It should if that has proved cheaper, or
+    /// if the sender is not there to do its half of the copying through the ring.
     pub fn is_worthwhile(&mut self, segment: &Segment, len: u64, now: Duration) -> bool {
         self.chunk_at = now;
         self.is_permitted(segment)
-            && (now < self.wary_until || !self.sender_polls(segment, len, now))
+            && (now < self.wary_until
+                || self.costs.prefers_get(len)
+                || !self.sender_polls(segment, len, now))
     }
 
-    /// A chunk has come through the ring.
-    pub fn note_chunk(&mut self, now: Duration) {
+    /// Notes that a chunk has come through the ring. If its copy was timed, that is its length and the time.
+    pub fn note_chunk(&mut self, now: Duration, timed: Option<(usize, Duration)>) {
+        if let Some((len, took)) = timed {
+            self.costs.note(Method::Ring, len as u64, took);
+        }
         let gap = now - std::mem::replace(&mut self.chunk_at, now);
         if gap > GAP {
             self.wary_until = now + LONGEST_WARINESS.min(gap * WARINESS);
@@ -149,6 +157,7 @@ impl Attachment {
         let mut total = 0;
         while let Some(&(id, span, from)) = self.reads.front().filter(|_| total < BYTES_IN_TURN) {
             let to = host.locate(span, true).ok_or(io::ErrorKind::InvalidInput)?;
+            let began = Instant::now();
             // SAFETY: the span is in a receive's buffer, which is ours until the read ends or is fenced.
             let outcome = unsafe { read(self.process, segment, from, to, span.len as usize) };
             if segment.incoming().0.is_closed() {
@@ -169,6 +178,7 @@ impl Attachment {
                 return Err(error);
             }
             self.reads.pop_front();
+            self.costs.note(Method::Get, span.len, began.elapsed());
             host.report(Event::Read(connection, id));
             total += span.len;
         }
@@ -186,8 +196,9 @@ mod tests {
         let _far = Segment::adopt(&file).unwrap();
         let mut attachment = Attachment::new(std::process::id() as libc::pid_t, false);
         attachment.polls_until = Duration::MAX;
+        while attachment.costs.prefers_get(1 << 20) {}
         let mut gets_after = |chunk_at, micros| {
-            attachment.note_chunk(Duration::from_micros(chunk_at));
+            attachment.note_chunk(Duration::from_micros(chunk_at), None);
             attachment.is_worthwhile(&near, 1 << 20, Duration::from_micros(micros))
         };
         let gets = [gets_after(500, 1000), gets_after(3000, 130_500), gets_after(130_600, 131_000)];

@@ -1,12 +1,13 @@
 //! A connection that is up: frames between the engine and the rings.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rerail_core::{
     Access, Connection, Event, Fault, InlineFrame, MAX_HEADER, Post, RegionId, RemoteKey, Span,
 };
 
 use super::attach::Attachment;
+use super::costs::WriteCosts;
 use super::ring::{Reader, SLOT_BYTES, Shape, Writer};
 use super::segment::{Area, SLOTS, Segment};
 use super::socket::Socket;
@@ -21,6 +22,9 @@ const BYTES_IN_TURN: usize = 1 << 20;
 
 /// The ring drains faster than a process wakes, so an end stays awake this long after a chunk.
 const AFTER_CHUNK: Duration = Duration::from_micros(20);
+
+/// The copy of a longer payload is timed.
+const TIMED_PAYLOAD: usize = 8 << 10;
 
 /// What all links share.
 #[derive(Debug)]
@@ -39,6 +43,7 @@ pub(super) struct Link {
     pub connection: Connection,
     writer: Writer,
     reader: Reader,
+    write_costs: WriteCosts,
     /// The frame that was pulled last, with its number and shape, while the ring has no room for it.
     held: Option<(u64, Shape, Span)>,
     /// Its header, and its payload too if both fit a slot.
@@ -63,7 +68,13 @@ pub(super) struct Link {
 }
 
 /// Copies a payload to an area. What a layout must pack passes through `scratch`, which is no shorter.
-fn write_payload(host: &Host, mut from: Span, area: Area, mut at: usize, scratch: &mut [u8]) {
+fn write_payload(
+    host: &Host,
+    mut from: Span,
+    (area, mut at): (Area, usize),
+    scratch: &mut [u8],
+    costs: &mut WriteCosts,
+) {
     while from.len > 0 {
         let mut run = host.borrow(from);
         if run.is_empty() {
@@ -71,7 +82,7 @@ fn write_payload(host: &Host, mut from: Span, area: Area, mut at: usize, scratch
             host.gather(from, packed);
             run = packed;
         }
-        area.write(at, run);
+        costs.write(run.len(), |streams| area.write(at, run, streams));
         (from, at) = (after(from, run.len()), at.wrapping_add(run.len()));
     }
 }
@@ -87,6 +98,7 @@ impl Link {
             connection,
             writer: Writer::new(segment.area_len),
             reader: Reader::new(segment.area_len),
+            write_costs: WriteCosts::default(),
             held: None,
             header: [0; _],
             last_number: 0,
@@ -146,7 +158,9 @@ impl Link {
         frame.write_header(&mut slot);
         match slot.get_mut(shape.header..shape.len()) {
             Some(rest) => rest.copy_from_slice(payload),
-            None => area.write(at, payload),
+            None => {
+                self.write_costs.write(payload.len(), |streams| area.write(at, payload, streams))
+            }
         }
         self.log_inline(frame);
         self.writer.push(self.segment.outgoing().0, shape, &slot);
@@ -239,15 +253,10 @@ impl Link {
             host.gather(span, &mut self.header[shape.header..shape.len()]);
         } else {
             if shape.header > SLOT_BYTES {
-                area.write(at, &self.header[..shape.header]);
+                area.write(at, &self.header[..shape.header], false);
             }
-            write_payload(
-                host,
-                span,
-                area,
-                at.wrapping_add(shape.payload_offset()),
-                &mut common.scratch,
-            );
+            let to = (area, at.wrapping_add(shape.payload_offset()));
+            write_payload(host, span, to, &mut common.scratch, &mut self.write_costs);
             if span.offset > 0 {
                 ring.beat();
                 common.awake_until = host.now() + AFTER_CHUNK;
@@ -342,11 +351,13 @@ impl Link {
             area.read(at, &mut frame[..shape.header]);
         }
         let payload = area.parts(at.wrapping_add(shape.payload_offset()), shape.payload);
+        let began = (shape.payload > TIMED_PAYLOAD).then(Instant::now);
         // SAFETY: both parts lie in the area, which is mapped and began as zeros.
         match unsafe { host.take_scattered(self.connection, frame, payload) } {
             Intake::Taken => {}
             Intake::Chunk { .. } => {
-                self.attachment.note_chunk(host.now());
+                self.attachment
+                    .note_chunk(host.now(), began.map(|began| (shape.payload, began.elapsed())));
                 common.awake_until = host.now() + AFTER_CHUNK;
             }
             Intake::Incomplete | Intake::Dead => return false,

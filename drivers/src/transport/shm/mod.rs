@@ -4,6 +4,7 @@
 //! Only our own calls write our memory, so dropping the segment fences a connection at once.
 
 mod attach;
+mod costs;
 mod greeting;
 mod link;
 mod listen;

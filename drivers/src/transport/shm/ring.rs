@@ -80,8 +80,14 @@ impl Slot {
     #[inline]
     #[cfg(not(all(test, loom)))]
     fn read(&self) -> [u8; SLOT_BYTES] {
-        // SAFETY: the words have that many bytes. If the far end writes meanwhile, the copy holds some mix of them.
-        unsafe { self.bytes.as_ptr().cast::<[u8; SLOT_BYTES]>().read() }
+        let (from, mut bytes) = (self.bytes.as_ptr().cast::<u8>(), [0; SLOT_BYTES]);
+        // No field of a small message straddles two of these moves. A load that did would have to
+        // wait until both had reached the cache.
+        for (at, len) in [(0, 4), (4, 16), (20, 16), (36, 16), (52, 4)] {
+            // SAFETY: both sides have these bytes. If the far end writes meanwhile, the copy holds some mix.
+            unsafe { bytes.as_mut_ptr().add(at).copy_from_nonoverlapping(from.add(at), len) };
+        }
+        bytes
     }
 }
 

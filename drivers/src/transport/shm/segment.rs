@@ -44,6 +44,35 @@ pub(super) struct Area<'a> {
     segment: PhantomData<&'a Segment>,
 }
 
+/// Copies `bytes` with non-temporal stores, and orders those before any later store.
+///
+/// # Safety
+/// As [`ptr::copy_nonoverlapping`].
+#[cfg(target_arch = "x86_64")]
+unsafe fn stream(bytes: &[u8], to: *mut u8) {
+    use std::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_sfence, _mm_stream_si128};
+    let (head, rest) = bytes.split_at(to.align_offset(16).min(bytes.len()));
+    let (words, tail) = rest.as_chunks::<16>();
+    // SAFETY: the three parts make up the caller's bytes, and the words begin at an aligned address.
+    unsafe {
+        ptr::copy_nonoverlapping(head.as_ptr(), to, head.len());
+        let aligned = to.add(head.len()).cast::<__m128i>();
+        for (place, word) in words.iter().enumerate() {
+            _mm_stream_si128(aligned.add(place), _mm_loadu_si128(word.as_ptr().cast()));
+        }
+        ptr::copy_nonoverlapping(tail.as_ptr(), aligned.add(words.len()).cast(), tail.len());
+        _mm_sfence();
+    }
+}
+
+/// # Safety
+/// As [`ptr::copy_nonoverlapping`].
+#[cfg(not(target_arch = "x86_64"))]
+unsafe fn stream(bytes: &[u8], to: *mut u8) {
+    // SAFETY: the caller's promise.
+    unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), to, bytes.len()) };
+}
+
 impl Area<'_> {
     /// Where `len` bytes at a place begin, and how many of them come before the wrap.
     #[inline]
@@ -53,15 +82,19 @@ impl Area<'_> {
         (self.start.as_ptr().wrapping_add(offset), len.min(self.len - offset))
     }
 
+    /// If it `streams`, it uses non-temporal stores where the processor has them.
     #[inline]
-    pub fn write(self, at: usize, bytes: &[u8]) {
+    pub fn write(self, at: usize, bytes: &[u8], streams: bool) {
         let (to, fitting) = self.locate(at, bytes.len());
         let (first, rest) = bytes.split_at(fitting);
-        // SAFETY: both parts lie in the area, which no reference covers.
-        unsafe {
-            ptr::copy_nonoverlapping(first.as_ptr(), to, first.len());
-            if !rest.is_empty() {
-                ptr::copy_nonoverlapping(rest.as_ptr(), self.start.as_ptr(), rest.len());
+        for (bytes, to) in [(first, to), (rest, self.start.as_ptr())] {
+            // SAFETY: both parts lie in the area, which no reference covers.
+            unsafe {
+                match bytes.len() {
+                    0 => {}
+                    _ if streams => stream(bytes, to),
+                    len => ptr::copy_nonoverlapping(bytes.as_ptr(), to, len),
+                }
             }
         }
     }
@@ -201,6 +234,26 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_write_of_either_kind_lands_whole_at_any_alignment_and_across_the_wrap() {
+        let (segment, _file) = Segment::create(128 << 10).unwrap();
+        let area = segment.outgoing().1;
+        for (streams, len) in
+            [false, true].into_iter().flat_map(|it| [0, 7, 16, 100].map(|len| (it, len)))
+        {
+            for at in area.len - 120..area.len {
+                let (bytes, mut copy) = (
+                    Vec::from_iter((1..=len).map(|it| it ^ at as u8)),
+                    vec![0; usize::from(len) + 2],
+                );
+                area.write(at - 1, &copy, false);
+                area.write(at, &bytes, streams);
+                area.read(at - 1, &mut copy);
+                assert_eq!(copy, [&[0], &bytes[..], &[0]].concat());
+            }
+        }
+    }
+
+    #[test]
     fn version_2_keeps_its_layout() {
         let rings = std::mem::offset_of!(Head, rings);
         assert_eq!((rings, size_of::<Ring<SLOTS>>(), HEAD_LEN), (128, 640 + (16 << 10), 36 << 10));
@@ -234,7 +287,7 @@ mod tests {
         assert_eq!(dialler.mark().1, word_at(24));
         for (end, ring, area) in [(&dialler, 128, 36 << 10), (&acceptor, 17_152, 164 << 10)] {
             end.outgoing().0.beat();
-            end.outgoing().1.write(0, &7u64.to_ne_bytes());
+            end.outgoing().1.write(0, &7u64.to_ne_bytes(), false);
             assert_eq!([word_at(ring + 512), word_at(area)], [1, 7]);
         }
     }

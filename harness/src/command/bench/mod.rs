@@ -108,8 +108,8 @@ struct Plan {
 
 impl Plan {
     fn new(args: &Args) -> Self {
-        let all = <Measure as clap::ValueEnum>::value_variants();
-        let measures = if args.measures.is_empty() { all } else { &args.measures };
+        let usual = [Measure::Latency, Measure::Rate, Measure::Bandwidth, Measure::Matching];
+        let measures = if args.measures.is_empty() { &usual[..] } else { &args.measures };
         let speeds = measures.iter().filter_map(|measure| measure.speed()).flat_map(|speed| {
             let sizes = if args.sizes.is_empty() { speed.usual_sizes() } else { &args.sizes };
             sizes.iter().map(move |&size| (speed, size))
