@@ -1,9 +1,10 @@
 //! The one descriptor that an endpoint sleeps on: its sockets, its timer and its wakers.
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
-use std::{io, mem};
+use std::{io, mem, slice};
 
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::event::{EventfdFlags, eventfd};
@@ -127,16 +128,16 @@ impl Poller {
     pub fn wait(&mut self, events: &mut Events, block: bool) {
         events.clear();
         let forever = block && !mem::take(&mut self.woken);
-        let mut space = [const { mem::MaybeUninit::uninit() }; MOST_EVENTS];
-        let ready = match epoll::wait(&self.epoll, &mut space, (!forever).then_some(&ZERO)) {
-            Ok((ready, _)) => ready,
-            Err(rustix::io::Errno::INTR) => return,
+        let mut space = [const { MaybeUninit::uninit() }; MOST_EVENTS];
+        let ready = match epoll_wait(self.epoll.as_fd(), &mut space, forever) {
+            Ok(ready) => ready,
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => return,
             Err(error) => panic!(
                 "an endpoint has lost its poller, as it does in the child of a fork: {error}"
             ),
         };
         for event in ready {
-            let own = match event.data.u64() {
+            let own = match event.u64 {
                 TIMER => {
                     self.alarm = None;
                     &*self.timer
@@ -148,13 +149,33 @@ impl Poller {
                 }
                 data => {
                     let token = data & ((1 << TOKEN_BITS) - 1);
-                    events.push(((data >> TOKEN_BITS) as u8, token, event.flags));
+                    let flags = EventFlags::from_bits_retain(event.events);
+                    events.push(((data >> TOKEN_BITS) as u8, token, flags));
                     continue;
                 }
             };
             let _ = rustix::io::read(own, &mut [0; 8]);
         }
     }
+}
+
+/// Returns the events that are ready, in `space`.
+///
+/// This calls libc because rustix leaves an argument of its system call unset. The kernel ignores
+/// that argument, but valgrind would report it in every program that has an endpoint.
+#[inline]
+fn epoll_wait<'a>(
+    epoll: BorrowedFd<'_>,
+    space: &'a mut [MaybeUninit<libc::epoll_event>; MOST_EVENTS],
+    forever: bool,
+) -> io::Result<&'a [libc::epoll_event]> {
+    let start = space.as_mut_ptr().cast();
+    let timeout = if forever { -1 } else { 0 };
+    // SAFETY: `space` has room for as many events as the kernel is allowed to write.
+    let count = unsafe { libc::epoll_wait(epoll.as_raw_fd(), start, MOST_EVENTS as _, timeout) };
+    let count = usize::try_from(count).map_err(|_| io::Error::last_os_error())?;
+    // SAFETY: The kernel has written the first `count` events.
+    Ok(unsafe { slice::from_raw_parts(start, count) })
 }
 
 impl AsFd for Poller {
