@@ -6,7 +6,7 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
 use common::{PATIENCE, Pair, pattern};
-use rerail_drivers::{Card, Endpoint, Message, Selector};
+use rerail_drivers::{Card, Endpoint, Message, Selector, SendFlags};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
@@ -60,6 +60,25 @@ fn allocates_nothing(mut pair: Pair) {
     // Tables grow until they have seen the load's peak, which timing can put off for a few rounds.
     assert!(round(&mut pair) > 0);
     assert!((0..10).any(|_| round(&mut pair) == 0));
+}
+
+#[test]
+fn an_idle_link_gives_back_the_buffers_of_a_burst() {
+    const LEN: usize = 1000;
+
+    // The first burst fits in one block of the link's log, and the second does not.
+    for messages in [25, 100] {
+        let mut pair = Pair::connected();
+        let from_a = Selector::new(pair.to_a, 1);
+        let receives: Vec<_> =
+            (0..messages).map(|_| pair.b.receive(from_a, vec![0; LEN]).unwrap()).collect();
+        let message = Message::new(pair.to_b, 1).flags(SendFlags::MORE);
+        (0..messages).for_each(|_| pair.a.send_copy(message, &[1; LEN]).unwrap());
+        receives.into_iter().for_each(|receive| _ = pair.finish_b(receive).result.unwrap());
+
+        let peak = BYTES.get();
+        pair.until(|_| peak - BYTES.get() >= (messages * LEN) as isize);
+    }
 }
 
 #[test]

@@ -14,6 +14,8 @@ pub(super) struct Inbox {
     held: Vec<u8>,
     /// How much of the current chunk has yet to come.
     landing: usize,
+    /// Whether a frame has been held since [`Self::take_used`].
+    used: bool,
 }
 
 /// Returns how long the message is that `bytes` begin with, with its length, as far as they tell.
@@ -112,11 +114,23 @@ impl Inbox {
     #[inline(never)]
     fn resume(&mut self, host: &mut Host, connection: Connection, bytes: &mut &[u8]) -> Intake {
         self.top_up(bytes);
+        self.used = true;
         let intake = offer(host, connection, &self.held);
         if intake != Intake::Incomplete {
             self.held.clear();
         }
         intake
+    }
+
+    /// Says whether it has needed its buffer since the last call.
+    #[inline]
+    pub fn take_used(&mut self) -> bool {
+        std::mem::take(&mut self.used)
+    }
+
+    /// Frees the room that holds nothing.
+    pub fn shrink(&mut self) {
+        self.held.shrink_to_fit();
     }
 
     pub fn landed(&mut self, host: &mut Host, connection: Connection, len: usize) {

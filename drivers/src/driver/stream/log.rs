@@ -4,16 +4,17 @@
 use std::collections::VecDeque;
 use std::mem;
 use std::ops::Range;
-use std::time::Duration;
 
 use super::LENGTH;
 
 /// A block that has been sent, and has at least this many bytes, takes no more.
 const FULL: usize = 32 << 10;
 
-/// So many empty blocks are kept for reuse, until no block has filled up for this long.
+/// So many empty blocks are kept for reuse.
 const MOST_SPARE: usize = 8;
-const SPARE_TIME: Duration = Duration::from_millis(200);
+
+/// A log that has shrunk keeps so many bytes of room, which is enough for keepalives.
+const LEAST_ROOM: usize = 256;
 
 /// Inline frames that follow each other in a block.
 #[derive(Debug)]
@@ -50,8 +51,8 @@ pub(super) struct Log {
     /// The earlier blocks that have unacknowledged inline frames, oldest first.
     kept: VecDeque<Block>,
     spare: Vec<Block>,
-    /// When [`Self::shrink`] first ran after a block last filled up.
-    quiet_since: Option<Duration>,
+    /// The frames before the one with this number are acknowledged.
+    acked: u64,
 }
 
 impl Log {
@@ -96,10 +97,18 @@ impl Log {
         !(self.open.runs.is_empty() && self.kept.is_empty())
     }
 
-    /// Frees what has been sent, but for the inline frames from the one numbered `acked` on. It costs
-    /// the same however many frames that is.
+    /// Notes that the peer has the frames before the one numbered `acked`, and [trims](Self::trim).
     #[inline]
-    pub fn trim(&mut self, acked: u64) {
+    pub fn acknowledge(&mut self, acked: u64) {
+        self.acked = acked;
+        self.trim();
+    }
+
+    /// Frees what has been sent, but for unacknowledged inline frames. It costs the same however
+    /// many frames that is.
+    #[inline]
+    pub fn trim(&mut self) {
+        let acked = self.acked;
         while self.kept.front().is_some_and(|block| block.is_acked(acked))
             && let Some(mut block) = self.kept.pop_front()
         {
@@ -114,17 +123,16 @@ impl Log {
             self.sent = 0;
         } else if self.sent >= FULL {
             self.kept.push_back(mem::replace(&mut self.open, self.spare.pop().unwrap_or_default()));
-            (self.sent, self.quiet_since) = (0, None);
+            self.sent = 0;
         }
     }
 
-    /// Gives back the memory that a burst has left, once the stream has been quiet for a while.
-    #[inline]
-    pub fn shrink(&mut self, now: Duration) {
-        if !self.spare.is_empty() && now >= *self.quiet_since.get_or_insert(now) + SPARE_TIME {
-            self.spare = Vec::new();
-            self.kept.shrink_to_fit();
-        }
+    /// Frees the room that holds nothing.
+    pub fn shrink(&mut self) {
+        self.spare = Vec::new();
+        self.kept.shrink_to_fit();
+        self.open.runs.shrink_to_fit();
+        self.open.bytes.shrink_to(LEAST_ROOM);
     }
 
     /// Shows `each` every inline frame that it keeps, with its number, and forgets them.
@@ -154,20 +162,36 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_blocks_of_a_burst_are_freed_when_it_is_long_over() {
+    fn shrinking_frees_all_that_a_burst_has_left() {
         let mut log = Log::default();
         for number in 0..3 {
             log.tail().resize(FULL, 0);
             log.keep(number, 0);
             log.consume(FULL);
-            log.trim(0);
+            log.trim();
         }
-        log.trim(3);
-        let spare = [0, 199, 200].map(|ms| {
-            log.shrink(Duration::from_millis(1000 + ms));
-            log.spare.len()
-        });
-        assert_eq!((spare, log.kept.capacity()), ([3, 3, 0], 0));
+        log.tail().resize(FULL / 2, 0);
+        log.keep(3, 0);
+        log.consume(FULL / 2);
+        log.acknowledge(4);
+        assert_eq!(log.spare.len(), 3);
+
+        log.shrink();
+        let lists = [log.spare.capacity(), log.kept.capacity(), log.open.runs.capacity()];
+        assert_eq!((lists, log.open.bytes.capacity()), ([0; 3], LEAST_ROOM));
+    }
+
+    #[test]
+    fn a_frame_that_is_acknowledged_while_a_later_one_waits_is_freed_when_that_leaves() {
+        let mut log = Log::default();
+        log.tail().resize(100, 0);
+        log.keep(0, 0);
+        log.consume(100);
+        log.tail().resize(120, 0);
+        log.acknowledge(1);
+        log.consume(20);
+        log.trim();
+        assert_eq!((log.keeps_any(), log.filled()), (false, 0));
     }
 
     #[test]
@@ -186,7 +210,10 @@ mod tests {
                     log.consume(log.unsent().len());
                     acked = rng.random_range(acked..=number + 1);
                 }
-                log.trim(acked);
+                log.acknowledge(acked);
+                if rng.random_bool(0.1) {
+                    log.shrink();
+                }
             }
             let mut kept = Vec::new();
             log.drain(|number, frame| kept.push((number, frame.to_vec())));

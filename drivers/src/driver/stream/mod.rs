@@ -5,6 +5,7 @@ mod log;
 mod outbox;
 
 use std::io::{self, ErrorKind, IoSlice};
+use std::time::Duration;
 
 use rerail_core::{Connection, InlineFrame, Post};
 
@@ -15,6 +16,10 @@ use crate::endpoint::{Handshake, Host, Next, Role};
 
 /// The size of the length before each message.
 const LENGTH: usize = 4;
+
+/// A stream frees its buffers when it has not needed them for this long. It has no timer of its own:
+/// the keepalives that follow a peer's last message go on for longer, and each brings a pull.
+const QUIET: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
 enum Stage {
@@ -41,6 +46,8 @@ pub struct Stream {
     connection: Option<Connection>,
     inbox: Inbox,
     outbox: Outbox,
+    /// When the buffers will be freed, unless they are needed before.
+    shrink_at: Option<Duration>,
 }
 
 impl Stream {
@@ -52,7 +59,8 @@ impl Stream {
         let (handshake, mut outbox) = (Handshake::new(role)?, Outbox::new());
         outbox.push_message(handshake.challenge());
         let connection = if let Role::Dialler(connection) = role { Some(connection) } else { None };
-        Ok(Self { stage: Stage::Handshake(handshake), connection, inbox: Inbox::default(), outbox })
+        let (stage, inbox) = (Stage::Handshake(handshake), Inbox::default());
+        Ok(Self { stage, connection, inbox, outbox, shrink_at: None })
     }
 
     /// The engine's name for it. A stream that was accepted has none until it is up.
@@ -138,7 +146,21 @@ impl Stream {
     /// no [`Post::Send`] is left to the driver.
     #[inline]
     pub fn pull(&mut self, host: &mut Host) -> Option<Post> {
-        self.outbox.pull(host, self.connection?)
+        let post = self.outbox.pull(host, self.connection?);
+        if post.is_none() {
+            self.shrink_if_quiet(host.now());
+        }
+        post
+    }
+
+    #[inline]
+    fn shrink_if_quiet(&mut self, now: Duration) {
+        if self.outbox.take_used() | self.inbox.take_used() {
+            self.shrink_at = Some(now + QUIET);
+        } else if self.shrink_at.take_if(|at| now >= *at).is_some() {
+            self.outbox.shrink();
+            self.inbox.shrink();
+        }
     }
 
     /// Does the work of [`Driver::send_inline`](super::Driver::send_inline), and says whether the

@@ -47,12 +47,22 @@ pub(super) struct Outbox {
     pulled: u64,
     finished: u64,
     header: Box<[u8; MAX_HEADER]>,
+    /// Whether a pull has met payload since [`Self::take_used`].
+    used: bool,
 }
 
 impl Outbox {
     pub fn new() -> Self {
-        let (log, payloads, header) = (Log::default(), VecDeque::new(), Box::new([0; _]));
-        Self { log, payloads, gaps: 0, payload_bytes: 0, pulled: 0, finished: 0, header }
+        Self {
+            log: Log::default(),
+            payloads: VecDeque::new(),
+            gaps: 0,
+            payload_bytes: 0,
+            pulled: 0,
+            finished: 0,
+            header: Box::new([0; _]),
+            used: false,
+        }
     }
 
     #[inline]
@@ -72,7 +82,7 @@ impl Outbox {
 
     #[inline]
     pub fn push_inline(&mut self, frame: &InlineFrame, payload: &[u8]) -> bool {
-        self.log.trim(frame.acked);
+        self.log.acknowledge(frame.acked);
         if !self.has_room() {
             return false;
         }
@@ -90,9 +100,9 @@ impl Outbox {
         let Some(post) = host.pull(connection, &mut self.header) else {
             // A stream that has stopped sending inline learns only here what it need not keep.
             if self.log.keeps_any() {
-                self.log.trim(host.acked(connection));
+                self.log.acknowledge(host.acked(connection));
+                self.used = true;
             }
-            self.log.shrink(host.now());
             return None;
         };
         let (number, header, span) = match post {
@@ -114,6 +124,7 @@ impl Outbox {
             self.payload_bytes += span.len as usize;
         }
         self.pulled = number + 1;
+        self.used |= span.len > 0;
         Some(post)
     }
 
@@ -185,13 +196,25 @@ impl Outbox {
             self.payloads.pop_front();
         }
         self.log.consume(len);
-        self.log.trim(0);
+        self.log.trim();
     }
 
     #[inline]
     pub fn take_finished(&mut self) -> Option<u64> {
         let finished = self.payloads.front().map_or(self.pulled, |payload| payload.number);
         (finished > std::mem::replace(&mut self.finished, finished)).then(|| finished - 1)
+    }
+
+    /// Says whether it has carried payload since the last call.
+    #[inline]
+    pub fn take_used(&mut self) -> bool {
+        std::mem::take(&mut self.used)
+    }
+
+    /// Frees the room that holds nothing.
+    pub fn shrink(&mut self) {
+        self.log.shrink();
+        self.payloads.shrink_to_fit();
     }
 
     pub fn hand_back(&mut self, host: &mut Host, connection: Connection) {
