@@ -6,6 +6,9 @@
 # Each figure is the difference between two runs of a program under callgrind, one twice as long as
 # the other, over the messages between them. The kernel's are not counted. The examples are built as
 # a user's program is, with Cargo's default release profile. The provider is built as it is shipped.
+#
+# Run it on an idle machine. A progress thread takes over from a caller that is kept off the processor,
+# and that work would be counted too.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 target=${CARGO_TARGET_DIR:-$PWD/target}
