@@ -52,7 +52,7 @@ impl<S: Storage> Services<S> {
             match entry {
                 Entry::Envelope(send) => self.sender.on_envelope_lost(delivery, send),
                 Entry::Chunk(chunk) => {
-                    self.bulk.on_chunk_lost(delivery, session, chunk);
+                    self.bulk.on_chunk_lost(session, chunk);
                     delivery.took(Path::ChunkReturned);
                 }
                 Entry::Reply(message) => {

@@ -418,7 +418,7 @@ schema! {
     #[derive(Copy)]
     pub enum Owner { Source(u32), Sink(u32) }
 
-    pub struct Chunk { pub owner: Owner, pub range: Range, pub reader: Option<u32> }
+    pub struct Chunk { pub owner: Owner, pub range: Range, pub rest: u64, pub reader: Option<u32> }
 
     pub struct Region {
         pub owner: Option<Owner>,

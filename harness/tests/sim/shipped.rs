@@ -69,11 +69,11 @@ fn each_is_short_and_opens_with_its_failure() {
     }
 }
 
-/// Each file is a whole random run that once broke a rule. Its first line says how.
+/// Each file is a random run that once broke a rule. Its first line says how.
 #[test]
 fn rare_runs_keep_the_promise() {
     let all = files_in("tests/sim/rare");
-    assert_eq!(all.len(), 8);
+    assert_eq!(all.len(), 9);
     for (name, _, scenario) in all {
         assert_eq!(scenario.run().err().map(|violation| violation.to_string()), None, "{name}");
     }

@@ -21,6 +21,8 @@ use crate::wire::Range;
 pub(super) struct Chunk {
     pub owner: Owner,
     pub range: Range,
+    /// How many bytes after `range` wait for it to arrive, as there was no slot for them.
+    rest: u64,
     /// The link that is reading it by RDMA.
     reader: Option<LinkIndex>,
 }
@@ -91,8 +93,8 @@ impl<S: Storage> Chunks<S> {
         !self.shares[session].backlogs[side as usize].is_empty()
     }
 
-    /// Whether a peer may cut a new chunk. It takes at most half of the slots that others leave, as
-    /// it may never acknowledge them. The last slot is kept for cutting a returned chunk.
+    /// Whether a peer may take another slot. It takes at most half of those that others leave, as
+    /// it may never acknowledge them. That leaves the last slot for [`Self::needs_last_slot`].
     pub fn has_slot(&self, session: SessionIndex) -> bool {
         self.chunks.room() > self.shares[session].chunks + 1
     }
@@ -148,8 +150,9 @@ impl<S: Storage> Chunks<S> {
         range
     }
 
-    /// Makes a chunk of at most `len` bytes from the front of the backlog that `owner` heads, if
-    /// there is a slot for it. Otherwise the peer is woken when there may be one.
+    /// Makes a chunk of at most `len` bytes from the front of the backlog that `owner` heads. A
+    /// returned chunk can always be cut. Uncut bytes need a slot, and without one the peer is woken
+    /// when there may be one.
     pub fn cut(
         &mut self,
         delivery: &mut Delivery<S>,
@@ -158,22 +161,19 @@ impl<S: Storage> Chunks<S> {
         len: u64,
     ) -> Option<ChunkIndex> {
         let session = transfers[owner].transfer.session;
-        let returned = &mut self.shares[session].backlogs[owner.side() as usize].returned;
-        let allowed = match returned.front() {
-            Some(whole) if self.chunks[whole].range.len <= len => {
-                return returned.pop_front(&mut self.chunks);
-            }
-            Some(_) => true,
+        let returned = self.shares[session].backlogs[owner.side() as usize].returned.front();
+        let allowed = match returned {
+            Some(whole) => self.chunks[whole].range.len > len && self.has_slot(session),
             None => {
                 self.has_slot(session)
-                    || (owner.side() == Side::Source && self.is_held_by_reads(delivery, session))
+                    || (owner.side() == Side::Source && self.needs_last_slot(delivery, session))
             }
         };
         let Some(chunk) = allowed.then(|| self.insert(delivery, owner)).flatten() else {
-            if !core::mem::replace(&mut self.shares[session].awaiting_slot, true) {
-                self.awaiting_slot.push_front(&mut self.shares, session);
+            if returned.is_none() {
+                self.await_slot(session);
             }
-            return None;
+            return self.cut_in_place(delivery, session, owner.side(), len);
         };
         self.shares[session].chunks += 1;
         self.chunks[chunk].range = self.cut_range(delivery, transfers, owner, len);
@@ -189,16 +189,57 @@ impl<S: Storage> Chunks<S> {
         Some(chunk)
     }
 
-    /// Whether a peer has returned reads, and no chunk of ours is on its way to it. Such a read can
-    /// wait for an Ask while the peer's waits for ours, so their slots must not keep us from
-    /// answering (rule S4).
-    fn is_held_by_reads(&self, delivery: &Delivery<S>, session: SessionIndex) -> bool {
-        !self.shares[session].backlogs[Side::Sink as usize].returned.is_empty()
+    /// Cuts the first returned chunk of a backlog down to `len` bytes, and keeps the rest in its slot.
+    fn cut_in_place(
+        &mut self,
+        delivery: &mut Delivery<S>,
+        session: SessionIndex,
+        side: Side,
+        len: u64,
+    ) -> Option<ChunkIndex> {
+        let index =
+            self.shares[session].backlogs[side as usize].returned.pop_front(&mut self.chunks)?;
+        let chunk = &mut self.chunks[index];
+        chunk.rest = chunk.range.len.saturating_sub(len);
+        chunk.range.len -= chunk.rest;
+        if chunk.rest > 0 {
+            delivery.took(Path::ChunkCutAnew);
+        }
+        Some(index)
+    }
+
+    fn await_slot(&mut self, session: SessionIndex) {
+        if !core::mem::replace(&mut self.shares[session].awaiting_slot, true) {
+            self.awaiting_slot.push_front(&mut self.shares, session);
+        }
+    }
+
+    /// Whether a send to a peer may have nothing to wait for but returned reads, of this peer or of
+    /// another. Such a read can wait for the answer to an Ask, and that for our answer to the
+    /// peer's, so their slots must not keep us from answering (rule S4).
+    fn needs_last_slot(&self, delivery: &Delivery<S>, session: SessionIndex) -> bool {
+        let share = &self.shares[session];
+        (share.chunks == 0 || !share.backlogs[Side::Sink as usize].returned.is_empty())
             && !delivery.is_sending_chunks(session)
     }
 
+    /// Lets go of a chunk that has arrived. If bytes waited behind it, they are next.
+    pub fn on_arrived(
+        &mut self,
+        delivery: &mut Delivery<S>,
+        session: SessionIndex,
+        chunk: ChunkIndex,
+    ) {
+        let Chunk { range, rest, .. } = self.chunks[chunk];
+        if rest == 0 {
+            return self.free(delivery, session, chunk);
+        }
+        self.chunks[chunk].range = Range { offset: range.end(), len: 0 };
+        self.put_back(session, chunk);
+    }
+
     /// Frees a chunk that is on no list.
-    pub fn free(&mut self, delivery: &mut Delivery<S>, session: SessionIndex, chunk: ChunkIndex) {
+    fn free(&mut self, delivery: &mut Delivery<S>, session: SessionIndex, chunk: ChunkIndex) {
         self.chunks.remove(chunk);
         self.shares[session].chunks -= 1;
         self.wake_awaiting(delivery);
@@ -211,30 +252,13 @@ impl<S: Storage> Chunks<S> {
         }
     }
 
-    /// Puts a chunk that a link failed to move at the front of its backlog.
-    pub fn put_back(
-        &mut self,
-        delivery: &mut Delivery<S>,
-        session: SessionIndex,
-        chunk: ChunkIndex,
-    ) {
-        let Chunk { owner, mut range, .. } = self.chunks[chunk];
-        let side = owner.side() as usize;
-        // In a tight table, the pieces of one range must not keep a slot each.
-        while self.chunks.room() <= 1 {
-            let returned = &mut self.shares[session].backlogs[side].returned;
-            let adjoins = |&other: &ChunkIndex| {
-                let Chunk { owner: other_owner, range: piece, .. } = self.chunks[other];
-                other_owner == owner && (piece.end() == range.offset || range.end() == piece.offset)
-            };
-            let Some(other) = returned.iter(&self.chunks).find(adjoins) else { break };
-            let piece = self.chunks[other].range;
-            range = Range { offset: range.offset.min(piece.offset), len: range.len + piece.len };
-            returned.remove(&mut self.chunks, other);
-            self.free(delivery, session, other);
-        }
-        self.chunks[chunk] = Chunk { owner, range, reader: None };
-        self.shares[session].backlogs[side].returned.push_front(&mut self.chunks, chunk);
+    /// Puts a chunk that has yet to move at the front of its backlog, with its rest.
+    pub fn put_back(&mut self, session: SessionIndex, index: ChunkIndex) {
+        let chunk = &mut self.chunks[index];
+        chunk.range.len += core::mem::take(&mut chunk.rest);
+        chunk.reader = None;
+        let backlog = &mut self.shares[session].backlogs[chunk.owner.side() as usize];
+        backlog.returned.push_front(&mut self.chunks, index);
     }
 
     /// Drops the backlogs of a peer that is gone. None of its chunks is in flight.
@@ -274,7 +298,7 @@ impl<S: Storage> Index<ChunkIndex> for Chunks<S> {
     }
 }
 
-stored!(struct Chunk as Chunk { owner, range, reader });
+stored!(struct Chunk as Chunk { owner, range, rest, reader });
 
 /// Snapshots.
 impl<S: Storage> Chunks<S> {

@@ -135,7 +135,7 @@ impl<S: Storage> Bulk<S> {
         }
         while let Some(read) = self.chunks.pop_read(link) {
             delivery.on_read_lost(link, self.chunks[read].range.len);
-            self.chunks.put_back(delivery, delivery.session_of(link), read);
+            self.chunks.put_back(delivery.session_of(link), read);
             delivery.took(Path::ReadReturned);
         }
     }

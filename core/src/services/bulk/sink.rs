@@ -217,7 +217,7 @@ impl<S: Storage> Bulk<S> {
     ) -> Option<Progress> {
         let (session, chunk) = (delivery.session_of(link), self.chunks.end_read(link, read)?);
         let (owner, len) = (self.chunks[chunk].owner, self.chunks[chunk].range.len);
-        self.chunks.free(delivery, session, chunk);
+        self.chunks.on_arrived(delivery, session, chunk);
         delivery.on_read_done(link, chunk, len);
         let Owner::Sink(message) = owner else { return None };
         self.transfers.sinks[message].on_read(len);

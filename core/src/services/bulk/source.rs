@@ -142,7 +142,7 @@ impl<S: Storage> Bulk<S> {
         })
     }
 
-    /// Frees a chunk that has arrived, and returns the send that it was of.
+    /// Lets go of a chunk that has arrived, and returns the send that it was of.
     pub fn on_chunk_delivered(
         &mut self,
         delivery: &mut Delivery<S>,
@@ -150,18 +150,13 @@ impl<S: Storage> Bulk<S> {
         chunk: ChunkIndex,
     ) -> Option<SendIndex> {
         let (owner, len) = (self.chunks[chunk].owner, self.chunks[chunk].range.len);
-        self.chunks.free(delivery, session, chunk);
+        self.chunks.on_arrived(delivery, session, chunk);
         let Owner::Source(send) = owner else { return None };
         self.transfers.sources[send].on_delivered(len);
         Some(send)
     }
 
-    pub fn on_chunk_lost(
-        &mut self,
-        delivery: &mut Delivery<S>,
-        session: SessionIndex,
-        chunk: ChunkIndex,
-    ) {
-        self.chunks.put_back(delivery, session, chunk);
+    pub fn on_chunk_lost(&mut self, session: SessionIndex, chunk: ChunkIndex) {
+        self.chunks.put_back(session, chunk);
     }
 }

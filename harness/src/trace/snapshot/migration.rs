@@ -394,7 +394,7 @@ fn bulk(engine: &Engine, out: Out) -> Option<()> {
     }
     table(Table::Chunks, &engine.chunks, out, |id, &old::Chunk { owner, range, link, .. }| {
         let reader = some(link).filter(|_| matches!(owner, Owner::Sink(_)));
-        Some(Item::Chunk(id, new::Chunk { owner, range, reader }))
+        Some(Item::Chunk(id, new::Chunk { owner, range, rest: 0, reader }))
     })?;
     table(Table::Regions, &engine.regions, out, |id, old| Some(Item::Region(id, old.clone())))?;
     queue(
