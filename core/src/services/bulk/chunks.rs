@@ -160,32 +160,40 @@ impl<S: Storage> Chunks<S> {
         owner: Owner,
         len: u64,
     ) -> Option<ChunkIndex> {
-        let session = transfers[owner].transfer.session;
-        let returned = self.shares[session].backlogs[owner.side() as usize].returned.front();
-        let allowed = match returned {
-            Some(whole) => self.chunks[whole].range.len > len && self.has_slot(session),
-            None => {
-                self.has_slot(session)
-                    || (owner.side() == Side::Source && self.needs_last_slot(delivery, session))
+        let (session, side) = (transfers[owner].transfer.session, owner.side());
+        if let Some(whole) = self.shares[session].backlogs[side as usize].returned.front() {
+            if self.chunks[whole].range.len > len
+                && self.has_slot(session)
+                && let Some(piece) = self.cut_into_slot(delivery, transfers, owner, len)
+            {
+                return Some(piece);
             }
-        };
-        let Some(chunk) = allowed.then(|| self.insert(delivery, owner)).flatten() else {
-            if returned.is_none() {
-                self.await_slot(session);
-            }
-            return self.cut_in_place(delivery, session, owner.side(), len);
-        };
-        self.shares[session].chunks += 1;
-        self.chunks[chunk].range = self.cut_range(delivery, transfers, owner, len);
-        Some(chunk)
+            return self.cut_in_place(delivery, session, side, len);
+        }
+        let allowed = self.has_slot(session)
+            || (side == Side::Source && self.needs_last_slot(delivery, session));
+        if allowed && let Some(chunk) = self.cut_into_slot(delivery, transfers, owner, len) {
+            return Some(chunk);
+        }
+        self.await_slot(session);
+        None
     }
 
-    fn insert(&mut self, delivery: &mut Delivery<S>, owner: Owner) -> Option<ChunkIndex> {
+    /// Moves at most `len` bytes from the front of a backlog to a free slot, if there is one.
+    fn cut_into_slot(
+        &mut self,
+        delivery: &mut Delivery<S>,
+        transfers: &mut Transfers<S>,
+        owner: Owner,
+        len: u64,
+    ) -> Option<ChunkIndex> {
         let chunk = self.chunks.insert(Chunk { owner, ..Chunk::default() })?.index;
         if !delivery.reserve(Entry::Chunk(chunk)) {
             self.chunks.remove(chunk);
             return None;
         }
+        self.shares[transfers[owner].transfer.session].chunks += 1;
+        self.chunks[chunk].range = self.cut_range(delivery, transfers, owner, len);
         Some(chunk)
     }
 
