@@ -36,6 +36,8 @@ pub enum Cause {
     Dial,
     /// The peer is gone.
     PeerEnded,
+    /// Its driver found bytes that were [damaged](crate::Fault::Damaged) on the way.
+    Damaged,
 }
 
 impl From<Malformed> for Cause {
@@ -58,6 +60,7 @@ impl fmt::Display for Cause {
             Self::Suspended => "one end is suspending",
             Self::Dial => "its dial did not succeed",
             Self::PeerEnded => "the peer is gone",
+            Self::Damaged => "it delivered damaged bytes",
         })
     }
 }
@@ -142,6 +145,12 @@ pub enum Action {
         /// The number of the first frame that the peer is not known to have.
         acked: u64,
     },
+    /// No link reaches a peer that is needed. This comes about a second after that began, and then
+    /// at growing intervals. Nothing is lost: the engine goes on dialling.
+    Unreachable(PeerId),
+    /// A link is so much slower than another that it would only delay messages. It stays up, on
+    /// probation, and [`Restored`](Self::Restored) says when it is tried again.
+    SetAside(Connection),
 }
 
 /// A small message that an [`Inlet`](crate::Inlet) has given to its receive.

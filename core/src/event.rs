@@ -18,6 +18,8 @@ pub enum Fault {
     /// The transport has proof that the process at the far end of a connection that is up has died.
     /// Pass on the frames that it left first: the peer is given up at once.
     Died,
+    /// A checksum did not match: the path has changed some bytes. Pass on no frame from there on.
+    Damaged,
 }
 
 /// Something that happened to a connection, for [`Engine::handle`](crate::Engine::handle).

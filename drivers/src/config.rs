@@ -1,5 +1,7 @@
 //! What an endpoint is opened with.
 
+use std::ops::RangeInclusive;
+
 use rerail_core::{Methods, Settings};
 
 use crate::{JobKey, RailSpec, TraceConfig};
@@ -35,6 +37,12 @@ pub struct Config {
     pub id: Option<u64>,
     /// The rails to use. Default: every usable one.
     pub rails: Vec<RailSpec>,
+    /// Opening fails with fewer usable rails that leave the host. Default 0.
+    pub min_rails: u32,
+    /// The ports that TCP rails may listen on. An endpoint takes one, for all its rails. Default: any.
+    pub tcp_ports: Option<RangeInclusive<u16>>,
+    /// What peers call this process in their logs, such as `rank 3`. Default: its process number.
+    pub label: Option<String>,
     /// Classes and weights. The last that fits a rail applies. Without one, shared memory has class
     /// 2, RDMA 1, TCP 0, and a caller's driver what it offers.
     pub tuning: Vec<RailTuning>,
@@ -68,6 +76,8 @@ pub struct RdmaSettings {
     pub max_rails: u32,
     /// For verbs, the index of the GID to use. Default: the best of each port.
     pub gid_index: Option<u8>,
+    /// For verbs, the key of the InfiniBand partition. Default: the first of which the port is a full member.
+    pub pkey: Option<u16>,
     /// For verbs, the service level, below 16. Default 0.
     pub service_level: u8,
     /// For verbs, the traffic class, which RoCE v2 sends as DSCP and ECN. Default 0.
@@ -83,6 +93,7 @@ impl Default for RdmaSettings {
             cache_limit: 4 << 30,
             max_rails: 8,
             gid_index: None,
+            pkey: None,
             service_level: 0,
             traffic_class: 0,
         }
@@ -114,6 +125,9 @@ impl Default for Config {
         Self {
             id: None,
             rails: Vec::new(),
+            min_rails: 0,
+            tcp_ports: None,
+            label: None,
             tuning: Vec::new(),
             key: None,
             copy_limit: 64 << 20,

@@ -139,6 +139,10 @@ pub struct FoundRail {
     pub address: String,
     /// Why an endpoint would not use it.
     pub problem: Option<String>,
+    /// The hardware ports that its traffic passes, by the names of their network interfaces where
+    /// they have one: the parent of a VLAN, the members of a bond, or the interface of a RoCE port.
+    /// Rails with the same ports fail together. It is empty if the rail does not leave the host.
+    pub ports: Vec<String>,
 }
 
 #[cfg(test)]

@@ -1,5 +1,6 @@
 //! A driver's calls about peers, descriptors and output.
 
+use std::fmt::Display;
 use std::io;
 use std::os::fd::AsFd;
 use std::ptr::NonNull;
@@ -92,6 +93,12 @@ impl Host {
             }
             self.engine.handle(event);
         }
+    }
+
+    /// Says why a connection or its dial has failed, or is stuck, for the log. Call it before
+    /// [reporting](Self::report) the failure, or in [`Driver::restart`](super::Driver::restart).
+    pub fn explain(&mut self, connection: Connection, reason: impl Display) {
+        tracing::debug!(?connection, "{reason}");
     }
 
     /// The next piece of work for a connection, with its header at the start of `header`. It cannot

@@ -83,6 +83,12 @@ pub trait Driver: Send {
     /// pair that either end names gets a link. If no driver has one, the peer cannot be added.
     fn pair(&self, host: &Host, routes: &Routes) -> Vec<(RailId, RailId)>;
 
+    /// Further pairs that might work, best first. One gets a link only when a link of one of its
+    /// rails has never come up, or when no link to the peer works.
+    fn spare_pairs(&self, _host: &Host, _routes: &Routes) -> Vec<(RailId, RailId)> {
+        Vec::new()
+    }
+
     /// Begins to dial from the rail `local` to the [address](Host::address_of) of the peer's rail
     /// `remote`, and then a [`Handshake`](super::Handshake) as its [dialler](super::Role::Dialler).
     ///

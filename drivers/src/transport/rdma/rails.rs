@@ -210,6 +210,7 @@ mod tests {
             device: name.into(),
             address: String::new(),
             problem: None,
+            ports: Vec::new(),
         };
         let all = ["mlx5_1:1", "mlx5_1:2", "mlx5_10:1"].map(found).to_vec();
         let specs: Vec<RailSpec> =

@@ -189,7 +189,7 @@ impl Driver for Shm {
     fn find(&self, _specs: &[RailSpec]) -> Result<Vec<FoundRail>, Error> {
         let problem = self.problem().map(|error| format!("cannot share memory: {error}"));
         let (device, address) = ("memory".into(), "this host".into());
-        Ok(vec![FoundRail { name: NAME.into(), device, address, problem }])
+        Ok(vec![FoundRail { name: NAME.into(), device, address, problem, ports: Vec::new() }])
     }
 
     fn open(&mut self, host: &mut Host, specs: &[RailSpec]) -> Result<(), Error> {

@@ -67,6 +67,7 @@ impl Driver for Tcp {
             name: rail.name(),
             address: rail.address.to_string(),
             problem: rail.problem.map(String::from),
+            ports: Vec::new(),
             device: rail.device,
         };
         Ok(interface::find(specs, true)?.into_iter().map(describe).collect())

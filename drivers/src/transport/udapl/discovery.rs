@@ -64,8 +64,13 @@ pub(super) fn find_rails(selection: &dyn Fn(&str) -> Selection) -> io::Result<Ve
     };
     let describe = |entry: &Entry| {
         let device = entry.device().unwrap_or_default().into();
-        let mut rail =
-            FoundRail { name: entry.rail_name(), device, address: String::new(), problem: None };
+        let mut rail = FoundRail {
+            name: entry.rail_name(),
+            device,
+            address: String::new(),
+            problem: None,
+            ports: Vec::new(),
+        };
         rail.problem = examine(entry, &mut rail).err();
         rail
     };

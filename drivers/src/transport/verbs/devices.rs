@@ -78,7 +78,13 @@ impl Device<'_> {
                 Ok(_) => source.is_none().then(|| "its port has no usable GID".into()),
             };
             let address = source.map_or(String::new(), |source| source.route.to_string());
-            FoundRail { device: format!("{}:{port}", self.name()), name, address, problem }
+            FoundRail {
+                device: format!("{}:{port}", self.name()),
+                name,
+                address,
+                problem,
+                ports: Vec::new(),
+            }
         };
         (1..=opened.as_ref().map_or(1, |opened| opened.0)).map(rail).collect()
     }
