@@ -1,5 +1,6 @@
 //! What an endpoint is opened with.
 
+use std::net::IpAddr;
 use std::ops::RangeInclusive;
 
 use rerail_core::{Methods, Settings};
@@ -9,8 +10,7 @@ use crate::{JobKey, RailSpec, TraceConfig};
 /// What an [`Endpoint`](crate::Endpoint) is opened with. Begin with the defaults or
 /// [`from_env`](Self::from_env), and set fields.
 ///
-/// By default an endpoint listens on every interface, and anyone who reaches one can connect. So
-/// name the rails, or set a key.
+/// By default an endpoint listens on every interface, and admits whoever has its [`Card`](crate::Card).
 ///
 /// ```
 /// use std::time::Duration;
@@ -41,12 +41,16 @@ pub struct Config {
     pub min_rails: u32,
     /// The ports that TCP rails may listen on. An endpoint takes one, for all its rails. Default: any.
     pub tcp_ports: Option<RangeInclusive<u16>>,
+    /// An address that its TCP rail listens on, even if that is one of many in a subnet.
+    /// For the `rerail` command. It is outside the compatibility promise.
+    #[doc(hidden)]
+    pub tcp_address: Option<IpAddr>,
     /// What peers call this process in their logs, such as `rank 3`. Default: its process number.
     pub label: Option<String>,
     /// Classes and weights. The last that fits a rail applies. Without one, shared memory has class
     /// 2, RDMA 1, TCP 0, and a caller's driver what it offers.
     pub tuning: Vec<RailTuning>,
-    /// The secret that peers must share. Default: none, so anyone who can reach a rail can connect.
+    /// A secret that peers must share, besides having this endpoint's card. Default: none.
     pub key: Option<JobKey>,
     /// The most payload that copied sends may hold until they are delivered. A single copy can be
     /// longer. Default 64 MiB.
@@ -127,6 +131,7 @@ impl Default for Config {
             rails: Vec::new(),
             min_rails: 0,
             tcp_ports: None,
+            tcp_address: None,
             label: None,
             tuning: Vec::new(),
             key: None,

@@ -42,7 +42,7 @@ pub enum Error {
         /// What is wrong with it.
         problem: &'static str,
     },
-    /// A rail that was named does not exist.
+    /// A rail that was named does not exist. An endpoint fails for that only if it has no other.
     #[error("there is no rail {name:?}; this host has {}", existing.join(", "))]
     #[non_exhaustive]
     NoSuchRail {
@@ -69,6 +69,19 @@ pub enum Error {
         if *.0 == 0 { "no" } else { "more than 32" }
     )]
     RailCount(usize),
+    /// Fewer rails lead to other hosts than [`Config::min_rails`](crate::Config::min_rails) asks for.
+    #[error(
+        "`min_rails` asks for {wanted} usable rails that leave the host, but there are {}: [{}]",
+        usable.len(),
+        usable.join(", ")
+    )]
+    #[non_exhaustive]
+    TooFewRails {
+        /// How many were asked for.
+        wanted: u32,
+        /// Those that there are.
+        usable: Vec<String>,
+    },
     /// An environment variable cannot be used.
     #[error("{name}: {problem}")]
     #[non_exhaustive]
@@ -127,6 +140,7 @@ impl Error {
         !matches!(
             self,
             Self::Unreachable { .. }
+                | Self::TooFewRails { .. }
                 | Self::Call(_)
                 | Self::Request(_)
                 | Self::Undriven

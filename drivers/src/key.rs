@@ -5,8 +5,8 @@ use std::fmt;
 use hmac::{Hmac, Mac};
 use sha2::Sha256;
 
-/// A secret that all processes of a job share. Only an end that proves to know it can connect.
-/// It encrypts nothing.
+/// A secret that all processes of a job share. Only an end that proves to know it, and has the
+/// other end's [`Card`](crate::Card), can connect. No message is encrypted.
 ///
 /// The default is the empty key, which anyone knows.
 #[derive(Clone)]

@@ -8,6 +8,7 @@ use std::time::SystemTime;
 
 use rerail_core::Identity;
 
+use crate::card::Secret;
 use crate::endpoint::{Driver, Drivers};
 use crate::transport::shm::Shm;
 use crate::transport::tcp::Tcp;
@@ -21,7 +22,7 @@ fn built_in(config: &Config) -> Drivers {
         Box::new(crate::transport::rdma::Rdma::<crate::transport::verbs::Verbs>::new(config)),
         #[cfg(feature = "udapl")]
         Box::new(crate::transport::rdma::Rdma::<crate::transport::udapl::Udapl>::new(config)),
-        Box::new(Tcp::new()),
+        Box::new(Tcp::new(config)),
     ])
 }
 
@@ -63,30 +64,23 @@ fn next_above_last(path: &Path, wanted: u64) -> io::Result<u64> {
     file.write_all_at(&next.to_le_bytes(), 0).map(|()| next)
 }
 
-/// Chooses who this endpoint is. Its incarnation is the time.
-fn identity(config: &Config) -> Result<Identity, Error> {
+/// Returns the identity of an endpoint that has chosen its id. Its incarnation is the time.
+fn chosen_identity(id: u64) -> Identity {
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
-    let Some(id) = config.id else {
-        let id = getrandom::u64().map_err(|error| io::Error::other(error.to_string()));
-        return Ok(Identity {
-            id: id.map_err(Error::system("choose an identity"))?,
-            incarnation: now,
-        });
-    };
     // Peers refuse an incarnation below one that they know, and the clock may have been set back.
     let path = format!("/var/tmp/rerail-incarnation-{}", rustix::process::geteuid().as_raw());
     let incarnation = next_above_last(path.as_ref(), now).unwrap_or_else(|error| {
         tracing::debug!(%error, path, "cannot note the incarnation");
         now
     });
-    Ok(Identity { id, incarnation })
+    Identity { id, incarnation }
 }
 
 impl Endpoint {
     /// Listens on the configured rails.
     ///
     /// # Errors
-    /// If a setting is out of range, a rail does not exist, or the system refuses a socket.
+    /// If a setting is out of range, there are too few rails, or the system refuses a socket.
     pub fn open(config: Config) -> Result<Self, Error> {
         Self::open_with(config, Vec::new())
     }
@@ -104,7 +98,8 @@ impl Endpoint {
             let problem = "needs a `service_level` below 16";
             return Err(Error::Driver { name: "verbs", problem });
         }
-        Self::new(identity(&config)?, config, drivers)
+        let secret = Secret::random().map_err(Error::system("make the card's secret"))?;
+        Self::new(config.id.map_or(secret.identity(), chosen_identity), secret, config, drivers)
     }
 }
 

@@ -137,8 +137,12 @@ pub struct FoundRail {
     pub device: String,
     /// Its address.
     pub address: String,
+    /// Its other addresses.
+    pub aliases: Vec<String>,
     /// Why an endpoint would not use it.
     pub problem: Option<String>,
+    /// What a user should know of a rail that is used all the same.
+    pub note: Option<String>,
     /// The hardware ports that its traffic passes, by the names of their network interfaces where
     /// they have one: the parent of a VLAN, the members of a bond, or the interface of a RoCE port.
     /// Rails with the same ports fail together. It is empty if the rail does not leave the host.

@@ -3,7 +3,7 @@
 //! To add a transport, implement [`Driver`], give it to
 //! [`Endpoint::open_with`](crate::Endpoint::open_with), and run the
 //! [`conformance`](crate::conformance) suite. The endpoint does the rest: matching, recovery, the
-//! job key, sleeping and traces.
+//! secrets, sleeping and traces.
 //!
 //! A *connection* carries messages in order, with no gap, and may stop at any point. The driver
 //! keeps their bounds. Retries, sequence numbers and the choice of rail are the engine's.
@@ -51,11 +51,11 @@ pub use rerail_core::{
 pub(crate) use self::by_connection::ByConnection;
 #[cfg(any(feature = "verbs", feature = "udapl"))]
 pub(crate) use self::callers::{Callers, FAIR_CHANCE};
-pub use self::stream::Stream;
 pub(crate) use self::stream::after;
+pub use self::stream::{Medium, Stream};
 pub use self::streams::Streams;
 pub use crate::card::Routes;
 pub use crate::endpoint::{
-    Driver, Handshake, Host, Inlet, Inlined, Intake, Interest, Next, RailOffer, Role,
+    Driver, Handshake, Host, Inlet, Inlined, Intake, Interest, Next, RailOffer, Reach, Role,
 };
 pub use crate::rail::selects;

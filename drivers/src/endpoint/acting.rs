@@ -1,12 +1,12 @@
 //! Carrying out the engine's actions.
 
 use rerail_core::{
-    Action, CallError, Cause, Completion, Connection, Envelope, Event, Fault, InlineFrame, PeerEnd,
+    Action, CallError, Cause, Completion, Connection, Envelope, Event, Fault, InlineFrame,
     ReceiveId, RequestError, SendId,
 };
 
-use super::Endpoint;
 use super::host::Host;
+use super::{Endpoint, log};
 use crate::memory::{Listener, Name, Outcome};
 
 impl Endpoint {
@@ -114,7 +114,6 @@ impl Endpoint {
 
     #[cold]
     fn act_on_links(&mut self, action: Action) {
-        let id = |peer| self.peer(peer).map(|peer| peer.identity.id);
         match action {
             Action::Resend { connection, acked } => self.resend(connection, acked),
             Action::FirstUse(peer) => self.add_first_links(peer),
@@ -123,6 +122,7 @@ impl Endpoint {
                 match self.drivers.of_rail(host, local) {
                     Some(driver) => {
                         host.adopt(connection);
+                        host.attempts.on_dial(connection);
                         driver.connect(host, connection, peer, local, remote);
                     }
                     None => host.engine.handle(Event::Failed(connection, Fault::Broken)),
@@ -132,63 +132,65 @@ impl Endpoint {
                 .drivers
                 .of_connection(&mut self.host, connection)
                 .check(&mut self.host, connection),
-            Action::Restart(connection, cause) => {
-                let link = self.host.engine.link(connection.link);
-                let (rail, peer) = self.describe(connection).unzip();
-                match cause {
-                    Cause::Dial | Cause::PeerEnded => {}
-                    Cause::MappedOut | Cause::Suspended => {
-                        tracing::info!(rail, peer, "link down: {cause}")
-                    }
-                    _ => {
-                        tracing::warn!(rail, peer, "link down: {cause}");
-                        self.trace_failure(false);
-                    }
-                }
-                self.drivers.of_connection(&mut self.host, connection).restart(
-                    &mut self.host,
-                    connection,
-                    cause,
-                );
-                if cause == Cause::Dial {
-                    self.on_dial_failed(connection.link);
-                }
-                if let (Cause::Dial | Cause::MappedOut, Some(link)) = (cause, link) {
-                    self.add_links_if_first_fail(link.peer);
-                }
-            }
+            Action::Restart(connection, cause) => self.restart(connection, cause),
             Action::Restored(connection) => {
-                let (rail, peer) = self.describe(connection).unzip();
-                tracing::info!(rail, peer, "link back in use");
+                if let Some(link) = self.host.engine.link(connection.link) {
+                    self.failure_log.settle(&self.host, &self.drivers, link.peer);
+                    log::restored(&self.host, &self.drivers, &link);
+                }
             }
+            Action::SetAside(connection) => {
+                let link = self.host.engine.link(connection.link);
+                link.inspect(|link| log::set_aside(&self.host, &self.drivers, link));
+            }
+            Action::Unreachable(peer) => log::unreachable(&self.host, &self.drivers, peer),
             Action::Exhausted(peer) => {
-                let peer = id(peer);
                 self.host.completed = true;
-                tracing::error!(
-                    peer,
-                    "a receive waits, but unmatched messages fill `unmatched_messages`"
-                );
+                log::exhausted(&self.host, &self.drivers, peer);
                 self.trace_failure(true);
             }
             Action::PeerEnded(peer, end) => {
-                match end {
-                    PeerEnd::Closed | PeerEnd::ClosedHere => {
-                        tracing::debug!(peer = id(peer), "{end}")
-                    }
-                    _ => {
-                        tracing::warn!(peer = id(peer), "peer given up: {end}");
-                        self.trace_failure(true);
-                    }
+                self.failure_log.forget(peer);
+                if log::peer_ended(&self.host, &self.drivers, peer, end) {
+                    self.trace_failure(true);
                 }
+                let Host { engine, attempts, .. } = &mut self.host;
+                engine.links(peer).for_each(|link| attempts.forget(link.link));
                 self.host.completed = true;
             }
             _ => {}
         }
     }
 
-    /// A connection's rail and peer, for the log.
-    fn describe(&self, connection: Connection) -> Option<(&str, u64)> {
-        let link = self.host.engine.link(connection.link)?;
-        Some((self.rail_name(link.local)?, self.peer(link.peer)?.identity.id))
+    /// Has a driver fence a connection or end a dial, and logs what that means.
+    fn restart(&mut self, connection: Connection, cause: Cause) {
+        let host = &mut self.host;
+        let link = host.engine.link(connection.link);
+        let was_dial = cause == Cause::Dial || host.attempts.is_dialling(connection);
+        self.drivers.of_connection(host, connection).restart(host, connection, cause);
+        let attempt = host.attempts.take(connection);
+        let Some(link) = link.filter(|_| cause != Cause::PeerEnded) else { return };
+        if cause == Cause::MappedOut {
+            self.add_links_if_all_fail(link.peer);
+        }
+        if !was_dial {
+            if self.failure_log.on_down((&self.host, &self.drivers), &link, cause, &attempt) {
+                self.trace_failure(false);
+            }
+        } else if matches!(cause, Cause::Dial | Cause::Silence)
+            && !self.links(link.peer).any(|it| it.link == link.link && log::works(&it))
+        {
+            let first = || log::far_address(&self.host, &self.drivers, link.peer, link.remote);
+            let address = attempt.address.clone().unwrap_or_else(first);
+            tracing::debug!(
+                rail = self.rail_name(link.local),
+                address,
+                "a dial failed: {}",
+                attempt.outcome()
+            );
+            self.host.attempts.on_failed(link.link, &attempt, address, self.host.now);
+            self.redundancy_log.on_dial_failed(&self.host, &self.drivers, &link);
+            self.add_spare_link(&link);
+        }
     }
 }

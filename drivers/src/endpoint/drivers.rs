@@ -1,16 +1,21 @@
 //! The drivers of one endpoint.
 
+use std::slice;
 use std::time::Duration;
 
 use rerail_core::{Connection, RailId};
 
 use super::host::{Driver, Host};
-use crate::card::Routes;
+use super::pairing::merge;
+use crate::card::{RailAddress, Routes};
 use crate::rail::{DRIVERS, is_callers};
 use crate::{Error, FoundRail, RailSpec};
 
 /// Lower numbers are kept for drivers of this crate.
 const FIRST_FREE_NUMBER: u8 = 128;
+
+/// [`Driver::pair`] or [`Driver::spare_pairs`].
+pub(super) type Pairing = fn(&(dyn Driver + 'static), &Host, &Routes) -> Vec<(RailId, RailId)>;
 
 /// The specs that are a driver's, or `None` if the list selects nothing of it.
 fn specs_for(driver: &dyn Driver, specs: &[RailSpec]) -> Option<Vec<RailSpec>> {
@@ -117,8 +122,15 @@ impl Drivers {
                 opened.map_err(|error| self.list_rails_in(error))?;
             }
         }
-        self.check_offered(host, specs)?;
-        if host.rails.iter().next().is_some() { Ok(()) } else { Err(Error::RailCount(0)) }
+        let missing = self.missing(host, specs);
+        if host.rails.iter().next().is_none() {
+            return Err(missing.into_iter().next().unwrap_or(Error::RailCount(0)));
+        }
+        for error in &missing {
+            tracing::warn!("running without a rail until it appears: {error}");
+        }
+        host.rails.set_incomplete(!missing.is_empty());
+        Ok(())
     }
 
     pub fn release(&mut self, host: &mut Host) {
@@ -133,17 +145,23 @@ impl Drivers {
         std::mem::forget(std::mem::take(&mut self.all));
     }
 
-    /// The names of the rails in `routes`, as far as this build knows their drivers.
-    pub fn names(&self, routes: &Routes) -> Vec<String> {
-        let driver = |number| self.all.iter().find(|driver| driver.number() == number);
-        routes.addresses().filter_map(|it| driver(it.driver)?.describe(it.address)).collect()
+    /// Writes an address as its driver does, if this build has that driver.
+    pub fn describe(&self, it: RailAddress) -> Option<String> {
+        self.all.iter().find(|driver| driver.number() == it.driver)?.describe(it.address)
     }
 
-    /// The pairs of our rails and a peer's that should have a link.
-    pub fn pair(&mut self, host: &mut Host, routes: &Routes) -> Vec<(RailId, RailId)> {
-        let mut pairs = Vec::new();
-        self.each(host, |driver, host| pairs.extend(driver.pair(host, routes)));
-        pairs
+    /// The names of the addresses in `routes`, as far as this build knows their drivers.
+    pub fn names(&self, routes: &Routes) -> Vec<String> {
+        routes.addresses().filter_map(|it| self.describe(it)).collect()
+    }
+
+    /// The pairs of our rails and a peer's that all drivers list, best first.
+    pub fn pairs(&self, host: &mut Host, routes: &Routes, list: Pairing) -> Vec<(RailId, RailId)> {
+        let of_driver = |&place: &u8| {
+            host.running = place;
+            list(&*self.all[usize::from(place)], host, routes)
+        };
+        merge(self.open.iter().map(of_driver).collect())
     }
 
     fn check_built(&self, specs: &[RailSpec]) -> Result<(), Error> {
@@ -155,12 +173,18 @@ impl Drivers {
         Err(ours.map_or_else(|| self.no_such_rail(spec.to_string()), Error::NotBuilt))
     }
 
-    /// The drivers of this crate see for themselves that each device that is named exists.
-    fn check_offered(&self, host: &Host, specs: &[RailSpec]) -> Result<(), Error> {
+    /// Returns an error for each device that is named and does not exist.
+    fn missing(&self, host: &Host, specs: &[RailSpec]) -> Vec<Error> {
+        let is_missing =
+            |spec: &&RailSpec| match self.all.iter().find(|it| it.name() == spec.driver) {
+                _ if host.rails.named(&spec.to_string()).is_some() => false,
+                Some(driver) if !is_callers(driver.name()) => {
+                    matches!(driver.find(slice::from_ref(spec)), Err(Error::NoSuchRail { .. }))
+                }
+                _ => true,
+            };
         let named = specs.iter().filter(|spec| !spec.excludes && !spec.is_bare());
-        let mut names = named.filter(|spec| is_callers(&spec.driver)).map(RailSpec::to_string);
-        let missing = names.find(|name| host.rails.iter().all(|(_, offered, _)| offered != name));
-        missing.map_or(Ok(()), |name| Err(self.no_such_rail(name)))
+        named.filter(is_missing).map(|spec| self.no_such_rail(spec.to_string())).collect()
     }
 
     /// A driver knows only its own rails, and the error for a missing one lists all.

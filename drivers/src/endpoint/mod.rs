@@ -8,6 +8,8 @@ mod examining;
 mod handles;
 mod host;
 mod inspect;
+mod log;
+mod pairing;
 mod peers;
 mod persistent;
 mod progress;
@@ -23,22 +25,25 @@ mod wait;
 
 use std::cell::Cell;
 
-use rerail_core::{CallError, Engine, Identity, LinkId, PeerEnd, PeerId};
+use rerail_core::{CallError, Engine, Identity, PeerEnd, PeerId};
 
 use self::batch::Batch;
 use self::clock::Clock;
 pub(crate) use self::drivers::Drivers;
 use self::handles::Handles;
+pub(crate) use self::host::HangUp;
 pub use self::host::{
-    Driver, Handshake, Host, Inlet, Inlined, Intake, Interest, Next, RailOffer, Role,
+    Driver, Handshake, Host, Inlet, Inlined, Intake, Interest, Next, RailOffer, Reach, Role,
 };
 pub use self::inspect::Observer;
+use self::log::{FailureLog, RedundancyLog};
 pub use self::persistent::Persistent;
 use self::recording::Recording;
 pub use self::request::{Completed, Refused, Request};
 pub(crate) use self::sharing::Progress;
 use self::throttle::EpollThrottle;
 pub use self::tokens::Started;
+use crate::card::Secret;
 use crate::poller::{Events, Poller};
 use crate::trace::Core;
 use crate::{Config, Error, RailSpec, private};
@@ -94,6 +99,8 @@ pub struct Endpoint {
     drivers: Drivers,
     host: Host,
     specs: Vec<RailSpec>,
+    min_rails: u32,
+    label: String,
     clock: Clock,
     /// How many polls of every kind there have been.
     polls: u64,
@@ -107,8 +114,8 @@ pub struct Endpoint {
     batch: Batch,
     /// A driver has inline frames that wait for a flush.
     queued: bool,
-    /// By [`LinkId::index`]: the links on which a dial has come to nothing.
-    failed_dials: Vec<Option<LinkId>>,
+    failure_log: FailureLog,
+    redundancy_log: RedundancyLog,
     /// A request was started, and the engine's output has not been run dry since.
     unflushed: bool,
     /// Its descriptor is in another event loop.
@@ -125,7 +132,12 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    pub(crate) fn new(identity: Identity, config: Config, drivers: Drivers) -> Result<Self, Error> {
+    pub(crate) fn new(
+        identity: Identity,
+        secret: Secret,
+        config: Config,
+        drivers: Drivers,
+    ) -> Result<Self, Error> {
         let (eager_limit, settings) = (config.settings.eager_limit, config.settings);
         if !settings.listens {
             return Err(Error::MustListen);
@@ -133,11 +145,13 @@ impl Endpoint {
         let engine = Core::new(Engine::new(identity, settings)?);
         let poller = Poller::new().map_err(Error::system("make a poller"))?;
         let key = config.key.unwrap_or_default();
-        let host = Host::new(engine, poller, drivers.labels(), key, config.tuning);
+        let host = Host::new(engine, poller, drivers.labels(), (key, secret), config.tuning);
         let mut endpoint = Self {
             drivers,
             host,
             specs: Vec::new(),
+            min_rails: config.min_rails,
+            label: config.label.unwrap_or_else(|| format!("pid {}", std::process::id())),
             clock: Clock::new(),
             polls: 0,
             generation: private::generation(),
@@ -148,7 +162,8 @@ impl Endpoint {
             copy_limit: config.copy_limit,
             batch: Batch::default(),
             queued: false,
-            failed_dials: Vec::new(),
+            failure_log: FailureLog::default(),
+            redundancy_log: RedundancyLog::default(),
             unflushed: false,
             nested: Cell::new(false),
             unheard_failure: None,

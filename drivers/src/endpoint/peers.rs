@@ -1,21 +1,16 @@
-//! An endpoint's peers: adding them, pairing rails with them, removing them, and closing.
+//! An endpoint's peers: adding them, removing them, and closing.
 
 use std::time::Duration;
 
-use rerail_core::{CallError, LinkId, LinkState, MAX_LINKS, PeerEnd, PeerId, Suspension};
+use rerail_core::{CallError, PeerEnd, PeerId, Suspension};
 
-use super::Endpoint;
-
+use super::{Driver, Endpoint};
 use crate::{Card, Error};
 
-/// How many links an end makes before a hello has come. A card may lack some rails, so the two ends
-/// may choose different pairs, and a link works only if both have room for it.
-const FIRST_LINKS: usize = MAX_LINKS / 2;
-
 impl Endpoint {
-    /// What a peer needs to reach this endpoint.
+    /// What a peer needs to reach this endpoint. Whoever has it may connect.
     pub fn card(&self) -> Card {
-        Card::new(self.host.engine.identity(), self.host.directory.own())
+        Card::new(self.host.engine.identity(), self.host.secret, self.host.directory.own())
     }
 
     /// Makes a peer known, or finds it if it is, and takes the card's addresses as its present ones.
@@ -23,14 +18,16 @@ impl Endpoint {
     /// Our own card gives the peer for sends to ourselves.
     ///
     /// # Errors
-    /// If no rail can reach it, a later incarnation of it is known, or this endpoint has closed.
+    /// If no rail of ours fits any of its, a later incarnation of it is known, or this endpoint has closed.
     pub fn add_peer(&mut self, card: &Card) -> Result<PeerId, Error> {
         let (engine, routes) = (&self.host.engine, card.routes());
-        // A rail that is away for now may be the one that reaches it.
+        // The rail that would do may be away for now, or not on the card.
         let needs_rail = card.identity() != engine.identity()
             && engine.suspension() == Suspension::Running
-            && !self.host.rails.is_any_away();
-        if needs_rail && self.drivers.pair(&mut self.host, &routes).is_empty() {
+            && !(self.host.rails.is_any_away() || routes.is_partial());
+        let lists = [<dyn Driver>::pair, <dyn Driver>::spare_pairs];
+        let has_none = |list| self.drivers.pairs(&mut self.host, &routes, list).is_empty();
+        if needs_rail && lists.into_iter().all(has_none) {
             return Err(Error::Unreachable {
                 ours: self.drivers.names(self.host.directory.own()),
                 theirs: self.drivers.names(&routes),
@@ -40,52 +37,18 @@ impl Endpoint {
         if card.identity() == self.host.engine.identity() {
             self.own = Some(peer);
         }
-        // A hello brings more addresses than a card holds.
+        // A hello brings more than a short card holds.
         let known = self.host.directory.of(peer);
         if !known.is_some_and(|known| {
             known.same_host(&routes)
                 && routes.addresses().all(|it| known.addresses().any(|other| other == it))
         }) {
-            self.host.directory.set(peer, routes);
+            self.host.directory.set(peer, card.secret(), routes);
             if self.host.engine.is_in_use(peer) {
                 self.add_first_links(peer);
             }
         }
         Ok(peer)
-    }
-
-    pub(super) fn add_first_links(&mut self, peer: PeerId) {
-        self.add_best_links(peer, FIRST_LINKS);
-        self.add_links_if_first_fail(peer);
-    }
-
-    pub(super) fn on_dial_failed(&mut self, link: LinkId) {
-        self.failed_dials.resize(self.failed_dials.len().max(link.index() + 1), None);
-        self.failed_dials[link.index()] = Some(link);
-    }
-
-    /// If none of the first links brings a hello, the other pairs are tried too.
-    pub(super) fn add_links_if_first_fail(&mut self, peer: PeerId) {
-        let all_fail = self.links(peer).all(|link| {
-            matches!(link.state, LinkState::MappedOut | LinkState::Fencing)
-                || self.failed_dials.get(link.link.index()) == Some(&Some(link.link))
-        });
-        if all_fail && self.links(peer).count() == FIRST_LINKS {
-            self.add_links(peer);
-        }
-    }
-
-    pub(super) fn add_links(&mut self, peer: PeerId) {
-        self.add_best_links(peer, usize::MAX);
-    }
-
-    fn add_best_links(&mut self, peer: PeerId, most: usize) {
-        let Some(routes) = self.host.directory.of(peer).cloned() else { return };
-        for (local, remote) in self.drivers.pair(&mut self.host, &routes).into_iter().take(most) {
-            if let Err(error) = self.host.engine.add_link(peer, local, remote) {
-                tracing::debug!(%error, rail = self.rail_name(local), "left a pair of rails without a link");
-            }
-        }
     }
 
     /// Begins to close to one peer, as [`close`](Self::close) does to all, and returns at once. When
@@ -152,6 +115,7 @@ impl Drop for Endpoint {
         if std::thread::panicking() {
             self.trace_failure(true);
         }
+        self.failure_log.poll(&self.host, &self.drivers, Duration::MAX);
         self.save_if_failed();
         self.flush();
         self.host.engine.close_all(Duration::ZERO);

@@ -114,11 +114,15 @@ impl Endpoint {
         }
         while let Some(peer) = self.host.directory.next_unpaired() {
             self.add_links(peer);
+            self.redundancy_log.on_hello(&self.host, &self.drivers, peer);
         }
         self.host.engine.tick();
         let operations = &mut self.host.memory.operations;
         self.handles.drain_abandoned(|buffer| operations.set_listener(buffer, Listener::Nobody));
         self.flush();
+        if self.failure_log.deadline().is_some() {
+            self.failure_log.poll(&self.host, &self.drivers, self.host.now);
+        }
         self.maintain_trace();
     }
 
@@ -162,6 +166,7 @@ impl Endpoint {
         let dues = [
             engine,
             trace,
+            self.failure_log.deadline(),
             self.drivers.deadline(),
             timeout.and_then(|timeout| now.checked_add(timeout)),
         ];

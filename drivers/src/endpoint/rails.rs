@@ -7,23 +7,23 @@ use rerail_core::{CallError, PeerId, RailId, Suspension};
 use sha2::{Digest, Sha256};
 
 use super::Endpoint;
-use super::host::MAX_ROUTES;
-use crate::card::{HostTag, Routes};
+use crate::card::{HostTag, Origin, Routes};
 use crate::{Error, RailSpec};
 
-/// Tells this network namespace, in this boot of this host, from all others.
+/// Returns a hash of this network namespace, in this boot of this host.
 fn host_tag() -> HostTag {
     let boot = std::fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default();
     let namespace = std::fs::read_link("/proc/thread-self/ns/net").unwrap_or_default();
     let digest =
         Sha256::new().chain_update(boot).chain_update(namespace.as_os_str().as_bytes()).finalize();
-    [digest[0], digest[1], digest[2], digest[3]]
+    [digest[0], digest[1], digest[2]]
 }
 
 impl Endpoint {
     /// Takes up the rails that `specs` select. After an error it has none.
     pub(super) fn acquire_rails(&mut self, specs: Vec<RailSpec>) -> Result<(), Error> {
-        let result = self.drivers.open(&mut self.host, &specs);
+        let result =
+            self.drivers.open(&mut self.host, &specs).and_then(|()| self.check_min_rails());
         match result {
             Ok(()) => self.specs = specs,
             Err(_) => self.drivers.release(&mut self.host),
@@ -32,16 +32,28 @@ impl Endpoint {
         result
     }
 
-    /// If our rail addresses have changed, pairs them anew and tells the peers.
+    fn check_min_rails(&self) -> Result<(), Error> {
+        let usable: Vec<_> = self.host.rails.leaving_the_host().map(String::from).collect();
+        if usable.len() < self.min_rails as usize {
+            return Err(Error::TooFewRails { wanted: self.min_rails, usable });
+        }
+        Ok(())
+    }
+
+    /// Pairs our rails anew, and tells the peers if their addresses have changed.
     #[cold]
     pub(super) fn publish_rails(&mut self) {
         self.host.rails.take_change();
-        let routes = Routes::new(host_tag(), self.host.rails.addresses(), MAX_ROUTES);
-        if routes != *self.host.directory.own() {
-            self.host.directory.set_own(routes);
-            let used: Vec<_> =
-                self.host.engine.peers().filter(|&peer| self.host.engine.is_in_use(peer)).collect();
-            used.into_iter().for_each(|peer| self.add_links(peer));
+        let system = rustix::system::uname();
+        let (host, label) = (system.nodename().to_bytes(), self.label.as_bytes());
+        let origin = Origin { tag: host_tag(), host, label, ..Origin::default() };
+        let routes = Routes::new(origin, self.host.rails.addresses());
+        let moved = routes != *self.host.directory.own();
+        self.host.directory.set_own(routes);
+        let used: Vec<_> =
+            self.host.engine.peers().filter(|&peer| self.host.engine.is_in_use(peer)).collect();
+        used.into_iter().for_each(|peer| self.add_links(peer));
+        if moved {
             self.host.engine.announce();
             self.note_names();
         }
@@ -52,14 +64,15 @@ impl Endpoint {
         self.host.rails.iter().map(|(id, name, _)| (id, name))
     }
 
-    /// The name of a local rail, such as `tcp:10.0.0.1`.
+    /// The name of a local rail, such as `tcp:10.0.0.1`. A device's TCP rail is named after its first address.
     pub fn rail_name(&self, rail: RailId) -> Option<&str> {
         self.host.rails.name(rail)
     }
 
-    /// The rail with this [name](Self::rail_name), if it is one of [`rails`](Self::rails).
+    /// The rail with this [name](Self::rail_name), if it is one of [`rails`](Self::rails). A TCP
+    /// rail is also found by its device, as in `tcp:eth0`, and by any of its addresses.
     pub fn rail_named(&self, name: &str) -> Option<RailId> {
-        self.rails().find(|rail| rail.1 == name).map(|rail| rail.0)
+        self.host.rails.named(name)
     }
 
     /// Takes a rail out of use for one peer, or for all, with no loss: what was in flight on it

@@ -3,49 +3,51 @@
 
 use std::io;
 
-use rerail_core::Connection;
+use crc32fast::Hasher;
+use rerail_core::{Connection, Event};
 
-use super::LENGTH;
+use super::framing::{CRC, Damaged, Framing, HEAD, LENGTH, check};
+use super::preface::take;
 use crate::endpoint::{Handshake, Host, Intake};
 
 #[derive(Debug, Default)]
 pub(super) struct Inbox {
-    /// The beginning of a message, with its length.
+    framing: Framing,
+    /// The beginning of a message, with its prefix; or the end of a checked chunk, with its CRC.
     held: Vec<u8>,
-    /// How much of the current chunk has yet to come.
+    /// How much of the current chunk can land unchecked, and has yet to come.
     landing: usize,
+    /// The CRC of a checked chunk, as far as that has landed. The chunk's last byte lands only when
+    /// the CRC has matched, so the engine never acknowledges a damaged one.
+    crc: Option<Hasher>,
     /// Whether a frame has been held since [`Self::take_used`].
     used: bool,
 }
 
-/// Returns how long the message is that `bytes` begin with, with its length, as far as they tell.
-#[inline]
-fn extent(bytes: &[u8]) -> usize {
-    LENGTH.saturating_add(bytes.first_chunk().map_or(0, |len| u32::from_le_bytes(*len) as usize))
-}
-
-/// Offers the engine as much of one frame as has come, after its length.
-#[inline]
-fn offer(host: &mut Host, connection: Connection, message: &[u8]) -> Intake {
-    match message.split_first_chunk() {
-        Some((len, frame)) => host.take_part(connection, frame, u32::from_le_bytes(*len) as usize),
-        None => Intake::Incomplete,
-    }
-}
-
 /// Passes on whole frames by the fast path for as long as that takes them, and returns the rest.
-fn take_small<'a>(host: &mut Host, connection: Connection, mut bytes: &'a [u8]) -> &'a [u8] {
-    let Some(mut inlet) = host.inlet(connection) else { return bytes };
-    while let Some((len, after)) = bytes.split_first_chunk()
-        && let Some((frame, rest)) = after.split_at_checked(u32::from_le_bytes(*len) as usize)
-        && inlet.take(frame)
+#[inline]
+fn take_small<'a>(
+    host: &mut Host,
+    connection: Connection,
+    mut bytes: &'a [u8],
+    framing: Framing,
+) -> Result<&'a [u8], Damaged> {
+    let Some(mut inlet) = host.inlet(connection) else { return Ok(bytes) };
+    // Longer frames are left to the general path, so that none has its payload checked twice.
+    while let Some(len) = framing.len(bytes).filter(|&len| framing == Framing::Plain || len <= HEAD)
+        && let Some((message, rest)) = bytes.split_at_checked(framing.prefix().saturating_add(len))
+        && framing.open(message)?.is_some_and(|frame| inlet.take(frame.bytes))
     {
         bytes = rest;
     }
-    bytes
+    Ok(bytes)
 }
 
 impl Inbox {
+    pub fn set_framing(&mut self, framing: Framing) {
+        self.framing = framing;
+    }
+
     #[inline]
     pub fn landing(&self) -> usize {
         self.landing
@@ -53,23 +55,25 @@ impl Inbox {
 
     #[inline]
     pub fn lacking(&self) -> usize {
-        if self.held.is_empty() { 0 } else { extent(&self.held) - self.held.len() }
+        if self.held.is_empty() || self.crc.is_some() {
+            return 0;
+        }
+        self.framing.extent(&self.held) - self.held.len()
     }
 
     /// Moves what belongs to the held message from the front of `bytes`.
     fn top_up(&mut self, bytes: &mut &[u8]) {
-        // The first round completes the length, and the second takes the rest.
+        // The first round completes the prefix, and the second takes the rest.
         for _ in 0..2 {
-            let part;
-            (part, *bytes) = bytes.split_at(bytes.len().min(extent(&self.held) - self.held.len()));
-            self.held.extend_from_slice(part);
+            let lacking = self.framing.extent(&self.held) - self.held.len();
+            self.held.extend_from_slice(take(bytes, lacking));
         }
     }
 
     /// Returns the next message of the handshake, if `bytes` complete it.
     pub fn message(&mut self, bytes: &mut &[u8]) -> io::Result<Option<Vec<u8>>> {
         self.top_up(bytes);
-        match extent(&self.held) {
+        match self.framing.extent(&self.held) {
             len if len > LENGTH + Handshake::MAX_MESSAGE => Err(io::Error::new(
                 io::ErrorKind::InvalidData,
                 "the far end speaks another protocol",
@@ -80,46 +84,121 @@ impl Inbox {
     }
 
     /// Passes on the bytes of a connection that is up, and says whether it can go on.
-    pub fn frames(&mut self, host: &mut Host, connection: Connection, mut bytes: &[u8]) -> bool {
+    pub fn frames(
+        &mut self,
+        host: &mut Host,
+        connection: Connection,
+        mut bytes: &[u8],
+    ) -> Result<bool, Damaged> {
         while !bytes.is_empty() {
-            if self.landing > 0 {
-                let part;
-                (part, bytes) = bytes.split_at(bytes.len().min(self.landing));
-                self.landing -= part.len();
-                host.land(connection, part);
+            if self.landing > 0 || self.crc.is_some() {
+                self.land(host, connection, &mut bytes)?;
                 continue;
             }
             let intake = if self.held.is_empty() {
-                bytes = take_small(host, connection, bytes);
-                let message;
-                (message, bytes) = bytes.split_at(bytes.len().min(extent(bytes)));
-                let intake = offer(host, connection, message);
+                bytes = match self.framing {
+                    Framing::Plain => take_small(host, connection, bytes, Framing::Plain)?,
+                    Framing::Checked => take_small(host, connection, bytes, Framing::Checked)?,
+                };
+                let extent = self.framing.extent(bytes);
+                let message = take(&mut bytes, extent);
+                let intake = self.offer(host, connection, message)?;
                 if intake == Intake::Incomplete {
                     self.held.extend_from_slice(message);
                 }
                 intake
             } else {
-                self.resume(host, connection, &mut bytes)
+                self.resume(host, connection, &mut bytes)?
             };
-            match intake {
-                Intake::Taken | Intake::Incomplete => {}
-                Intake::Chunk { left } => self.landing = left,
-                Intake::Dead => return false,
+            if intake == Intake::Dead {
+                return Ok(false);
             }
         }
-        true
+        Ok(true)
+    }
+
+    /// Offers the engine as much of one frame as has come and can be trusted.
+    #[inline]
+    fn offer(
+        &mut self,
+        host: &mut Host,
+        connection: Connection,
+        message: &[u8],
+    ) -> Result<Intake, Damaged> {
+        let Some(part) = self.framing.open(message)? else {
+            if !message.is_empty() {
+                host.report(Event::Moved(connection));
+            }
+            return Ok(Intake::Incomplete);
+        };
+        let intake = host.take_part(connection, part.bytes, part.len);
+        if let Intake::Chunk { left: left @ 1.. } = intake {
+            self.landing = left;
+            if self.framing == Framing::Checked {
+                self.landing -= 1;
+                self.crc.insert(Hasher::new()).update(&part.bytes[HEAD..]);
+                self.held.extend_from_slice(&message[self.framing.prefix() + part.bytes.len()..]);
+            }
+        }
+        Ok(intake)
     }
 
     /// Offers the held frame again, with what `bytes` add to it.
     #[inline(never)]
-    fn resume(&mut self, host: &mut Host, connection: Connection, bytes: &mut &[u8]) -> Intake {
+    fn resume(
+        &mut self,
+        host: &mut Host,
+        connection: Connection,
+        bytes: &mut &[u8],
+    ) -> Result<Intake, Damaged> {
         self.top_up(bytes);
         self.used = true;
-        let intake = offer(host, connection, &self.held);
+        let mut held = std::mem::take(&mut self.held);
+        let intake = self.offer(host, connection, &held)?;
         if intake != Intake::Incomplete {
+            held.clear();
+            held.append(&mut self.held);
+        }
+        self.held = held;
+        Ok(intake)
+    }
+
+    /// Takes what belongs to the current chunk from the front of `bytes`.
+    fn land(
+        &mut self,
+        host: &mut Host,
+        connection: Connection,
+        bytes: &mut &[u8],
+    ) -> Result<(), Damaged> {
+        if self.landing > 0 {
+            let part = take(bytes, self.landing);
+            self.count_landed(part);
+            host.land(connection, part);
+            return Ok(());
+        }
+        self.held.extend_from_slice(take(bytes, 1 + CRC - self.held.len()));
+        if let Some(mut crc) = self.crc.take_if(|_| self.held.len() == 1 + CRC) {
+            let (last, stated) = self.held.split_at(1);
+            crc.update(last);
+            check(crc.finalize(), stated)?;
+            host.land(connection, last);
             self.held.clear();
         }
-        intake
+        Ok(())
+    }
+
+    fn count_landed(&mut self, part: &[u8]) {
+        self.landing -= part.len();
+        if let Some(crc) = &mut self.crc {
+            crc.update(part);
+        }
+    }
+
+    /// Takes bytes of the current chunk that are in place already.
+    pub fn landed(&mut self, host: &mut Host, connection: Connection, mut bytes: &[u8]) {
+        let part = take(&mut bytes, self.landing);
+        self.count_landed(part);
+        host.landed(connection, part.len());
     }
 
     /// Says whether it has needed its buffer since the last call.
@@ -131,10 +210,5 @@ impl Inbox {
     /// Frees the room that holds nothing.
     pub fn shrink(&mut self) {
         self.held.shrink_to_fit();
-    }
-
-    pub fn landed(&mut self, host: &mut Host, connection: Connection, len: usize) {
-        self.landing -= len.min(self.landing);
-        host.landed(connection, len);
     }
 }

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::mem;
 use std::ops::Range;
 
-use super::LENGTH;
+use super::framing::Framing;
 
 /// A block that has been sent, and has at least this many bytes, takes no more.
 const FULL: usize = 32 << 10;
@@ -136,17 +136,14 @@ impl Log {
     }
 
     /// Shows `each` every inline frame that it keeps, with its number, and forgets them.
-    pub fn drain(&mut self, mut each: impl FnMut(u64, &[u8])) {
+    pub fn drain(&mut self, framing: Framing, mut each: impl FnMut(u64, &[u8])) {
         for block in self.kept.iter().chain([&self.open]) {
             for run in &block.runs {
-                let (mut rest, mut numbers) =
-                    (&block.bytes[run.bytes.clone()], run.numbers.clone());
-                while let Some(((len, after), number)) =
-                    rest.split_first_chunk::<LENGTH>().zip(numbers.next())
-                {
-                    let frame;
-                    (frame, rest) = after.split_at(u32::from_le_bytes(*len) as usize);
-                    each(number, frame);
+                let mut rest = &block.bytes[run.bytes.clone()];
+                for number in run.numbers.clone() {
+                    let Some(len) = framing.len(rest) else { break };
+                    each(number, &rest[framing.prefix()..][..len]);
+                    rest = &rest[framing.extent(rest)..];
                 }
             }
         }
@@ -216,7 +213,7 @@ mod tests {
                 }
             }
             let mut kept = Vec::new();
-            log.drain(|number, frame| kept.push((number, frame.to_vec())));
+            log.drain(Framing::Plain, |number, frame| kept.push((number, frame.to_vec())));
             assert!(model.ends_with(&kept) && kept.len() < 150, "seed {seed}");
             assert!(kept.len() >= model.iter().filter(|(number, _)| *number >= acked).count());
         }

@@ -1,21 +1,24 @@
 //! The protocol of one connection whose transport is a stream of bytes. It does no I/O.
 
+mod framing;
 mod inbox;
 mod log;
 mod outbox;
+mod preface;
 
 use std::io::{self, ErrorKind, IoSlice};
+use std::sync::Once;
 use std::time::Duration;
 
-use rerail_core::{Connection, InlineFrame, Post};
+use rerail_core::{Connection, Event, Fault, InlineFrame, Post};
 
+use self::framing::Framing;
 use self::inbox::Inbox;
 use self::outbox::Outbox;
 pub(crate) use self::outbox::after;
+pub use self::preface::Medium;
+use self::preface::Preface;
 use crate::endpoint::{Handshake, Host, Next, Role};
-
-/// The size of the length before each message.
-const LENGTH: usize = 4;
 
 /// A stream frees its buffers when it has not needed them for this long. It has no timer of its own:
 /// the keepalives that follow a peer's last message go on for longer, and each brings a pull.
@@ -23,17 +26,27 @@ const QUIET: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
 enum Stage {
-    Handshake(Handshake),
+    Opening(Box<Opening>),
     Up,
-    /// The handshake has ended without a link.
+    /// The handshake has ended without a link, or damage has ended the link.
     Refused,
 }
 
-/// One connection whose transport is a stream of bytes: its handshake, its framing, and the
-/// retransmit log of its inline frames. It does no I/O. TCP, RDMA and [`Streams`](super::Streams)
-/// all use it.
-///
-/// Each message travels after its length, in 4 little-endian bytes.
+/// Each end sends its challenge, its [preface] and its proof, in that order.
+#[derive(Debug)]
+struct Opening {
+    handshake: Handshake,
+    medium: Medium,
+    /// The far end's challenge, which is heard only when its preface has come too.
+    challenge: Option<Vec<u8>>,
+    preface: Preface,
+    /// How frames will travel, once the preface has come.
+    framing: Option<Framing>,
+}
+
+/// One connection whose transport is a stream of bytes: its handshake, its framing, its
+/// checksums, and the retransmit log of its inline frames. It does no I/O. TCP, RDMA and
+/// [`Streams`](super::Streams) all use it.
 ///
 /// - Give what arrives to [`receive`](Self::receive).
 /// - When the driver is told to, [`pull`](Self::pull) while it [has room](Self::has_room).
@@ -51,15 +64,18 @@ pub struct Stream {
 }
 
 impl Stream {
-    /// Begins a handshake, whose first message is then ready to leave.
+    /// Begins a handshake, whose first bytes are then ready to leave.
     ///
     /// # Errors
     /// If the system has no random bytes.
-    pub fn new(role: Role) -> io::Result<Self> {
+    pub fn new(role: Role, medium: Medium) -> io::Result<Self> {
         let (handshake, mut outbox) = (Handshake::new(role)?, Outbox::new());
         outbox.push_message(handshake.challenge());
+        outbox.push_message(&medium.preface());
         let connection = if let Role::Dialler(connection) = role { Some(connection) } else { None };
-        let (stage, inbox) = (Stage::Handshake(handshake), Inbox::default());
+        let (challenge, preface, framing) = Default::default();
+        let opening = Opening { handshake, medium, challenge, preface, framing };
+        let (stage, inbox) = (Stage::Opening(Box::new(opening)), Inbox::default());
         Ok(Self { stage, connection, inbox, outbox, shrink_at: None })
     }
 
@@ -86,48 +102,82 @@ impl Stream {
     ///
     /// # Errors
     /// [`ErrorKind::InvalidData`] if the far end speaks another protocol, and
-    /// [`ErrorKind::ConnectionAborted`] if the connection is being restarted. It is then of no more use.
+    /// [`ErrorKind::ConnectionAborted`] if the connection is being restarted, as it is for damaged
+    /// bytes. It is then of no more use.
     #[inline]
     pub fn receive(&mut self, host: &mut Host, mut bytes: &[u8]) -> io::Result<()> {
         if !self.is_up() {
             self.shake_hands(host, &mut bytes)?;
         }
-        match self.connection.filter(|_| self.is_up()) {
-            Some(connection) if !self.inbox.frames(host, connection, bytes) => {
-                Err(ErrorKind::ConnectionAborted.into())
-            }
-            _ => Ok(()),
+        let Some(connection) = self.connection.filter(|_| self.is_up()) else { return Ok(()) };
+        match self.inbox.frames(host, connection, bytes) {
+            Ok(true) => Ok(()),
+            Ok(false) => Err(ErrorKind::ConnectionAborted.into()),
+            Err(_) => Err(self.on_damage(host)),
         }
     }
 
     #[cold]
     fn shake_hands(&mut self, host: &mut Host, bytes: &mut &[u8]) -> io::Result<()> {
-        while let Stage::Handshake(handshake) = &mut self.stage
-            && let Some(message) = self.inbox.message(bytes)?
-        {
-            let (reply, next) = handshake.hear(host, &message);
-            reply.inspect(|reply| self.outbox.push_message(reply));
-            match next {
-                Next::Continue => {}
-                Next::Up(connection) => {
-                    (self.stage, self.connection) = (Stage::Up, Some(connection))
+        while let Stage::Opening(opening) = &mut self.stage {
+            let message = if opening.challenge.is_some() {
+                match opening.preface.receive(bytes, opening.medium) {
+                    Ok(framing) => opening.framing = framing,
+                    Err(_) => return Err(self.on_damage(host)),
                 }
-                Next::Close => self.stage = Stage::Refused,
+                opening.challenge.take_if(|_| opening.framing.is_some())
+            } else {
+                self.inbox.message(bytes)?
+            };
+            let Some(message) = message else { break };
+            if opening.framing.is_none() && Handshake::as_challenge(&message).is_some() {
+                opening.challenge = Some(message);
+                continue;
+            }
+            let (reply, next) = opening.handshake.hear(host, &message);
+            reply.inspect(|reply| self.outbox.push_message(reply));
+            match (next, opening.framing) {
+                (Next::Continue, _) => {}
+                (Next::Up(connection), Some(framing)) => {
+                    self.inbox.set_framing(framing);
+                    self.outbox.set_framing(framing);
+                    (self.stage, self.connection) = (Stage::Up, Some(connection));
+                }
+                _ => self.stage = Stage::Refused,
             }
         }
         Ok(())
     }
 
-    /// How many bytes of a chunk have yet to come. A driver can read them straight to the
+    /// Ends the stream, as some of its bytes have been changed on the way.
+    #[cold]
+    fn on_damage(&mut self, host: &mut Host) -> io::Error {
+        if let Some(connection) = self.connection {
+            if !self.is_up() {
+                host.explain(connection, "it delivers damaged bytes");
+            }
+            host.report(Event::Failed(connection, Fault::Damaged));
+        } else if let Stage::Opening(opening) = &self.stage
+            && let Role::Acceptor(rail) = opening.handshake.role()
+        {
+            static WARNED: Once = Once::new();
+            let rail = host.rail_name(rail);
+            WARNED.call_once(|| tracing::warn!(rail, "a call came with damaged bytes"));
+        }
+        self.stage = Stage::Refused;
+        ErrorKind::ConnectionAborted.into()
+    }
+
+    /// How many bytes of a chunk have yet to come. A driver can read up to so many straight to the
     /// [`landing_place`](Host::landing_place), and then call [`landed`](Self::landed).
     #[inline]
     pub fn landing(&self) -> usize {
         self.inbox.landing()
     }
 
-    /// Says that `len` bytes of a chunk are in place.
-    pub fn landed(&mut self, host: &mut Host, len: usize) {
-        self.connection.inspect(|&connection| self.inbox.landed(host, connection, len));
+    /// Takes the next bytes of a chunk, which are in place already.
+    pub fn landed(&mut self, host: &mut Host, bytes: &[u8]) {
+        self.connection.inspect(|&connection| self.inbox.landed(host, connection, bytes));
     }
 
     /// How many bytes a frame lacks that has begun to come, and that is no chunk.

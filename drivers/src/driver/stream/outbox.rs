@@ -6,13 +6,16 @@ use std::io::IoSlice;
 
 use rerail_core::{Connection, InlineFrame, MAX_HEADER, Post, Span};
 
-use super::LENGTH;
+use super::framing::{Framing, HEAD};
 use super::log::Log;
 use crate::endpoint::Host;
 
 /// No more is queued while so many bytes are packed, or so many payloads wait.
 const MOST_PACKED: usize = 192 << 10;
 const MOST_PAYLOADS: usize = 60;
+
+/// Checked payloads are read twice. So few wait that they are still in the cache when they are sent.
+const MOST_CHECKED_BYTES: usize = 128 << 10;
 
 /// Up to this length, copying a payload costs less than an entry in a gather list.
 const PACKED_PAYLOAD: u64 = 1024;
@@ -24,6 +27,25 @@ const PACKED_MESSAGE: u64 = 4096;
 #[inline]
 pub(crate) fn after(span: Span, len: usize) -> Span {
     Span { offset: span.offset + len as u64, len: span.len - len as u64, ..span }
+}
+
+/// Returns the CRC of a span, whatever the layout of its buffer.
+fn crc_of(host: &Host, mut span: Span) -> u32 {
+    let mut crc = crc32fast::Hasher::new();
+    while span.len > 0 {
+        let run = host.borrow(span);
+        let len = if run.is_empty() {
+            let copy = &mut [0; 8192][..span.len.min(8192) as usize];
+            host.gather(span, copy);
+            crc.update(copy);
+            copy.len()
+        } else {
+            crc.update(run);
+            run.len()
+        };
+        span = after(span, len);
+    }
+    crc.finalize()
 }
 
 /// A payload that is not packed.
@@ -38,6 +60,7 @@ struct Payload {
 
 #[derive(Debug)]
 pub(super) struct Outbox {
+    framing: Framing,
     log: Log,
     payloads: VecDeque<Payload>,
     /// The sums of their gaps, and of their lengths.
@@ -54,6 +77,7 @@ pub(super) struct Outbox {
 impl Outbox {
     pub fn new() -> Self {
         Self {
+            framing: Framing::Plain,
             log: Log::default(),
             payloads: VecDeque::new(),
             gaps: 0,
@@ -65,9 +89,15 @@ impl Outbox {
         }
     }
 
+    pub fn set_framing(&mut self, framing: Framing) {
+        self.framing = framing;
+    }
+
     #[inline]
     pub fn has_room(&self) -> bool {
-        self.log.filled() < MOST_PACKED && self.payloads.len() < MOST_PAYLOADS
+        self.log.filled() < MOST_PACKED
+            && self.payloads.len() < MOST_PAYLOADS
+            && (self.payload_bytes < MOST_CHECKED_BYTES || self.framing == Framing::Plain)
     }
 
     #[inline]
@@ -77,7 +107,9 @@ impl Outbox {
 
     /// Queues a message of the handshake.
     pub fn push_message(&mut self, message: &[u8]) {
-        self.log.tail().extend((message.len() as u32).to_le_bytes().iter().chain(message));
+        Framing::Plain.begin(self.log.tail(), message.len());
+        self.log.tail().extend_from_slice(message);
+        self.used = true;
     }
 
     #[inline]
@@ -88,10 +120,12 @@ impl Outbox {
         }
         let (start, header) = (self.log.filled(), frame.header_len());
         let tail = self.log.tail();
-        tail.extend_from_slice(&((header + payload.len()) as u32).to_le_bytes());
+        self.framing.begin(tail, header + payload.len());
+        let header_end = tail.len() + header;
         tail.extend_from_slice(&frame.padded_header());
-        tail.truncate(start + LENGTH + header);
+        tail.truncate(header_end);
         tail.extend_from_slice(payload);
+        self.framing.seal(tail, start);
         self.log.keep(frame.number, start);
         true
     }
@@ -110,22 +144,37 @@ impl Outbox {
             Post::Write { number, header, .. } => (number, header, Span::default()),
             _ => return Some(post),
         };
-        let tail = self.log.tail();
-        tail.extend_from_slice(&((header as u64 + span.len) as u32).to_le_bytes());
+        let is_small =
+            span.len <= PACKED_PAYLOAD || (span.len <= PACKED_MESSAGE && host.is_whole(span));
+        let packed = match self.framing {
+            _ if is_small => span.len as usize,
+            Framing::Plain => 0,
+            Framing::Checked => HEAD - header,
+        };
+        let (start, tail) = (self.log.filled(), self.log.tail());
+        self.framing.begin(tail, header + span.len as usize);
         tail.extend_from_slice(&self.header[..header]);
-        if span.len <= PACKED_PAYLOAD || (span.len <= PACKED_MESSAGE && host.is_whole(span)) {
-            let start = tail.len();
-            tail.resize(start + span.len as usize, 0);
-            host.gather(span, &mut tail[start..]);
-        } else {
-            let gap = self.log.unsent().len() - self.gaps;
-            self.payloads.push_back(Payload { gap, span, number });
-            self.gaps += gap;
-            self.payload_bytes += span.len as usize;
+        let header_end = tail.len();
+        tail.resize(header_end + packed, 0);
+        host.gather(span, &mut tail[header_end..]);
+        self.framing.seal(tail, start);
+        if !is_small {
+            self.push_payload(host, after(span, packed), number);
         }
         self.pulled = number + 1;
         self.used |= span.len > 0;
         Some(post)
+    }
+
+    /// Queues a payload that is sent from where it is.
+    fn push_payload(&mut self, host: &Host, span: Span, number: u64) {
+        let gap = self.log.unsent().len() - self.gaps;
+        self.payloads.push_back(Payload { gap, span, number });
+        self.gaps += gap;
+        self.payload_bytes += span.len as usize;
+        if self.framing == Framing::Checked {
+            self.log.tail().extend_from_slice(&crc_of(host, span).to_le_bytes());
+        }
     }
 
     #[inline]
@@ -218,6 +267,6 @@ impl Outbox {
     }
 
     pub fn hand_back(&mut self, host: &mut Host, connection: Connection) {
-        self.log.drain(|number, frame| host.hand_back(connection, number, frame));
+        self.log.drain(self.framing, |number, frame| host.hand_back(connection, number, frame));
     }
 }

@@ -15,7 +15,8 @@ use self::hot::Hot;
 use self::socket::{MOST_AHEAD, Socket};
 use super::by_connection::ByConnection;
 use super::callers::{Callers, FAIR_CHANCE};
-use crate::endpoint::{Host, Inlined, Interest, Role};
+use super::stream::Medium;
+use crate::endpoint::{HangUp, Host, Inlined, Interest, Role};
 
 const FIRST_TOKEN: u64 = 1 << 32;
 
@@ -23,7 +24,7 @@ const FIRST_TOKEN: u64 = 1 << 32;
 const MAX_FRAME: usize = (1 << 20) + MAX_HEADER;
 
 /// The connections of a [`Driver`](super::Driver) whose transport is byte streams. The driver
-/// listens, dials and accepts, and this does the rest: handshakes, framing, pulling and fencing.
+/// listens, dials and accepts, and this does the rest: handshakes, framing, checksums, pulling and fencing.
 /// The [module's example](super#a-whole-driver) is such a driver, and so is rerail's own for TCP.
 ///
 /// A stream is made non-blocking, and the child of a fork does not keep it. It must hold back no
@@ -41,6 +42,7 @@ pub struct Streams<S: AsFd> {
     unflushed: Vec<usize>,
     /// This is `None` unless the streams are [plain sockets](Self::of_sockets).
     hot: Option<Hot>,
+    medium_of: fn(&S) -> Medium,
     scratch: Box<[u8]>,
 }
 
@@ -50,11 +52,24 @@ struct Entry<S: AsFd> {
     failed: bool,
 }
 
-fn fault_of(error: &io::Error) -> Fault {
-    match error.kind() {
-        ErrorKind::ConnectionRefused | ErrorKind::InvalidData => Fault::Refused,
-        _ => Fault::Broken,
+/// Reports that a connection or its dial has failed, and why.
+fn fail(host: &mut Host, connection: Connection, error: &io::Error) {
+    let kind = error.kind();
+    match kind {
+        // The engine knows of this already.
+        ErrorKind::ConnectionAborted if error.raw_os_error().is_none() => {}
+        ErrorKind::UnexpectedEof => host.explain(connection, "the far end closed it"),
+        _ => host.explain(connection, error),
     }
+    match kind {
+        ErrorKind::UnexpectedEof => host.note_hang_up(connection, HangUp::Closed),
+        ErrorKind::ConnectionReset | ErrorKind::BrokenPipe => {
+            host.note_hang_up(connection, HangUp::Reset)
+        }
+        _ => {}
+    }
+    let refused = matches!(kind, ErrorKind::ConnectionRefused | ErrorKind::InvalidData);
+    host.report(Event::Failed(connection, if refused { Fault::Refused } else { Fault::Broken }));
 }
 
 impl<S: Read + Write + AsFd> Streams<S> {
@@ -62,8 +77,10 @@ impl<S: Read + Write + AsFd> Streams<S> {
     /// large messages need no copy, and one that is busy is read without asking the poller. The
     /// driver must also pass on [`is_polled`](Self::is_polled), [`poll`](Self::poll),
     /// [`arm`](Self::arm) and [`tick`](Self::tick).
-    pub fn of_sockets() -> Self {
-        Self { hot: Some(Hot::default()), ..Self::default() }
+    ///
+    /// `medium_of` describes each socket, perhaps while it is still connecting. Other streams have the default [`Medium`].
+    pub fn of_sockets(medium_of: fn(&S) -> Medium) -> Self {
+        Self { hot: Some(Hot::default()), medium_of, ..Self::default() }
     }
 
     /// The capabilities to [offer](Host::offer_rail) its rails with. The driver may change `class`,
@@ -80,7 +97,8 @@ impl<S: Read + Write + AsFd> Streams<S> {
     }
 
     fn insert(&mut self, stream: S, role: Role) -> io::Result<usize> {
-        let socket = Socket::new(stream, role, self.hot.is_some())?;
+        let medium = (self.medium_of)(&stream);
+        let socket = Socket::new(stream, role, medium, self.hot.is_some())?;
         Ok(self.sockets.insert(Entry { socket, failed: false }))
     }
 
@@ -92,7 +110,7 @@ impl<S: Read + Write + AsFd> Streams<S> {
                 self.by_connection.insert(connection, index);
                 self.serve(host, index, Interest::WRITE);
             }
-            Err(error) => host.report(Event::Failed(connection, fault_of(&error))),
+            Err(error) => fail(host, connection, &error),
         }
     }
 
@@ -285,9 +303,7 @@ impl<S: Read + Write + AsFd> Streams<S> {
             self.callers.remove(index);
         }
         if let Some(error) = &error {
-            tracing::debug!(%error, ?connection, "a stream failed");
-            connection
-                .inspect(|&connection| host.report(Event::Failed(connection, fault_of(error))));
+            connection.inspect(|&connection| fail(host, connection, error));
         }
         if connection.is_some() && error.is_some() {
             entry.failed = true;
@@ -323,6 +339,7 @@ impl<S: AsFd> Default for Streams<S> {
             patience: Duration::MAX,
             unflushed: Vec::new(),
             hot: None,
+            medium_of: |_| Medium::default(),
             scratch: vec![0; 2 * MOST_AHEAD].into(),
         }
     }

@@ -2,18 +2,19 @@
 
 use std::io::{self, ErrorKind, IoSlice, Read, Write};
 use std::os::fd::{AsFd, AsRawFd};
+use std::slice;
 
 use rerail_core::{Event, InlineFrame};
 use rustix::net::{RecvFlags, SendAncillaryBuffer, SendFlags};
 
-use crate::driver::stream::Stream;
+use crate::driver::stream::{Medium, Stream};
 use crate::endpoint::{Host, Interest, Role};
 use crate::private::Private;
 
 /// A read cannot know where the next chunk begins, and what it takes of one must be copied. So it
-/// looks ahead only a little after a chunk, enough for a usual message when the socket has been
+/// looks ahead only to the next header after a chunk, enough for a usual message when the socket has been
 /// dry, and further while small frames keep coming.
-const AHEAD_AFTER_CHUNK: usize = 128;
+const AHEAD_AFTER_CHUNK: usize = 384;
 const AHEAD_WHEN_DRY: usize = 4608;
 pub(super) const MOST_AHEAD: usize = 64 << 10;
 
@@ -53,11 +54,11 @@ fn ready<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 }
 
 impl<S: Read + Write + AsFd> Socket<S> {
-    pub fn new(io: S, role: Role, direct: bool) -> io::Result<Self> {
+    pub fn new(io: S, role: Role, medium: Medium, direct: bool) -> io::Result<Self> {
         rustix::io::ioctl_fionbio(&io, true)?;
         Ok(Self {
             io: Private::new(io),
-            stream: Stream::new(role)?,
+            stream: Stream::new(role, medium)?,
             direct,
             more: false,
             reached: false,
@@ -176,7 +177,7 @@ impl<S: Read + Write + AsFd> Socket<S> {
         let landing = self.stream.landing();
         let connection = self.stream.connection().filter(|_| self.direct && landing > 0);
         let place = connection.and_then(|connection| host.landing_place(connection));
-        let in_place = place.map_or(0, |place| place.len());
+        let in_place = place.map_or(0, |place| place.len().min(landing));
         // What does not land in place passes through `scratch`.
         let wanted = match place {
             Some(_) if in_place < landing => 0,
@@ -203,8 +204,10 @@ impl<S: Read + Write + AsFd> Socket<S> {
         if len == 0 {
             return Err(ErrorKind::UnexpectedEof.into());
         }
-        if place.is_some() {
-            self.stream.landed(host, len.min(in_place));
+        if let Some(place) = place {
+            // SAFETY: the kernel has written these bytes, and `landed` neither writes nor frees them.
+            let landed = unsafe { slice::from_raw_parts(place.cast().as_ptr(), len.min(in_place)) };
+            self.stream.landed(host, landed);
         }
         self.stream.receive(host, &space[..len.saturating_sub(in_place)])?;
         let asked = in_place + space.len();

@@ -6,9 +6,11 @@ use std::os::fd::AsFd;
 use std::ptr::NonNull;
 use std::time::Duration;
 
-use rerail_core::{Connection, Event, Identity, MAX_HEADER, PeerId, Post, RailId, Settings, Span};
+use rerail_core::{
+    Connection, Event, Fault, Identity, MAX_HEADER, PeerId, Post, RailId, Settings, Span,
+};
 
-use super::{Host, Interest};
+use super::{HangUp, Host, Interest};
 use crate::card::Routes;
 use crate::poller::TOKEN_BITS;
 
@@ -34,8 +36,25 @@ impl Host {
         self.engine.peer(peer).map(|report| report.identity)
     }
 
+    /// A number that is this endpoint's alone, and that nobody can work out without its card. It
+    /// tells nothing of the endpoint, so it can name a socket that every user of the host sees.
+    pub fn public_name(&self) -> u128 {
+        self.secret.public_name()
+    }
+
+    /// A peer's [`public_name`](Self::public_name), unless it has been removed.
+    pub fn public_name_of(&self, peer: PeerId) -> Option<u128> {
+        self.directory.secret_of(peer).map(|secret| secret.public_name())
+    }
+
+    /// Where a peer is, from its card or its last hello.
+    pub fn routes_of(&self, peer: PeerId) -> Option<&Routes> {
+        self.directory.of(peer)
+    }
+
     /// The rails that this driver has at the peer with these routes, and their addresses. Those are
-    /// as the peer offered them, unless its card is damaged: check their form.
+    /// as the peer offered them, unless its card is damaged: check their form. A rail with
+    /// [aliases](super::RailOffer::aliases) comes once for each.
     pub fn rails_in<'a>(
         &self,
         routes: &'a Routes,
@@ -44,7 +63,8 @@ impl Host {
         routes.addresses().filter(move |it| it.driver == driver).map(|it| (it.rail, it.address))
     }
 
-    /// Whether the peer with these routes is on this host, and in this network namespace.
+    /// Whether the peer with these routes seems to be on this host, and in this network namespace.
+    /// Now and then another host is taken for this one, so a link that relies on it may not come up.
     pub fn is_near(&self, routes: &Routes) -> bool {
         routes.same_host(self.directory.own())
     }
@@ -52,6 +72,17 @@ impl Host {
     /// Where to dial a peer's rail, if it still has it.
     pub fn address_of(&self, peer: PeerId, rail: RailId) -> Option<&[u8]> {
         self.directory.address(peer, self.driver().1, rail)
+    }
+
+    /// Our rail of a connection's link.
+    pub fn rail_of(&self, connection: Connection) -> Option<RailId> {
+        self.engine.link(connection.link).map(|link| link.local)
+    }
+
+    /// How many dials of this connection's link the peer has not answered. A driver that knows
+    /// several addresses of a rail can take them in turn by this, and so stays with one that works.
+    pub fn unanswered_dials(&self, connection: Connection) -> u32 {
+        self.attempts.unanswered(connection.link)
     }
 
     /// Has [`Driver::ready`](super::Driver::ready) called with `token` in every turn, for as long
@@ -88,17 +119,46 @@ impl Host {
             _ => false,
         };
         if ours {
-            if let Event::Fenced(connection) = event {
-                self.connections.set_landing(connection, None);
+            if matches!(event, Event::Fenced(_) | Event::Reached(_) | Event::Failed(..)) {
+                self.note(event);
             }
             self.engine.handle(event);
         }
     }
 
+    #[cold]
+    fn note(&mut self, event: Event) {
+        match event {
+            Event::Fenced(connection) => self.connections.set_landing(connection, None),
+            Event::Reached(connection) => self.attempts.of(connection).reached = true,
+            Event::Failed(connection, Fault::Refused) => {
+                self.attempts.of(connection).refused = true
+            }
+            _ => {}
+        }
+    }
+
     /// Says why a connection or its dial has failed, or is stuck, for the log. Call it before
     /// [reporting](Self::report) the failure, or in [`Driver::restart`](super::Driver::restart).
+    /// A later reason replaces an earlier one.
     pub fn explain(&mut self, connection: Connection, reason: impl Display) {
-        tracing::debug!(?connection, "{reason}");
+        if self.is_ours(connection) {
+            let reason = reason.to_string().replace(char::is_control, "\u{fffd}");
+            self.attempts.of(connection).reason = Some(reason);
+        }
+    }
+
+    /// Says which address a dial tries, for the log. Without this it is taken to be the
+    /// [first](Self::address_of), as the driver [describes](super::Driver::describe) that.
+    pub fn note_address(&mut self, connection: Connection, address: impl Display) {
+        if self.is_ours(connection) {
+            self.attempts.of(connection).address = Some(address.to_string());
+        }
+    }
+
+    /// Notes that the far end has ended a connection, which may be how its process's death shows.
+    pub(crate) fn note_hang_up(&mut self, connection: Connection, how: HangUp) {
+        self.attempts.of(connection).hang_up = Some(how);
     }
 
     /// The next piece of work for a connection, with its header at the start of `header`. It cannot

@@ -1,14 +1,14 @@
-//! The addresses of our rails, and of each peer's.
+//! The addresses of our rails, and what each peer's card or hello has said.
 
 use rerail_core::{PeerId, RailId};
 
-use crate::card::Routes;
+use crate::card::{Routes, Secret};
 
 #[derive(Debug, Default)]
 pub(in crate::endpoint) struct Directory {
     own: Routes,
     /// By [`PeerId::index`]. A later peer may have the index of a removed one, so the id is kept too.
-    peers: Vec<Option<(PeerId, Routes)>>,
+    peers: Vec<Option<(PeerId, Secret, Routes)>>,
     /// The peers whose hello has brought all their rails, which are yet to be paired with ours.
     unpaired: Vec<PeerId>,
 }
@@ -22,25 +22,33 @@ impl Directory {
         self.own = routes;
     }
 
-    pub fn of(&self, peer: PeerId) -> Option<&Routes> {
-        let (id, routes) = self.peers.get(peer.index())?.as_ref()?;
-        (*id == peer && !routes.as_bytes().is_empty()).then_some(routes)
+    fn entry(&self, peer: PeerId) -> Option<&(PeerId, Secret, Routes)> {
+        self.peers.get(peer.index())?.as_ref().filter(|entry| entry.0 == peer)
     }
 
-    /// Returns the address of one of a peer's rails, if it is that driver's.
+    pub fn of(&self, peer: PeerId) -> Option<&Routes> {
+        self.entry(peer).map(|entry| &entry.2)
+    }
+
+    pub fn secret_of(&self, peer: PeerId) -> Option<Secret> {
+        self.entry(peer).map(|entry| entry.1)
+    }
+
+    /// Returns the first address of one of a peer's rails, if it is that driver's.
     pub fn address(&self, peer: PeerId, driver: u8, rail: RailId) -> Option<&[u8]> {
         let found = self.of(peer)?.addresses().find(|it| (it.driver, it.rail) == (driver, rail));
         found.map(|found| found.address)
     }
 
-    pub fn set(&mut self, peer: PeerId, routes: Routes) {
+    pub fn set(&mut self, peer: PeerId, secret: Secret, routes: Routes) {
         self.peers.resize(self.peers.len().max(peer.index() + 1), None);
-        self.peers[peer.index()] = Some((peer, routes));
+        self.peers[peer.index()] = Some((peer, secret, routes));
     }
 
-    /// Takes the routes that came with a peer's hello.
-    pub fn learn(&mut self, peer: PeerId, routes: &[u8]) {
-        self.set(peer, Routes::from_bytes(routes));
+    /// Takes what came with a peer's hello. The addresses at which we have met it still hold.
+    pub fn learn(&mut self, peer: PeerId, secret: Secret, routes: Routes) {
+        let met: Vec<_> = self.of(peer).into_iter().flat_map(Routes::met_at).collect();
+        self.set(peer, secret, routes.with_met(&met));
         self.unpaired.push(peer);
     }
 
@@ -67,7 +75,7 @@ mod tests {
         assert_eq!(old.index(), new.index());
 
         let mut directory = Directory::default();
-        directory.learn(old, &[1, 2, 3, 4]);
+        directory.learn(old, Secret([0; 16]), Routes::default());
         assert_eq!((directory.of(old).is_some(), directory.of(new)), (true, None));
     }
 }

@@ -1,22 +1,19 @@
 //! The first two messages in each direction of a connection, for any driver. It does no I/O.
 //!
-//! Each end opens with a *challenge*: a magic and 16 random bytes. The dialler then sends a *proof*:
-//! the length of its hello (2 bytes), the hello, its rail addresses, and a MAC of these with both
-//! challenges. The other end answers with its own proof, or with an empty message if the MAC is wrong.
-//! The engine sees a hello only after its MAC has held.
+//! Each end opens with a *challenge*: a magic, the version and 16 random bytes. The dialler then
+//! sends a [proof](super::proof) that holds its hello and its own card. The other end answers with
+//! its own proof, or with an empty message if the dialler does not have its card. The engine sees a
+//! hello only after its proof has held.
+
+use std::sync::Once;
 
 use rerail_core::{Connection, Event, Fault, MAX_HELLO, RailId};
 
 use super::Host;
+use super::proof::{self, Challenge, Greeting, Prover, Rejection};
 
-const MAGIC: &[u8; 8] = b"rerail\0\x01";
-const MAC_LEN: usize = 32;
-
-/// The most bytes of rail addresses that a proof carries, and the length of the longest message.
-pub(in crate::endpoint) const MAX_ROUTES: usize = 2048;
-const MAX_MESSAGE: usize = 2 + MAX_HELLO + MAX_ROUTES + MAC_LEN;
-
-type Challenge = [u8; 24];
+const MAGIC: &[u8; 7] = b"rerail\0";
+const VERSION: u8 = 2;
 
 /// Which end of a connection this is. No later release adds to this list.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,8 +38,8 @@ pub enum Next {
     Close,
 }
 
-/// The first two messages in each direction of a connection. They prove the job key, and bring the
-/// link up. It does no I/O.
+/// The first two messages in each direction of a connection. They prove that the dialler has the
+/// other end's card and that both have the job key, and bring the link up. It does no I/O.
 ///
 /// Each end sends its [challenge](Self::challenge) at once, and then gives each message that comes
 /// to [`hear`](Self::hear). A message can be empty.
@@ -78,24 +75,25 @@ pub enum Next {
 pub struct Handshake {
     role: Role,
     ours: Challenge,
-    theirs: Option<Challenge>,
+    /// It exists once the far end's challenge has come.
+    prover: Option<Prover>,
 }
 
 impl Handshake {
     /// The length of the longest message: under 4 KiB. A caller that sends a longer one is a
     /// stranger.
-    pub const MAX_MESSAGE: usize = MAX_MESSAGE;
+    pub const MAX_MESSAGE: usize = proof::MAX_LEN;
 
     /// Begins one.
     ///
     /// # Errors
     /// If the system has no random bytes.
     pub fn new(role: Role) -> std::io::Result<Self> {
-        let mut ours = [0; _];
+        let mut ours = [VERSION; _];
         ours[..MAGIC.len()].copy_from_slice(MAGIC);
-        getrandom::fill(&mut ours[MAGIC.len()..])
+        getrandom::fill(&mut ours[MAGIC.len() + 1..])
             .map_err(|error| std::io::Error::other(error.to_string()))?;
-        Ok(Self { role, ours, theirs: None })
+        Ok(Self { role, ours, prover: None })
     }
 
     /// Which end of its connection this is.
@@ -108,55 +106,62 @@ impl Handshake {
         &self.ours
     }
 
+    /// Returns a message as a challenge, if it is one of this version.
+    pub(crate) fn as_challenge(message: &[u8]) -> Option<Challenge> {
+        let challenge = Challenge::try_from(message).ok()?;
+        (challenge.strip_prefix(MAGIC)?.first() == Some(&VERSION)).then_some(challenge)
+    }
+
     /// Takes a message, and returns the reply and what follows. It has no more use once that is not
     /// [`Next::Continue`].
     pub fn hear(&mut self, host: &mut Host, message: &[u8]) -> (Option<Vec<u8>>, Next) {
-        if matches!(self.role, Role::Dialler(connection) if !host.is_ours(connection)) {
-            return (None, Next::Close);
+        match (self.role, &self.prover) {
+            (Role::Dialler(connection), _) if !host.is_ours(connection) => (None, Next::Close),
+            (_, None) => self.hear_challenge(host, message),
+            (Role::Dialler(connection), Some(prover)) => match prover.open(message) {
+                Ok(greeting) => (None, take_answer(host, connection, greeting)),
+                Err(rejection) => (None, self.reject(host, rejection.fault(), rejection)),
+            },
+            (Role::Acceptor(rail), Some(prover)) => match prover.open(message) {
+                Ok(greeting) => answer(host, rail, prover, greeting),
+                Err(rejection) => {
+                    if rejection == Rejection::WrongKey {
+                        static WARNED: Once = Once::new();
+                        WARNED.call_once(|| {
+                            tracing::warn!(
+                                "refused a caller that has our card, but another job key"
+                            )
+                        });
+                    }
+                    (Some(prover.refuse(rejection)), Next::Close)
+                }
+            },
         }
-        let mut hello = [0; MAX_HELLO];
-        let Some(theirs) = self.theirs else {
-            self.theirs =
-                Challenge::try_from(message).ok().filter(|challenge| challenge.starts_with(MAGIC));
-            return match (self.theirs, self.role) {
-                (None, _) => (None, self.fail(host, Fault::Refused)),
-                (Some(_), Role::Acceptor(_)) => (None, Next::Continue),
-                (Some(theirs), Role::Dialler(connection)) => match host
-                    .engine
-                    .hello(connection, &mut hello)
-                {
-                    Some(len) => (Some(self.prove(host, &theirs, &hello[..len])), Next::Continue),
-                    None => (None, Next::Close),
-                },
-            };
+    }
+
+    fn hear_challenge(&mut self, host: &mut Host, message: &[u8]) -> (Option<Vec<u8>>, Next) {
+        let Some(theirs) = Self::as_challenge(message) else {
+            return (None, self.reject(host, Fault::Refused, what_is_spoken(message)));
         };
-        match (self.verify(host, &theirs, message), self.role) {
-            (None, Role::Dialler(_)) => (None, self.fail(host, Fault::WrongKey)),
-            (None, Role::Acceptor(_)) => {
-                tracing::debug!("refused a connection with another job key");
-                (Some(Vec::new()), Next::Close)
-            }
-            (Some((their_hello, routes)), Role::Dialler(connection)) => {
-                if !host.engine.answered(connection, their_hello) {
-                    return (None, Next::Close);
-                }
-                if let Some(link) = host.engine.link(connection.link) {
-                    host.directory.learn(link.peer, routes);
-                }
-                (None, Next::Up(connection))
-            }
-            (Some((their_hello, routes)), Role::Acceptor(rail)) => {
-                let accepted = host.engine.accept(rail, their_hello, &mut hello);
-                accepted.connection.inspect(|&connection| host.adopt(connection));
-                if let Some(peer) = accepted.peer {
-                    host.directory.learn(peer, routes);
-                }
-                (
-                    Some(self.prove(host, &theirs, &hello[..accepted.reply])),
-                    accepted.connection.map_or(Next::Close, Next::Up),
-                )
-            }
+        let Role::Dialler(connection) = self.role else {
+            self.prover = Some(Prover::acceptor(&host.key, host.secret, &self.ours, &theirs));
+            return (None, Next::Continue);
+        };
+        let mut hello = [0; MAX_HELLO];
+        let peer = host.engine.link(connection.link).map(|link| link.peer);
+        let secret = peer.and_then(|peer| host.directory.secret_of(peer));
+        let Some((secret, len)) = secret.zip(host.engine.hello(connection, &mut hello)) else {
+            return (None, self.fail(host, Fault::Broken));
+        };
+        let prover = self.prover.insert(Prover::dialler(&host.key, secret, &self.ours, &theirs));
+        (Some(prover.seal(&hello[..len], host.secret, host.directory.own())), Next::Continue)
+    }
+
+    fn reject(&self, host: &mut Host, fault: Fault, reason: impl std::fmt::Display) -> Next {
+        if let Role::Dialler(connection) = self.role {
+            host.explain(connection, reason);
         }
+        self.fail(host, fault)
     }
 
     /// Gives it up: tells the engine if that knows of the connection, and returns [`Next::Close`].
@@ -166,35 +171,49 @@ impl Handshake {
         }
         Next::Close
     }
+}
 
-    /// The labels in our MAC and in theirs. They differ, so that a proof cannot be reflected.
-    fn labels(&self) -> [&'static [u8]; 2] {
-        let (dialler, acceptor) = (&b"rerail link dialler"[..], &b"rerail link acceptor"[..]);
-        if matches!(self.role, Role::Dialler(_)) {
-            [dialler, acceptor]
-        } else {
-            [acceptor, dialler]
-        }
-    }
+/// Says what a far end speaks whose first message is no challenge of ours.
+fn what_is_spoken(message: &[u8]) -> String {
+    let Some([version, ..]) = message.strip_prefix(MAGIC) else {
+        return "the far end speaks another protocol".into();
+    };
+    let text = format!("the far end has wire version {version}, and this end has {VERSION}");
+    static WARNED: Once = Once::new();
+    WARNED.call_once(|| tracing::warn!("{text}: run one release of rerail in all processes"));
+    text
+}
 
-    fn prove(&self, host: &Host, theirs: &Challenge, hello: &[u8]) -> Vec<u8> {
-        let mut proof =
-            [&(hello.len() as u16).to_le_bytes(), hello, host.directory.own().as_bytes()].concat();
-        proof.extend(host.key.sign(&[self.labels()[0], &self.ours, theirs, &proof]));
-        proof
+/// Gives a dialler's hello to the engine, and returns our answer.
+fn answer(
+    host: &mut Host,
+    rail: RailId,
+    prover: &Prover,
+    greeting: Greeting,
+) -> (Option<Vec<u8>>, Next) {
+    let mut hello = [0; MAX_HELLO];
+    let accepted = host.engine.accept(rail, &greeting.hello, &mut hello);
+    if let Some(connection) = accepted.connection {
+        host.adopt(connection);
+        host.attempts.on_up(connection);
     }
+    if let Some(peer) = accepted.peer {
+        host.directory.learn(peer, greeting.secret, greeting.routes);
+    }
+    let reply = prover.seal(&hello[..accepted.reply], host.secret, host.directory.own());
+    (Some(reply), accepted.connection.map_or(Next::Close, Next::Up))
+}
 
-    /// The hello and the rail addresses of a proof that holds.
-    fn verify<'a>(
-        &self,
-        host: &Host,
-        theirs: &Challenge,
-        proof: &'a [u8],
-    ) -> Option<(&'a [u8], &'a [u8])> {
-        let (body, mac) = proof.split_last_chunk::<MAC_LEN>()?;
-        let (len, rest) = body
-            .split_first_chunk()
-            .filter(|_| host.key.verify(&[self.labels()[1], theirs, &self.ours, body], mac))?;
-        rest.split_at_checked(u16::from_le_bytes(*len).into())
+/// Gives the answer to our dial to the engine.
+fn take_answer(host: &mut Host, connection: Connection, greeting: Greeting) -> Next {
+    // Only the endpoint whose card we hold can answer, so its routes are good even if it says no.
+    if let Some(link) = host.engine.link(connection.link) {
+        host.directory.learn(link.peer, greeting.secret, greeting.routes);
     }
+    host.attempts.of(connection).answered = true;
+    if !host.engine.answered(connection, &greeting.hello) {
+        return Next::Close;
+    }
+    host.attempts.on_up(connection);
+    Next::Up(connection)
 }

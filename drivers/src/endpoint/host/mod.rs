@@ -4,6 +4,7 @@
 //! anyone's. A driver may be wrong, and may have kept a name for too long. So each call checks that
 //! a connection is the caller's, and that a buffer's operation has not ended.
 
+mod attempts;
 mod calls;
 mod connections;
 mod directory;
@@ -11,21 +12,25 @@ mod driver;
 mod handshake;
 mod input;
 mod interest;
+mod proof;
 mod rails;
 
 use std::time::Duration;
 
 use rerail_core::Connection;
 
+pub(super) use self::attempts::Attempt;
+use self::attempts::Attempts;
+pub(crate) use self::attempts::HangUp;
 use self::connections::Connections;
 use self::directory::Directory;
 pub use self::driver::{Driver, Inlined};
-pub(super) use self::handshake::MAX_ROUTES;
 pub use self::handshake::{Handshake, Next, Role};
 pub use self::input::{Inlet, Intake};
 pub use self::interest::Interest;
-pub use self::rails::RailOffer;
 use self::rails::Rails;
+pub use self::rails::{RailOffer, Reach};
+use crate::card::Secret;
 use crate::memory::Memory;
 use crate::poller::Poller;
 use crate::trace::Core;
@@ -42,6 +47,9 @@ pub struct Host {
     pub(super) directory: Directory,
     pub(super) rails: Rails,
     pub(super) connections: Connections,
+    pub(super) attempts: Attempts,
+    /// The secret on our card.
+    pub(super) secret: Secret,
     /// The time of this turn, since the endpoint was opened.
     pub(super) now: Duration,
     /// Something has completed since the last poll.
@@ -58,10 +66,10 @@ impl Host {
         engine: Core,
         poller: Poller,
         drivers: Vec<(&'static str, u8)>,
-        key: JobKey,
+        (key, secret): (JobKey, Secret),
         tuning: Vec<RailTuning>,
     ) -> Self {
-        let (memory, directory, connections) = Default::default();
+        let (memory, directory, connections, attempts) = Default::default();
         let (rails, now) = (Rails::new(tuning), Duration::ZERO);
         Self {
             engine,
@@ -70,6 +78,8 @@ impl Host {
             directory,
             rails,
             connections,
+            attempts,
+            secret,
             now,
             completed: false,
             running: 0,

@@ -6,16 +6,37 @@ use super::Host;
 use crate::card::RailAddress;
 use crate::{Error, RailSpec, RailTuning};
 
+/// Where a rail leads. A card that has no room for all of a driver's rails lists them in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Reach {
+    /// To other hosts. Only these count for [`Config::min_rails`](crate::Config::min_rails).
+    Network,
+    /// To this host alone.
+    Host,
+    /// Perhaps nowhere, as its device is down or is a bridge for this host's containers.
+    Doubtful,
+}
+
 /// A rail in full, for [`Host::place_rail`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct RailOffer {
     /// The [`RailSpec`] that selects just this rail.
     pub name: String,
-    /// What it runs on. Rails of one device fail together, so a card lists one of each first.
+    /// Other names by which [`Endpoint::rail_named`](crate::Endpoint::rail_named) finds it. Default: none.
+    pub synonyms: Vec<String>,
+    /// What it runs on.
     pub device: String,
+    /// The hardware [ports](crate::FoundRail::ports) beneath it. Rails with the same ones fail
+    /// together, so a card lists one of them first. Default: its device.
+    pub ports: Vec<String>,
     /// Where peers dial it.
     pub address: Vec<u8>,
+    /// Other addresses that lead to the same rail. Default: none.
+    pub aliases: Vec<Vec<u8>>,
+    /// Where it leads. Default: to other hosts.
+    pub reach: Reach,
     /// What it can do.
     pub capabilities: Rail,
 }
@@ -23,7 +44,16 @@ pub struct RailOffer {
 impl RailOffer {
     /// An offer with these fields.
     pub fn new(name: &str, device: &str, address: &[u8], capabilities: Rail) -> Self {
-        Self { name: name.into(), device: device.into(), address: address.into(), capabilities }
+        Self {
+            name: name.into(),
+            synonyms: Vec::new(),
+            device: device.into(),
+            ports: vec![device.into()],
+            address: address.into(),
+            aliases: Vec::new(),
+            reach: Reach::Network,
+            capabilities,
+        }
     }
 }
 
@@ -52,11 +82,13 @@ pub(in crate::endpoint) struct Rails {
     tuning: Vec<RailTuning>,
     /// A rail has come, gone or moved since the endpoint last asked.
     changed: bool,
+    /// A rail that was named did not exist when the drivers were opened.
+    incomplete: bool,
 }
 
 impl Rails {
     pub fn new(tuning: Vec<RailTuning>) -> Self {
-        Self { entries: Vec::new(), tuning, changed: false }
+        Self { entries: Vec::new(), tuning, changed: false, incomplete: false }
     }
 
     /// Says whether a rail has come, gone or moved since the last call.
@@ -65,9 +97,13 @@ impl Rails {
         std::mem::take(&mut self.changed)
     }
 
-    /// Whether some rail is away for now.
+    pub fn set_incomplete(&mut self, incomplete: bool) {
+        self.incomplete = incomplete;
+    }
+
+    /// Whether some rail is away for now, or has yet to appear.
     pub fn is_any_away(&self) -> bool {
-        self.entries.iter().any(|entry| entry.presence == Presence::Away)
+        self.incomplete || self.entries.iter().any(|entry| entry.presence == Presence::Away)
     }
 
     /// Notes that the drivers have been released, so that no rail is expected back.
@@ -77,9 +113,26 @@ impl Rails {
         }
     }
 
-    /// Returns the name of a rail, even if it has been retracted.
+    /// Returns what a rail was last offered as, even if it has been retracted.
+    pub fn offer(&self, rail: RailId) -> Option<&RailOffer> {
+        Some(&self.entries.get(usize::from(rail.0))?.offer)
+    }
+
     pub fn name(&self, rail: RailId) -> Option<&str> {
-        Some(&self.entries.get(usize::from(rail.0))?.offer.name)
+        self.offer(rail).map(|offer| &*offer.name)
+    }
+
+    /// Returns the rail in use that has this name, or else this synonym.
+    pub fn named(&self, name: &str) -> Option<RailId> {
+        let find = |test: &dyn Fn(&RailOffer) -> bool| self.in_use().find(|it| test(&it.1.offer));
+        let by_synonym = || find(&|offer| offer.synonyms.iter().any(|synonym| synonym == name));
+        find(&|offer| offer.name == name).or_else(by_synonym).map(|(id, _)| id)
+    }
+
+    /// Returns the names of the rails in use that lead to other hosts.
+    pub fn leaving_the_host(&self) -> impl Iterator<Item = &str> {
+        let offers = self.in_use().map(|(_, entry)| &entry.offer);
+        offers.filter(|offer| offer.reach == Reach::Network).map(|offer| &*offer.name)
     }
 
     /// Returns the rails in use, each with its name and its driver's number.
@@ -91,27 +144,47 @@ impl Rails {
         (0..).map(RailId).zip(&self.entries).filter(|(_, entry)| entry.presence == Presence::InUse)
     }
 
-    /// Returns the addresses for a card, which may have no room for all. So one rail of each device
-    /// comes first, and the drivers take turns.
+    /// Returns the addresses for a card, which may have no room for all. So the drivers take turns.
     pub fn addresses(&self) -> impl Iterator<Item = RailAddress<'_>> {
-        let mut rails: Vec<_> = self.in_use().collect();
-        rails.sort_by_cached_key(|&(id, rail)| {
-            let elders =
-                || self.in_use().filter(|other| other.0 < id && other.1.driver == rail.driver);
-            (elders().any(|(_, twin)| twin.offer.device == rail.offer.device), elders().count())
-        });
-        rails.into_iter().map(|(rail, entry)| RailAddress {
-            driver: entry.driver,
-            rail,
-            address: &entry.offer.address,
-        })
+        let mut drivers: Vec<_> = self.in_use().map(|(_, entry)| entry.driver).collect();
+        drivers.sort_unstable();
+        drivers.dedup();
+        let turns = drivers.into_iter().flat_map(|driver| self.addresses_of(driver).zip(0..));
+        let mut turns: Vec<_> = turns.collect();
+        turns.sort_by_key(|&(address, turn)| (turn, address.rail));
+        turns.into_iter().map(|(address, _)| address)
+    }
+
+    /// Returns a driver's addresses, the most useful first. Two rails come before all else, so that
+    /// one may be cut. Then comes an address of each other kind, for a peer that has only that kind.
+    fn addresses_of(&self, driver: u8) -> impl Iterator<Item = RailAddress<'_>> {
+        let rails = || self.in_use().filter(|(_, entry)| entry.driver == driver);
+        let mut all = Vec::new();
+        for (rail, Entry { offer, .. }) in rails() {
+            let is_twin = rails().any(|(id, other)| id < rail && other.offer.ports == offer.ports);
+            for (place, address) in [&offer.address].into_iter().chain(&offer.aliases).enumerate() {
+                all.push(((place, offer.reach, is_twin), RailAddress { driver, rail, address }));
+            }
+        }
+        all.sort_by_key(|&(rank, _)| rank);
+        let (mut tiers, mut lengths) = ([const { Vec::new() }; 3], Vec::new());
+        for ((_, reach, _), it) in all {
+            let tier = match reach {
+                Reach::Network if tiers[0].len() < 2 => 0,
+                Reach::Network if !lengths.contains(&it.address.len()) => 1,
+                _ => 2,
+            };
+            lengths.extend((tier < 2).then_some(it.address.len()));
+            tiers[tier].push(it);
+        }
+        tiers.into_iter().flatten()
     }
 }
 
 impl Host {
     /// Puts the driver's rail on `device` to use, or changes it. It is called `DRIVER:DEVICE`, and gets
     /// the number that it had before, if any. Peers dial it at `address`, which should be short: a
-    /// [`Card`](crate::Card) has 43 bytes for all rails, and each takes 3 besides its address.
+    /// [short card](crate::Card::to_bytes) has 40 bytes for all rails, and each takes 3 besides its address.
     ///
     /// A rail that does not fit on the card is used once another has connected. The class and the
     /// weight in `capabilities` give way to [`Config::tuning`](crate::Config::tuning).
@@ -147,7 +220,7 @@ impl Host {
         let ((name, driver), rails) = (self.driver(), &mut self.rails);
         let id = former.unwrap_or(RailId(rails.entries.len() as u8));
         let entry = rails.entries.get(usize::from(id.0));
-        if offer.address.len() > usize::from(u8::MAX) {
+        if [&offer.address].into_iter().chain(&offer.aliases).any(|it| it.len() > u8::MAX.into()) {
             return Err(Error::Driver { name, problem: "has an address of more than 255 bytes" });
         } else if former.is_some() && entry.is_none_or(|entry| entry.driver != driver) {
             return Err(Error::Driver { name, problem: "replaces a rail that is not its own" });

@@ -47,7 +47,9 @@ impl Greeting {
     /// A dialler makes that with the first of `areas` that the system allows.
     pub fn advance(&mut self, host: &mut Host, areas: [usize; 2]) -> Next {
         self.try_advance(host, areas).unwrap_or_else(|error| {
-            tracing::debug!(%error, role = ?self.handshake.role(), "a connection failed before its link was up");
+            if let Role::Dialler(connection) = self.handshake.role() {
+                host.explain(connection, &error);
+            }
             crate::shortage::warn_if_out_of_descriptors(&error);
             self.handshake.fail(host, fault_of(&error))
         })

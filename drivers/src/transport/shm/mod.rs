@@ -30,7 +30,7 @@ use self::segment::{ROOMY_AREA, Segment};
 use self::socket::Socket;
 use crate::card::Routes;
 use crate::driver::Role;
-use crate::driver::{Driver, Host, Inlined, Interest, RailOffer};
+use crate::driver::{Driver, Host, Inlined, Interest, RailOffer, Reach};
 use crate::membarrier::Scope;
 use crate::shortage::warn_if_out_of_descriptors;
 use crate::{Error, FoundRail, RailSpec};
@@ -141,9 +141,9 @@ impl Shm {
         remote: RailId,
     ) -> io::Result<()> {
         // Nobody listens on a rail that the peer no longer has.
-        let far = host.identity_of(peer).zip(host.address_of(peer, remote));
-        let (identity, address) = far.ok_or(io::ErrorKind::ConnectionRefused)?;
-        self.greet(host, Socket::dial(identity, address)?, Role::Dialler(connection))
+        let far = host.public_name_of(peer).zip(host.address_of(peer, remote));
+        let (owner, address) = far.ok_or(io::ErrorKind::ConnectionRefused)?;
+        self.greet(host, Socket::dial(owner, address)?, Role::Dialler(connection))
     }
 }
 
@@ -189,13 +189,21 @@ impl Driver for Shm {
     fn find(&self, _specs: &[RailSpec]) -> Result<Vec<FoundRail>, Error> {
         let problem = self.problem().map(|error| format!("cannot share memory: {error}"));
         let (device, address) = ("memory".into(), "this host".into());
-        Ok(vec![FoundRail { name: NAME.into(), device, address, problem, ports: Vec::new() }])
+        Ok(vec![FoundRail {
+            name: NAME.into(),
+            device,
+            address,
+            problem,
+            ports: Vec::new(),
+            aliases: Vec::new(),
+            note: None,
+        }])
     }
 
     fn open(&mut self, host: &mut Host, specs: &[RailSpec]) -> Result<(), Error> {
         let listen = || {
             self.problem().map_or(Ok(()), Err)?;
-            let (listener, address) = Socket::listen(host.identity())?;
+            let (listener, address) = Socket::listen(host.public_name())?;
             host.watch(&listener, LISTENER, Interest::READ).map(|()| (listener, address))
         };
         let (listener, address) = match listen() {
@@ -209,10 +217,9 @@ impl Driver for Shm {
         (capabilities.class, capabilities.window, capabilities.methods) =
             (CLASS, WINDOW, Methods::GET);
         capabilities.max_frame = self.common.scratch.len() as u32;
-        let placed =
-            host.place_rail(self.rail, RailOffer::new(NAME, NAME, &address, capabilities), |_| {
-                true
-            });
+        let mut offer = RailOffer::new(NAME, "memory", &address, capabilities);
+        offer.reach = Reach::Host;
+        let placed = host.place_rail(self.rail, offer, |_| true);
         let id = placed.inspect_err(|_| host.unwatch(&listener))?;
         (self.rail, self.listener, self.paused) = (Some(id), Some(listener), false);
         self.common.has_barrier = Scope::Host.is_available();
@@ -244,7 +251,7 @@ impl Driver for Shm {
         match self.dial(host, connection, peer, remote) {
             Ok(()) => host.report(Event::Reached(connection)),
             Err(error) => {
-                tracing::debug!(%error, rail = NAME, "cannot dial");
+                host.explain(connection, &error);
                 warn_if_out_of_descriptors(&error);
                 host.report(Event::Failed(connection, greeting::fault_of(&error)));
             }

@@ -7,7 +7,6 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::Once;
 
-use rerail_core::Identity;
 use rustix::io::Errno;
 use rustix::net::{
     self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
@@ -25,9 +24,10 @@ const UNMAPPED_USER: u32 = 65534;
 
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 
-fn name(owner: Identity, address: &[u8]) -> io::Result<SocketAddrUnix> {
+/// Every user of the host can list the name, so it must tell nothing of its `owner`.
+fn name(owner: u128, address: &[u8]) -> io::Result<SocketAddrUnix> {
     let suffix: String = address.iter().map(|byte| format!("-{byte:x}")).collect();
-    let name = format!("rerail-{:x}-{:x}{suffix}", owner.id, owner.incarnation);
+    let name = format!("rerail-{owner:x}{suffix}");
     Ok(SocketAddrUnix::new_abstract_name(name.as_bytes())?)
 }
 
@@ -52,7 +52,7 @@ impl Socket {
     }
 
     /// Returns its address too. That is empty, unless somebody has taken the plain name.
-    pub fn listen(owner: Identity) -> io::Result<(Self, Vec<u8>)> {
+    pub fn listen(owner: u128) -> io::Result<(Self, Vec<u8>)> {
         let (socket, mut address) = (Self::new()?, Vec::new());
         if net::bind(&socket, &name(owner, &address)?).is_err() {
             address.extend(&getrandom::u32().unwrap_or_default().to_le_bytes()[..2]);
@@ -62,7 +62,7 @@ impl Socket {
         Ok((socket, address))
     }
 
-    pub fn dial(owner: Identity, address: &[u8]) -> io::Result<Self> {
+    pub fn dial(owner: u128, address: &[u8]) -> io::Result<Self> {
         let socket = Self::new()?;
         net::connect(&socket, &name(owner, address)?)?;
         Ok(socket)
@@ -154,7 +154,7 @@ mod tests {
 
     #[test]
     fn a_name_that_is_taken_gives_way_to_one_with_an_address() {
-        let owner = Identity { id: getrandom::u64().unwrap(), incarnation: 1 };
+        let owner = getrandom::u64().unwrap().into();
         let [(first, plain), (second, address)] = [(); 2].map(|()| Socket::listen(owner).unwrap());
         assert_eq!((plain.len(), address.len()), (0, 2));
         let _dialled = Socket::dial(owner, &address).unwrap();
@@ -163,12 +163,12 @@ mod tests {
 
     #[test]
     fn version_2_keeps_its_name_and_its_bytes() {
-        let named = |address| name(Identity { id: 0xab, incarnation: 0x1c }, address).unwrap();
-        assert_eq!(named(&[]).abstract_name(), Some(&b"rerail-ab-1c"[..]));
-        assert_eq!(named(&[0xfe, 1]).abstract_name(), Some(&b"rerail-ab-1c-fe-1"[..]));
+        let named = |address| name(0xab1c, address).unwrap();
+        assert_eq!(named(&[]).abstract_name(), Some(&b"rerail-ab1c"[..]));
+        assert_eq!(named(&[0xfe, 1]).abstract_name(), Some(&b"rerail-ab1c-fe-1"[..]));
         assert_eq!(crate::transport::shm::DRIVER, 2);
 
-        let owner = Identity { id: getrandom::u64().unwrap(), incarnation: 1 };
+        let owner = getrandom::u64().unwrap().into();
         let (listener, address) = Socket::listen(owner).unwrap();
         let (near, far) = (Socket::dial(owner, &address).unwrap(), listener.accept().unwrap());
         assert_eq!(net::sockopt::socket_type(&near), Ok(SocketType::SEQPACKET));

@@ -1,4 +1,4 @@
-//! Whether the kernel knows that a connection still reaches the far host (rule H5).
+//! What the kernel knows of a connection's path: whether it still reaches the far host (rule H5), and if not, why.
 
 use std::mem;
 use std::os::fd::AsRawFd;
@@ -9,9 +9,13 @@ use socket2::Socket;
 /// The longest that Linux holds an acknowledgement back, in milliseconds.
 const LONGEST_DELAYED_ACK: u32 = 200;
 
+const ESTABLISHED: u8 = 1;
+const SYN_SENT: u8 = 2;
+
 /// Some of `struct tcp_info`, under its names. The times are milliseconds ago.
 #[derive(Clone, Copy, Debug, Default)]
 struct Info {
+    state: u8,
     retransmits: u8,
     probes: u8,
     unacked: u32,
@@ -19,12 +23,11 @@ struct Info {
     last_ack_recv: u32,
     notsent_bytes: u32,
     snd_wnd: u32,
+    bytes_acked: u64,
 }
 
 impl Info {
-    /// `None` unless the connection is established.
     fn of(socket: &Socket) -> Option<Self> {
-        const ESTABLISHED: u8 = 1;
         // An older kernel fills only the start. The fields that it lacks keep these bits, which
         // never count as a sign of life.
         // SAFETY: the structure holds only integers, so any bytes are a valid value.
@@ -34,7 +37,8 @@ impl Info {
         // SAFETY: the kernel writes at most `len` bytes to `info`.
         let result =
             unsafe { libc::getsockopt(socket, libc::IPPROTO_TCP, libc::TCP_INFO, to, &mut len) };
-        (result == 0 && info.tcpi_state == ESTABLISHED).then_some(Self {
+        (result == 0).then_some(Self {
+            state: info.tcpi_state,
             retransmits: info.tcpi_retransmits,
             probes: info.tcpi_probes,
             unacked: info.tcpi_unacked,
@@ -42,6 +46,7 @@ impl Info {
             last_ack_recv: info.tcpi_last_ack_recv,
             notsent_bytes: info.tcpi_notsent_bytes,
             snd_wnd: info.tcpi_snd_wnd,
+            bytes_acked: info.tcpi_bytes_acked,
         })
     }
 
@@ -60,7 +65,27 @@ impl Info {
 
 /// Whether the far host has acknowledged all that it has had room and time for.
 pub(super) fn is_acknowledged(socket: &Socket) -> bool {
-    Info::of(socket).is_some_and(Info::is_acknowledged)
+    Info::of(socket).is_some_and(|info| info.state == ESTABLISHED && info.is_acknowledged())
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Trouble {
+    /// The far host has not answered the dial.
+    NoAnswer,
+    /// It has, but it has acknowledged nothing since. The first packet after a dial is full-sized.
+    LargePacketsLost,
+}
+
+pub(super) fn trouble(socket: &Socket) -> Option<Trouble> {
+    let info = Info::of(socket)?;
+    match info.state {
+        SYN_SENT => Some(Trouble::NoAnswer),
+        // The SYN counts as one byte.
+        ESTABLISHED if info.bytes_acked <= 1 && info.retransmits > 0 => {
+            Some(Trouble::LargePacketsLost)
+        }
+        _ => None,
+    }
 }
 
 #[cfg(test)]
@@ -75,7 +100,7 @@ mod tests {
         let stream = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
         let info = Info::of(&stream.into()).unwrap();
         assert_eq!((info.retransmits, info.unacked, info.notsent_bytes), (0, 0, 0));
-        assert!(info.snd_wnd > 0 && Info::of(&listener.into()).is_none());
+        assert!(info.snd_wnd > 0 && !is_acknowledged(&listener.into()));
     }
 
     #[test]

@@ -1,148 +1,168 @@
-//! The driver's rails, which come and go with the host's addresses and with suspension.
+//! The driver's rails, which come and go with the host's devices and with suspension.
 
-use std::io;
-use std::net::SocketAddr;
-use std::os::fd::OwnedFd;
+use rustix::io::Errno;
+use rustix::net::RecvFlags;
 
-use rerail_core::{Rail, RailId};
-use rustix::net::netlink::SocketAddrNetlink;
-use rustix::net::{AddressFamily, RecvFlags, SocketFlags, SocketType};
-use socket2::Socket;
-
-use super::{ADDRESS_CHANGES, Interface, Tcp, interface, socket};
+use super::interface::{self, Interface};
+use super::network::{Network, State};
+use super::rail::{self, TcpRail};
+use super::{CHANGES, Tcp, netlink};
 use crate::Error;
-use crate::driver::{Host, Interest, RailOffer};
+use crate::driver::{Host, Interest, Reach, selects};
 use crate::private::Private;
 
-/// How many unacknowledged frames a link may have. The sockets' own flow control keeps their bytes in check.
-const WINDOW: u16 = 4096;
-
-#[derive(Debug)]
-pub(super) struct TcpRail {
-    pub id: RailId,
-    pub interface: Interface,
-    port: u16,
-
-    /// `None` while the rail is released.
-    pub listener: Option<Private<Socket>>,
+pub(super) fn read_network() -> Result<Network, Error> {
+    netlink::devices().map(Network::new).map_err(Error::system("list the network devices"))
 }
 
-/// A socket on which the kernel tells of changes to interfaces and addresses.
-fn subscribe() -> io::Result<OwnedFd> {
-    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-    let socket = rustix::net::socket_with(AddressFamily::NETLINK, SocketType::RAW, flags, None)?;
-    let groups = libc::RTMGRP_LINK | libc::RTMGRP_IPV4_IFADDR | libc::RTMGRP_IPV6_IFADDR;
-    rustix::net::bind(&socket, &SocketAddrNetlink::new(0, groups as u32))?;
-    Ok(socket)
+/// Whether two descriptions are of the same rail, if need be by a looser `test`: 0 asks for the same
+/// name, 1 for a device that has been renamed, and 2 for one that has been made again under another name.
+fn is_same(old: &Interface, new: &Interface, test: u8) -> bool {
+    let shares_address = old.addresses.iter().any(|net| new.addresses.contains(net));
+    let are_alike = !old.is_named && !new.is_named && old.is_loopback() == new.is_loopback();
+    match test {
+        0 if are_alike => old.device == new.device,
+        0 => old.is_named && new.is_named && old.first_address() == new.first_address(),
+        1 => are_alike && old.index == new.index,
+        _ => shares_address,
+    }
 }
 
 impl Tcp {
-    /// Makes sure that we hear of changes to the host's addresses, if the system lets us.
-    pub(super) fn watch_addresses(&mut self, host: &Host) {
-        if self.address_changes.is_none() {
-            let watched = subscribe().and_then(|socket| {
-                host.watch(&socket, ADDRESS_CHANGES, Interest::READ).map(|()| socket)
+    /// Listens on the rails that its specs select, and from then on follows the host's devices.
+    pub(super) fn open_rails(&mut self, host: &mut Host) -> Result<(), Error> {
+        if self.changes.is_none() {
+            let watched = netlink::subscribe().and_then(|socket| {
+                host.watch(&socket, CHANGES, Interest::READ).map(|()| Private::new(socket))
             });
-            self.address_changes = watched
-                .inspect_err(|error| tracing::debug!(%error, "cannot follow addresses"))
-                .ok()
-                .map(Private::new);
+            let warn =
+                |error: &_| tracing::warn!("cannot follow changes of the network devices: {error}");
+            self.changes = watched.inspect_err(warn).ok();
         }
-    }
-
-    /// What has changed is not read from the notices: the addresses are listed anew.
-    #[cold]
-    pub(super) fn follow_addresses(&mut self, host: &mut Host) {
-        while self.address_changes.as_ref().is_some_and(|socket| {
-            rustix::net::recv(socket, &mut [0; 16], RecvFlags::empty()).is_ok()
-        }) {}
-        let present = interface::find(&self.specs, false);
-        if let Err(error) = present.and_then(|present| self.add_rails(host, &present)) {
-            tracing::warn!("cannot follow a change of addresses: {error}");
-        }
-    }
-
-    /// Listens on each usable interface of `present` that is no rail yet.
-    ///
-    /// A rail whose address has gone is kept, so that it works at once if the address returns.
-    /// It gives up its number to a new address of its device, which so inherits its links.
-    pub(super) fn add_rails(
-        &mut self,
-        host: &mut Host,
-        present: &[Interface],
-    ) -> Result<(), Error> {
-        let is_at = |rail: &TcpRail, interface: &Interface| {
-            (rail.interface.address, &rail.interface.device)
-                == (interface.address, &interface.device)
-        };
-        for interface in present.iter().filter(|interface| interface.problem.is_none()) {
-            let same = self.rails.iter().position(|rail| is_at(rail, interface));
-            if same.is_some_and(|place| self.rails[place].listener.is_some()) {
-                continue;
-            }
-            let gone = |rail: &TcpRail| !present.iter().any(|interface| is_at(rail, interface));
-            let twin = |rail: &TcpRail| {
-                rail.interface.device == interface.device
-                    && rail.interface.is_ipv4() == interface.is_ipv4()
-            };
-            let place = same
-                .or_else(|| self.rails.iter().position(|rail| gone(rail) && twin(rail)))
-                .or_else(|| {
-                    self.rails.iter().position(|rail| {
-                        gone(rail) && (rail.listener.is_none() || !host.has_room_for_rail())
-                    })
-                })
-                .unwrap_or(self.rails.len());
-
-            self.open_rail(host, place, interface, same.map_or(0, |place| self.rails[place].port))?;
-        }
+        self.network = read_network()?;
+        let present = interface::select(&self.network, &self.specs, self.wanted_address);
+        self.add_rails(host, &present)?;
+        self.warn_of_dead_rails(&present);
         Ok(())
     }
 
-    /// With its former `port`, if that is free, a rail can still be reached from an old card.
+    fn warn_of_dead_rails(&self, present: &[Interface]) {
+        for rail in present.iter().filter(|rail| !rail.leads_nowhere && rail.is_bound) {
+            if let Some(trouble) = rail.state.trouble() {
+                let (device, rail) = (&rail.device, rail.name());
+                tracing::warn!(
+                    rail,
+                    device,
+                    "running without a rail until it works: {device} {trouble}"
+                );
+            }
+        }
+        // Many hosts have a port to spare, so one with no address is news only where redundancy is lacking.
+        if present.iter().filter(|rail| rail.reach() == Reach::Network).count() < 2 {
+            let is_chosen = |name| {
+                self.specs.iter().all(|it| it.excludes || it.is_bare())
+                    && selects(&self.specs, name)
+            };
+            for device in
+                self.network.without_address().map(|it| &it.name).filter(|it| is_chosen(it))
+            {
+                tracing::warn!(
+                    device,
+                    "running without a rail until it works: {device} has no address"
+                );
+            }
+        }
+    }
+
+    /// What has changed is not read from the notices: everything is listed anew.
+    #[cold]
+    pub(super) fn follow_changes(&mut self, host: &mut Host) {
+        // The kernel says NOBUFS if it has dropped notices, and has more after that.
+        while self.changes.as_ref().is_some_and(|socket| {
+            matches!(
+                rustix::net::recv(socket, &mut [0; 16], RecvFlags::empty()),
+                Ok(_) | Err(Errno::NOBUFS)
+            )
+        }) {}
+        let known = self.rails.len();
+        let followed = read_network().and_then(|network| {
+            let present = interface::select(&network, &self.specs, self.wanted_address);
+            self.network = network;
+            self.add_rails(host, &present)
+        });
+        if let Err(error) = followed {
+            tracing::warn!("cannot follow a change of the network devices: {error}");
+        }
+        for new in self.rails[known..].iter().map(TcpRail::interface).filter(|it| !it.leads_nowhere)
+        {
+            tracing::info!(rail = new.name(), device = new.device, "a new rail is in use");
+        }
+    }
+
+    /// Listens on each usable one of `present`, and returns the first error.
+    fn add_rails(&mut self, host: &mut Host, present: &[Interface]) -> Result<(), Error> {
+        let mut outcome = Ok(());
+        for interface in present.iter().filter(|interface| interface.problem.is_none()) {
+            let place = self.place_for(host, interface, present);
+            let is_current = self.rails.get(place).is_some_and(|rail| {
+                let is_down =
+                    interface.state != State::Up && interface.index == rail.interface().index;
+                !rail.is_released() && (is_down || rail.interface() == interface)
+            });
+            // A host may have more bridges for its containers than an endpoint has rails.
+            let has_room =
+                place < self.rails.len() || host.has_room_for_rail() || !interface.leads_nowhere;
+            if !is_current && has_room {
+                outcome = outcome.and(self.open_rail(host, place, interface));
+            }
+        }
+        outcome
+    }
+
+    /// Returns the place of the rail that `interface` continues, whose number and links it inherits.
+    fn place_for(&self, host: &Host, interface: &Interface, present: &[Interface]) -> usize {
+        let position = |test: &dyn Fn(&TcpRail) -> bool| self.rails.iter().position(test);
+        let is_gone = |rail: &TcpRail| !present.iter().any(|it| is_same(rail.interface(), it, 0));
+        let heir = |test| {
+            position(&|rail| {
+                (test == 0 || is_gone(rail)) && is_same(rail.interface(), interface, test)
+            })
+        };
+        let spare =
+            || position(&|rail| is_gone(rail) && (rail.is_released() || !host.has_room_for_rail()));
+        (0..3).find_map(heir).or_else(spare).unwrap_or(self.rails.len())
+    }
+
     fn open_rail(
         &mut self,
         host: &mut Host,
         place: usize,
         interface: &Interface,
-        port: u16,
     ) -> Result<(), Error> {
-        let name = interface.name();
-        let listen = || -> io::Result<_> {
-            let (listener, port) =
-                socket::listen(interface, port).or_else(|_| socket::listen(interface, 0))?;
-            host.watch(&listener, place as u64, Interest::READ)?;
-            Ok((Private::new(listener), port))
-        };
-        let (listener, port) = listen().map_err(Error::system(format_args!("listen on {name}")))?;
-        self.release_rail(host, place);
-        let mut capabilities = Rail::default();
-        capabilities.window = WINDOW;
-        let address = socket::encode(SocketAddr::new(interface.address.addr(), port));
-        let offer = RailOffer::new(&name, &interface.device, &address, capabilities);
-        let former = self.rails.get(place).map(|rail| rail.id);
-        let placed = host.place_rail(former, offer, |spec| interface.is_in(&spec.device));
-        let id = placed.inspect_err(|_| host.unwatch(&listener))?;
-        let rail = TcpRail { id, interface: interface.clone(), port, listener: Some(listener) };
+        let listening = self.listeners.serve(host, place, interface);
+        let addresses =
+            listening.map_err(Error::system(format_args!("listen on {}", interface.name())));
+        let former = self.rails.get(place).map(TcpRail::id);
+        let placed = addresses.and_then(|addresses| {
+            host.place_rail(former, rail::offer(interface, &addresses), |spec| {
+                interface.is_in(spec)
+            })
+        });
+        let id = placed
+            .inspect_err(|_| self.listeners.close(host, |listener| listener.rail == place))?;
         match self.rails.get_mut(place) {
-            Some(former) => *former = rail,
-            None => self.rails.push(rail),
+            Some(rail) => rail.renew(interface.clone()),
+            None => self.rails.push(TcpRail::new(id, interface.clone())),
         }
         Ok(())
     }
 
-    fn release_rail(&mut self, host: &mut Host, place: usize) {
-        if let Some(listener) = self.rails.get_mut(place).and_then(|rail| rail.listener.take()) {
-            host.unwatch(&listener);
-            host.retract_rail(self.rails[place].id);
-        }
-    }
-
     /// Closes every socket that the engine does not know of.
     pub(super) fn release_rails(&mut self, host: &mut Host) {
-        (0..self.rails.len()).for_each(|place| self.release_rail(host, place));
+        self.listeners.close(host, |_| true);
+        self.rails.iter_mut().for_each(|rail| rail.release(host));
         self.streams.release(host);
-        if let Some(socket) = self.address_changes.take() {
+        if let Some(socket) = self.changes.take() {
             host.unwatch(&socket);
         }
     }

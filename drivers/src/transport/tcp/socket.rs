@@ -1,62 +1,95 @@
-//! The sockets of a rail, and what the kernel knows about them.
+//! The sockets of a rail.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::num::NonZeroU32;
 use std::os::fd::AsRawFd;
+use std::sync::Once;
 use std::time::Duration;
 
-use socket2::{Domain, Socket, Type};
+use rustix::net::{SendFlags, sockopt};
+use socket2::{Domain, Socket, TcpKeepalive, Type};
 
-use super::Interface;
+use super::network::is_scoped;
+use super::ways::Way;
+use crate::driver::Medium;
 
-/// An address as a rail's address carries it: the IP address, then the port in little-endian.
-pub(super) fn encode(address: SocketAddr) -> Vec<u8> {
-    let port = address.port().to_le_bytes();
-    match address.ip() {
-        IpAddr::V4(ip) => [&ip.octets()[..], &port].concat(),
-        IpAddr::V6(ip) => [&ip.octets()[..], &port].concat(),
+/// An idle connection that we have dialled is tested this often by the kernel. That keeps its entry
+/// in a NAT or a firewall, and tells us if the far end has dropped it and cannot dial us.
+const KEEPALIVE: Duration = Duration::from_secs(10);
+
+/// Makes a socket send by one device, and take only what arrives there.
+fn bind_to_device(socket: &Socket, index: u32) -> io::Result<()> {
+    // This option serves both families.
+    match socket.bind_device_by_index_v4(NonZeroU32::new(index)) {
+        Err(error) if matches!(error.raw_os_error(), Some(libc::EPERM | libc::ENOPROTOOPT)) => {
+            static WARNED: Once = Once::new();
+            WARNED.call_once(|| {
+                tracing::warn!(
+                    "cannot bind sockets to devices, which needs Linux 5.7, \
+                     so the routing table may put all rails on one: {error}"
+                )
+            });
+            Ok(())
+        }
+        result => result,
     }
 }
 
-pub(super) fn decode(bytes: &[u8]) -> Option<SocketAddr> {
-    let (ip, port) = bytes.split_last_chunk()?;
-    let ip = <[u8; 4]>::try_from(ip)
-        .map(IpAddr::from)
-        .or_else(|_| <[u8; 16]>::try_from(ip).map(IpAddr::from));
-    Some(SocketAddr::new(ip.ok()?, u16::from_le_bytes(*port)))
-}
-
-/// A non-blocking socket for the rail's address. Accepted sockets inherit its options.
-fn open(rail: &Interface) -> io::Result<Socket> {
-    let domain = if rail.is_ipv4() { Domain::IPV4 } else { Domain::IPV6 };
-    let socket = Socket::new(domain, Type::STREAM.nonblocking(), None)?;
+/// Returns a non-blocking socket for addresses like this one. Accepted sockets inherit its options.
+fn open(like: SocketAddr, device: Option<u32>) -> io::Result<Socket> {
+    let socket = Socket::new(Domain::for_address(like), Type::STREAM.nonblocking(), None)?;
     socket.set_tcp_nodelay(true)?;
-    // The address may be tentative, or gone while its interface is down. This option serves both families.
+    // The address may be tentative, or gone while its device is down. This option serves both families.
     socket.set_freebind_v4(true)?;
     // Loopback cannot be congested, and an algorithm that paces, such as BBR, halves its speed.
     // Every kernel has this one. If it is forbidden, the host's choice still works.
-    if rail.address.addr().is_loopback() {
+    if like.ip().is_loopback() {
         let _ = socket.set_tcp_congestion(b"reno");
     }
-    Ok(socket)
+    device.map_or(Ok(()), |index| bind_to_device(&socket, index)).map(|()| socket)
 }
 
-/// Returns the listener and its port. Port 0 is any.
-pub(super) fn listen(rail: &Interface, port: u16) -> io::Result<(Socket, u16)> {
-    let socket = open(rail)?;
-    // Closed connections of an earlier listener may linger on its port.
-    socket.set_reuse_address(port != 0)?;
-    socket.bind(&SocketAddr::new(rail.address.addr(), port).into())?;
+fn with_scope(mut address: SocketAddr, device: Option<u32>) -> socket2::SockAddr {
+    if let (true, SocketAddr::V6(address)) = (is_scoped(address.ip()), &mut address) {
+        address.set_scope_id(device.unwrap_or(0));
+    }
+    address.into()
+}
+
+/// Returns a listener and its port. Port 0 is any.
+pub(super) fn listen(address: SocketAddr, device: Option<u32>) -> io::Result<(Socket, u16)> {
+    let socket = open(address, device)?;
+    // Connections of an earlier listener may linger on its port.
+    socket.set_reuse_address(address.port() != 0)?;
+    socket.bind(&with_scope(address, device))?;
     // Set only now, so that the choice of a free port ignores none that is in use. Accepted sockets inherit it.
     socket.set_reuse_address(true)?;
     socket.listen(4096)?;
-    let address = socket.local_addr()?.as_socket().ok_or(io::ErrorKind::AddrNotAvailable)?;
-    Ok((socket, address.port()))
+    let port = socket.local_addr()?.as_socket().ok_or(io::ErrorKind::AddrNotAvailable)?.port();
+    Ok((socket, port))
+}
+
+/// Returns a listener for the calls to the address of `bound` that arrive on other devices than that one's.
+pub(super) fn listen_beside(bound: &Socket, address: SocketAddr) -> io::Result<Socket> {
+    // The two can share a port only while both have this option. It must not stay, as the kernel
+    // would then take the first of them that it finds, and another endpoint could join them.
+    let share = |socket: &Socket, shared| socket.set_reuse_port(shared);
+    let socket = open(address, None)?;
+    socket.set_reuse_address(true)?;
+    share(&socket, true).and_then(|()| share(bound, true))?;
+    let listening = socket.bind(&address.into()).and_then(|()| socket.listen(4096));
+    share(bound, false).and(share(&socket, false)).and(listening).map(|()| socket)
 }
 
 /// Begins to connect. The socket becomes writable when that has ended.
-pub(super) fn dial(rail: &Interface, to: SocketAddr) -> io::Result<Socket> {
-    let socket = open(rail)?;
+pub(super) fn dial(way: &Way, index: u32) -> io::Result<Socket> {
+    let device = way.is_bound.then_some(index);
+    let socket = open(way.to, device)?;
+    if !way.to.ip().is_loopback() {
+        let keepalive = TcpKeepalive::new().with_time(KEEPALIVE).with_interval(KEEPALIVE / 5);
+        socket.set_tcp_keepalive(&keepalive)?;
+    }
     // Leaves the port to `connect`, which can use one for many destinations. This option serves
     // both families, and without it there are merely fewer ports.
     let on: libc::c_int = 1;
@@ -70,10 +103,29 @@ pub(super) fn dial(rail: &Interface, to: SocketAddr) -> io::Result<Socket> {
             size_of_val(&on) as _,
         )
     };
-    socket.bind(&SocketAddr::new(rail.address.addr(), 0).into())?;
-    match socket.connect(&to.into()) {
+    way.from.map_or(Ok(()), |from| socket.bind(&SocketAddr::new(from, 0).into()))?;
+    match socket.connect(&with_scope(way.to, device)) {
         Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
         _ => Ok(socket),
+    }
+}
+
+pub(super) fn local_ip(socket: &Socket) -> Option<IpAddr> {
+    Some(socket.local_addr().ok()?.as_socket()?.ip())
+}
+
+/// Returns the size of the largest packet on a socket's route.
+pub(super) fn mtu(socket: &Socket) -> Option<u32> {
+    match local_ip(socket)? {
+        IpAddr::V4(_) => sockopt::ip_mtu(socket).ok(),
+        IpAddr::V6(_) => sockopt::ipv6_mtu(socket).ok(),
+    }
+}
+
+pub(super) fn medium(socket: &Socket) -> Medium {
+    match local_ip(socket) {
+        Some(ip) if ip.is_loopback() => Medium::new(true, 0),
+        _ => Medium::new(false, mtu(socket).unwrap_or(0) as usize),
     }
 }
 
@@ -83,18 +135,17 @@ pub(super) fn reset_on_close(socket: &Socket) {
     let _ = socket.set_linger(Some(Duration::ZERO));
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn version_1_keeps_its_bytes() {
-        for (address, bytes) in [
-            ("10.0.0.1:12345", &b"\x0a\0\0\x01\x39\x30"[..]),
-            ("[fd00::9]:12345", b"\xfd\0\0\0\0\0\0\0\0\0\0\0\0\0\0\x09\x39\x30"),
-        ] {
-            let address = address.parse().unwrap();
-            assert_eq!((&encode(address)[..], decode(bytes)), (bytes, Some(address)));
-        }
-    }
+/// Tells the hosts on a device's link that `address` is on that device.
+///
+/// Linux answers ARP for all its addresses on all its devices, so where two are on one switch, a
+/// neighbour may have learnt the wrong one. It learns the right one from any ARP request that it
+/// overhears. A process without privilege can cause one only by sending a packet. This one is for
+/// `other`, an address that this host has on another device, so nobody answers and it never leaves.
+pub(super) fn announce(address: Ipv4Addr, index: u32, other: Ipv4Addr) -> io::Result<()> {
+    const DISCARD: u16 = 9;
+    let socket = Socket::new(Domain::IPV4, Type::DGRAM.nonblocking(), None)?;
+    socket.bind_device_by_index_v4(NonZeroU32::new(index))?;
+    socket.bind(&SocketAddr::from((address, 0)).into())?;
+    rustix::net::sendto(&socket, &[], SendFlags::DONTROUTE, &SocketAddr::from((other, DISCARD)))?;
+    Ok(())
 }
