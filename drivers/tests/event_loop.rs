@@ -88,10 +88,11 @@ fn a_peer_that_was_never_used_takes_at_most_256_bytes() {
     const OVERHEAD: u64 = 24;
 
     let mut endpoint = Endpoint::open(common::config(common::TWO_RAILS)).unwrap();
-    let (mut card, own) = (endpoint.card().to_bytes(), endpoint.card().identity().id);
+    let mut card = endpoint.card().to_bytes();
     let before = BYTES.get();
     for other in 1..=PEERS {
-        card[1..9].copy_from_slice(&own.wrapping_add(other).to_le_bytes());
+        // The identity follows from the secret.
+        card[2..10].copy_from_slice(&other.to_le_bytes());
         endpoint.add_peer(&Card::from_bytes(&card).unwrap()).unwrap();
     }
     endpoint.poll();

@@ -1,16 +1,22 @@
-//! A peer of wire version 1, in literal bytes, meets an endpoint on TCP. These bytes never change.
+//! A peer of wire version 2, in literal bytes, meets an endpoint on TCP. These bytes change only with the version.
+
+mod common;
 
 use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
 use std::os::unix::ffi::OsStrExt;
 use std::time::{Duration, Instant};
 
+use chacha20poly1305::aead::Aead;
+use chacha20poly1305::{ChaCha20Poly1305, Nonce};
 use hmac::{Hmac, Mac};
 use rerail_drivers::{Config, Endpoint, JobKey, Message, Selector};
 use sha2::{Digest, Sha256};
 
 const KEY: &[u8] = b"the job's key";
-const CHALLENGE: &[u8] = b"rerail\0\x010123456789abcdef";
+const CHALLENGE: &[u8] = b"rerail\0\x020123456789abcdef";
+/// It wants no checksums, as an endpoint on loopback does not.
+const PREFACE: &[u8] = &[0; 8];
 
 fn bytes(fields: &[&str]) -> Vec<u8> {
     let digits = fields.concat().replace(' ', "");
@@ -18,8 +24,8 @@ fn bytes(fields: &[&str]) -> Vec<u8> {
     (0..digits.len()).step_by(2).map(byte).collect()
 }
 
-fn mac(parts: [&[u8]; 4]) -> Vec<u8> {
-    let mut mac = Hmac::<Sha256>::new_from_slice(KEY).unwrap();
+fn mac(key: &[u8], parts: &[&[u8]]) -> Vec<u8> {
+    let mut mac = Hmac::<Sha256>::new_from_slice(key).unwrap();
     for part in parts {
         mac.update(&(part.len() as u64).to_le_bytes());
         mac.update(part);
@@ -27,10 +33,16 @@ fn mac(parts: [&[u8]; 4]) -> Vec<u8> {
     mac.finalize().into_bytes().to_vec()
 }
 
+/// Returns the cipher and the MAC's key for one end's proof.
+fn keys(secret: &[u8], label: &[u8], own: &[u8], far: &[u8]) -> (ChaCha20Poly1305, Vec<u8>) {
+    let cipher = chacha20poly1305::KeyInit::new_from_slice(&mac(KEY, &[label, own, far, secret]));
+    (cipher.unwrap(), mac(secret, &[label, own, far]))
+}
+
 fn host_hash() -> Vec<u8> {
     let boot = std::fs::read("/proc/sys/kernel/random/boot_id").unwrap();
     let namespace = std::fs::read_link("/proc/thread-self/ns/net").unwrap();
-    Sha256::digest([&boot, namespace.as_os_str().as_bytes()].concat())[..4].to_vec()
+    Sha256::digest([&boot, namespace.as_os_str().as_bytes()].concat())[..3].to_vec()
 }
 
 /// The endpoint, and a socket to it.
@@ -44,13 +56,12 @@ impl Wire {
     fn open() -> Self {
         let mut config = Config::default();
         (config.id, config.key) = (Some(2), Some(JobKey::new(KEY)));
+        config.label = Some("two".into());
         config.rails = vec!["tcp:127.0.0.1".parse().unwrap()];
         // This peer counts nothing, which must not restart its link.
         config.settings.silence_timeout = config.settings.patience;
         let endpoint = Endpoint::open(config).unwrap();
-        let card = endpoint.card().to_bytes();
-        let port = u16::from_le_bytes([card[28], card[29]]);
-        let socket = TcpStream::connect(("127.0.0.1", port)).unwrap();
+        let socket = TcpStream::connect(common::first_port(&endpoint)).unwrap();
         socket.set_nonblocking(true).unwrap();
         Self { endpoint, socket, deadline: Instant::now() + Duration::from_secs(50) }
     }
@@ -94,15 +105,18 @@ impl Wire {
 /// Dials as peer 1, which does not listen, and swaps a message each way.
 fn meet(features: &str, after_status: &str, ways: &str) {
     let mut wire = Wire::open();
-    let card = wire.endpoint.card().to_bytes();
-    let (identity, port) = (&card[1..17], &card[28..30]);
+    let card = wire.endpoint.card().to_vec();
+    let (secret, identity) = (&card[2..18], &card[18..34]);
+    let port = common::first_port(&wire.endpoint).port().to_le_bytes();
 
     wire.say(CHALLENGE);
+    wire.say(PREFACE);
     let challenge = wire.hear();
-    assert_eq!((&challenge[..8], challenge.len()), (&b"rerail\0\x01"[..], 24));
+    assert_eq!((&challenge[..8], challenge.len()), (&b"rerail\0\x02"[..], 24));
+    assert_eq!(wire.hear(), PREFACE);
 
     let hello = [
-        &bytes(&["0100 00 00", features, "0000000000000000 0100000000000000 0100000000000000"]),
+        &bytes(&["0200 00 00", features, "0000000000000000 0100000000000000 0100000000000000"]),
         identity,
         &bytes(&[
             "00000000 00000000 0200000000000000 00 00 00 00 0010 00001000 00001000 00800000",
@@ -111,17 +125,25 @@ fn meet(features: &str, after_status: &str, ways: &str) {
         ]),
     ]
     .concat();
-    let proof =
-        [&(hello.len() as u16).to_le_bytes(), &hello[..], b"host", &bytes(&[ways])].concat();
-    let signature = mac([b"rerail link dialler", CHALLENGE, &challenge, &proof]);
-    wire.say(&[proof, signature].concat());
+    let routes = [b"tag\0\0\x04host\x03one", &bytes(&[ways])[..]].concat();
+    let greeting = [&[9; 16][..], &(hello.len() as u16).to_le_bytes(), &hello, &routes].concat();
+    let (cipher, key) = keys(secret, b"rerail link dialler", CHALLENGE, &challenge);
+    let sealed = cipher.encrypt(&Nonce::default(), &*greeting).unwrap();
+    wire.say(&[&sealed[..], &mac(&key, &[&sealed])].concat());
 
     let reply = wire.hear();
-    let (proof, signature) = reply.split_at(reply.len() - 32);
-    assert_eq!(signature, mac([b"rerail link acceptor", &challenge, CHALLENGE, proof]));
-    let (hello, routes) = proof[2..].split_at(u16::from_le_bytes([proof[0], proof[1]]).into());
-    assert_eq!(hello[..4], bytes(&["0100 01 01"]), "accepted, by an end that listens");
-    assert_eq!(routes, [&host_hash(), &bytes(&["01 00 06 7f000001"]), port].concat());
+    let (sealed, signature) = reply.split_at(reply.len() - 32);
+    let (cipher, key) = keys(secret, b"rerail link acceptor", &challenge, CHALLENGE);
+    assert_eq!(signature, mac(&key, &[sealed]));
+    let greeting = cipher.decrypt(&Nonce::default(), sealed).unwrap();
+    let (hello, routes) =
+        greeting[18..].split_at(u16::from_le_bytes([greeting[16], greeting[17]]).into());
+    assert_eq!(greeting[..16], *secret);
+    assert_eq!(hello[..4], bytes(&["0200 01 01"]), "accepted, by an end that listens");
+    let name = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap();
+    let name = [&[0, 0, name.trim_end().len() as u8], name.trim_end().as_bytes()].concat();
+    let rest = [&b"\x03two"[..], &bytes(&["01 00 06 7f000001"]), &port].concat();
+    assert_eq!(routes, [host_hash(), name, rest].concat());
 
     // Credit: 32 envelopes and 64 KiB are granted, and one envelope is wanted.
     let none = "0000000000000000 0000000000000000";
@@ -143,11 +165,37 @@ fn meet(features: &str, after_status: &str, ways: &str) {
 }
 
 #[test]
-fn a_peer_of_version_1_is_understood() {
+fn a_peer_of_version_2_is_understood() {
     meet("00000000", "", "");
 }
 
 #[test]
 fn c1_what_a_later_release_may_add_is_ignored() {
     meet("00000080", "abcdef", "7f 01 02 abcd");
+}
+
+/// Returns all that an endpoint sends, after its challenge and its preface, before it hangs up.
+fn answer_to(messages: &[&[u8]]) -> Vec<u8> {
+    let mut wire = Wire::open();
+    assert_eq!((wire.hear().len(), wire.hear()), (24, PREFACE.to_vec()));
+    messages.iter().for_each(|message| wire.say(message));
+    let mut answer = Vec::new();
+    while let Err(error) = wire.socket.read_to_end(&mut answer) {
+        assert_eq!(error.kind(), ErrorKind::WouldBlock);
+        wire.turn();
+    }
+    assert_eq!(wire.endpoint.peers().count(), 0);
+    answer
+}
+
+#[test]
+fn a_peer_of_version_1_is_refused_at_its_challenge() {
+    assert_eq!(answer_to(&[b"rerail\0\x010123456789abcdef"]), []);
+}
+
+#[test]
+fn a_caller_without_the_card_is_told_nothing() {
+    for proof in [&[][..], &[7; 32], &[7; 200]] {
+        assert_eq!(answer_to(&[CHALLENGE, PREFACE, proof]), [0; 4]);
+    }
 }

@@ -13,15 +13,20 @@ static ENDPOINT: LazyLock<Mutex<Endpoint>> = LazyLock::new(|| {
     Mutex::new(Endpoint::open(config).unwrap())
 });
 
-/// Where a card has its identity and incarnation.
-const IDENTITY: std::ops::Range<usize> = 1..17;
+/// Where a short card has its flags and its secret, from which its identity follows.
+const FLAGS: usize = 1;
+const SECRET: std::ops::Range<usize> = 2..18;
 
 fn card(bytes: &[u8]) {
     let Ok(card) = Card::from_bytes(bytes) else { return };
     let mut bytes_again = card.to_bytes();
-    assert_eq!(bytes_again, bytes);
-    // Adding a peer reads its ways in. It is always the same peer, so that the table stays small.
-    bytes_again[IDENTITY].fill(1);
+    assert_eq!(Card::from_bytes(&bytes_again).unwrap(), card);
+    assert_eq!(Card::from_bytes(&card.to_vec()).unwrap().to_vec(), card.to_vec());
+    // Adding a peer reads its addresses. It is always the same peer, so that the table stays small.
+    bytes_again[SECRET].fill(1);
+    if bytes_again[FLAGS] & 1 == 1 {
+        bytes_again[24..40].fill(1);
+    }
     if let Err(error) = ENDPOINT.lock().unwrap().add_peer(&Card::from_bytes(&bytes_again).unwrap())
     {
         assert!(!error.to_string().contains(char::is_control), "{error:?}");

@@ -25,7 +25,8 @@ pub struct Addresses {
 
 #[derive(Default)]
 struct Table {
-    cards: Vec<Option<Card>>,
+    /// They are kept in their short form, as a [`Card`] has room for a long one.
+    cards: Vec<Option<[u8; ADDRESS_LEN]>>,
     vacant: BTreeSet<usize>,
     /// The enabled endpoints that are bound to it.
     ports: Vec<Arc<Port>>,
@@ -44,10 +45,10 @@ impl Addresses {
     /// Tells an endpoint of every address, now and from now on.
     pub fn attach(&self, port: &Arc<Port>) {
         let mut table = self.table();
-        for (row, card) in table.cards.iter().enumerate() {
-            if let Some(card) = card {
+        for row in 0..table.cards.len() {
+            if let Ok(card) = table.card(row as fi_addr_t) {
                 // The cause is logged, and a call that names this address fails.
-                let _ = port.add_route(row, card);
+                let _ = port.add_route(row, &card);
             }
         }
         table.ports.push(port.clone());
@@ -66,14 +67,14 @@ impl Table {
             self.cards.push(None);
             self.cards.len() - 1
         });
-        self.cards[row] = Some(card);
+        self.cards[row] = Some(card.to_bytes());
         let added = self.ports.iter().try_for_each(|port| port.add_route(row, &card));
         added.map(|()| row as fi_addr_t).inspect_err(|_| _ = self.remove(row as fi_addr_t))
     }
 
     fn card(&self, address: fi_addr_t) -> Result<Card> {
         let row = usize::try_from(address).ok().and_then(|row| self.cards.get(row));
-        row.copied().flatten().ok_or(Errno(FI_EINVAL))
+        Ok(Card::from_bytes(&row.copied().flatten().ok_or(Errno(FI_EINVAL))?)?)
     }
 
     /// The peer stays, so what was sent to it is still delivered, and the address can be inserted again.

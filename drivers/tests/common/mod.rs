@@ -30,7 +30,8 @@ pub fn pattern(seed: u64, len: usize) -> Vec<u8> {
 /// Where an endpoint listens on its first rail, which must be 127.0.0.1.
 pub fn first_port(endpoint: &Endpoint) -> SocketAddr {
     let card = endpoint.card().to_bytes();
-    SocketAddr::from(([127, 0, 0, 1], u16::from_le_bytes([card[28], card[29]])))
+    let at = card.windows(6).rposition(|it| it == [1, 6, 127, 0, 0, 1]).unwrap() + 6;
+    SocketAddr::from(([127, 0, 0, 1], u16::from_le_bytes([card[at], card[at + 1]])))
 }
 
 pub struct Pair {

@@ -31,10 +31,12 @@ fn specs_select_its_rails() {
 fn a_device_or_a_driver_that_is_not_there_is_named() {
     let _turn = alone();
     for spec in ["x-unix:other", "x-absent"] {
-        let Err(Error::NoSuchRail { name, existing, .. }) = open(&["shm", spec], None) else {
+        let Err(Error::NoSuchRail { name, existing, .. }) = open(&[spec], None) else {
             panic!("{spec} is not reported");
         };
         assert!(name == spec && existing.contains(&"x-unix".into()), "{name} {existing:?}");
+        // Beside another rail it is only missed.
+        assert_eq!(open(&["shm", spec], None).unwrap().rails().count(), 1);
     }
 }
 

@@ -65,13 +65,14 @@ fn a_caller_cannot_have_more_than_a_handshake_held() {
 }
 
 #[test]
-fn version_1_keeps_its_framing() {
+fn version_2_keeps_its_framing() {
     let _turn = alone();
     let (mut endpoint, errands) = open("x-mine", 128).unwrap();
     let errand: Errand = Box::new(|host| {
-        let mut challenge = [0; 28];
+        let mut challenge = [0; 40];
         call(&mut Streams::default(), host).read_exact(&mut challenge).unwrap();
-        assert_eq!(challenge[..12], *b"\x18\0\0\0rerail\0\x01");
+        assert_eq!(challenge[..12], *b"\x18\0\0\0rerail\0\x02");
+        assert_eq!(challenge[28..], *b"\x08\0\0\0\xa5\xa5\xa5\xa5\xa5\xa5\xa5\xa5");
     });
     errands.send(errand).unwrap();
     endpoint.poll();

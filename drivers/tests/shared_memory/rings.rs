@@ -13,7 +13,7 @@ fn it_carries_while_tcp_stands_by_and_takes_3_bytes_of_a_card() {
     let _turn = alone();
     let both = || config(&["tcp:127.0.0.1", "shm"]);
     let mut pair = Pair::with(both(), both());
-    assert_eq!(pair.a.card().to_bytes()[21..25], [2, 0, 0, 1]);
+    assert_eq!(pair.a.card().to_bytes()[24..28], [0x20, 2, 0, 0x21]);
     pair.pass(0, 1);
     pair.until(|pair| {
         let states = pair.a.links(pair.to_b).map(|link| (pair.a.rail_name(link.local), link.state));

@@ -7,7 +7,6 @@ mod outbox;
 mod preface;
 
 use std::io::{self, ErrorKind, IoSlice};
-use std::sync::Once;
 use std::time::Duration;
 
 use rerail_core::{Connection, Event, Fault, InlineFrame, Post};
@@ -159,10 +158,9 @@ impl Stream {
             host.report(Event::Failed(connection, Fault::Damaged));
         } else if let Stage::Opening(opening) = &self.stage
             && let Role::Acceptor(rail) = opening.handshake.role()
+            && host.is_news("damaged call")
         {
-            static WARNED: Once = Once::new();
-            let rail = host.rail_name(rail);
-            WARNED.call_once(|| tracing::warn!(rail, "a call came with damaged bytes"));
+            tracing::warn!(rail = host.rail_name(rail), "a call came with damaged bytes");
         }
         self.stage = Stage::Refused;
         ErrorKind::ConnectionAborted.into()

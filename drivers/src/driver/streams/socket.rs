@@ -53,6 +53,13 @@ fn ready<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
+/// Returns the most bytes for a socket's first write. On TCP that is one segment, so that it tests
+/// the path with a full-sized packet: virtual devices pass a longer burst on whole, whatever their MTU.
+#[cold]
+fn first_write(io: &impl AsFd) -> usize {
+    socket2::SockRef::from(io).tcp_mss().map_or(usize::MAX, |mss| mss as usize)
+}
+
 impl<S: Read + Write + AsFd> Socket<S> {
     pub fn new(io: S, role: Role, medium: Medium, direct: bool) -> io::Result<Self> {
         rustix::io::ioctl_fionbio(&io, true)?;
@@ -114,6 +121,7 @@ impl<S: Read + Write + AsFd> Socket<S> {
 
     /// Makes one system call.
     fn write_once(&mut self, host: &mut Host, scratch: &mut [u8]) -> io::Result<()> {
+        let first = if self.reached { 0 } else { first_write(&*self.io) };
         let (io, direct) = (&mut *self.io, self.direct);
         let mut write = |slices: &[IoSlice]| {
             let written = match slices {
@@ -129,6 +137,9 @@ impl<S: Read + Write + AsFd> Socket<S> {
             Ok::<_, io::Error>((written?, slices.iter().map(|slice| slice.len()).sum::<usize>()))
         };
         let result = match self.stream.packed() {
+            Some(bytes) if !self.reached => {
+                write(&[IoSlice::new(&bytes[..bytes.len().min(first)])])
+            }
             Some(bytes) => write(&[IoSlice::new(bytes)]),
             None => {
                 let mut slices = [IoSlice::new(&[]); MOST_SLICES];

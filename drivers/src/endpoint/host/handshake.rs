@@ -5,8 +5,6 @@
 //! its own proof, or with an empty message if the dialler does not have its card. The engine sees a
 //! hello only after its proof has held.
 
-use std::sync::Once;
-
 use rerail_core::{Connection, Event, Fault, MAX_HELLO, RailId};
 
 use super::Host;
@@ -125,13 +123,12 @@ impl Handshake {
             (Role::Acceptor(rail), Some(prover)) => match prover.open(message) {
                 Ok(greeting) => answer(host, rail, prover, greeting),
                 Err(rejection) => {
-                    if rejection == Rejection::WrongKey {
-                        static WARNED: Once = Once::new();
-                        WARNED.call_once(|| {
-                            tracing::warn!(
-                                "refused a caller that has our card, but another job key"
-                            )
-                        });
+                    if rejection == Rejection::WrongKey && host.is_news("wrong key") {
+                        let rail = host.rail_name(rail);
+                        tracing::warn!(
+                            rail,
+                            "refused a caller that has our card, but another job key"
+                        );
                     }
                     (Some(prover.refuse(rejection)), Next::Close)
                 }
@@ -141,7 +138,8 @@ impl Handshake {
 
     fn hear_challenge(&mut self, host: &mut Host, message: &[u8]) -> (Option<Vec<u8>>, Next) {
         let Some(theirs) = Self::as_challenge(message) else {
-            return (None, self.reject(host, Fault::Refused, what_is_spoken(message)));
+            let reason = what_is_spoken(host, message);
+            return (None, self.reject(host, Fault::Refused, reason));
         };
         let Role::Dialler(connection) = self.role else {
             self.prover = Some(Prover::acceptor(&host.key, host.secret, &self.ours, &theirs));
@@ -174,13 +172,15 @@ impl Handshake {
 }
 
 /// Says what a far end speaks whose first message is no challenge of ours.
-fn what_is_spoken(message: &[u8]) -> String {
-    let Some([version, ..]) = message.strip_prefix(MAGIC) else {
+fn what_is_spoken(host: &mut Host, message: &[u8]) -> String {
+    let Some([version, ..]) = message.strip_prefix(MAGIC).filter(|it| !it.starts_with(&[VERSION]))
+    else {
         return "the far end speaks another protocol".into();
     };
     let text = format!("the far end has wire version {version}, and this end has {VERSION}");
-    static WARNED: Once = Once::new();
-    WARNED.call_once(|| tracing::warn!("{text}: run one release of rerail in all processes"));
+    if host.is_news("wire version") {
+        tracing::warn!("{text}: run one release of rerail in all processes");
+    }
     text
 }
 

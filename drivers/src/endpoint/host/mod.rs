@@ -59,6 +59,8 @@ pub struct Host {
     /// By place: the name and the number of each driver.
     drivers: Vec<(&'static str, u8)>,
     key: JobKey,
+    /// What strangers can cause any number of times is logged once.
+    logged: Vec<&'static str>,
 }
 
 impl Host {
@@ -85,7 +87,15 @@ impl Host {
             running: 0,
             drivers,
             key,
+            logged: Vec::new(),
         }
+    }
+
+    /// Says whether a topic has yet to be logged, which the caller then does.
+    pub(crate) fn is_news(&mut self, topic: &'static str) -> bool {
+        let is_news = !self.logged.contains(&topic);
+        self.logged.extend(is_news.then_some(topic));
+        is_news
     }
 
     /// Makes a connection the running driver's.

@@ -24,6 +24,8 @@ struct Info {
     notsent_bytes: u32,
     snd_wnd: u32,
     bytes_acked: u64,
+    bytes_received: u64,
+    rcv_ooopack: u32,
 }
 
 impl Info {
@@ -47,7 +49,16 @@ impl Info {
             notsent_bytes: info.tcpi_notsent_bytes,
             snd_wnd: info.tcpi_snd_wnd,
             bytes_acked: info.tcpi_bytes_acked,
+            bytes_received: info.tcpi_bytes_received,
+            rcv_ooopack: info.tcpi_rcv_ooopack,
         })
+    }
+
+    /// Whether the first packet in either direction, which is full-sized, fails to cross.
+    fn has_lost_its_first_packet(self) -> bool {
+        // The SYN counts as one byte. A small packet follows the first, and so comes out of order.
+        (self.bytes_acked <= 1 && self.retransmits > 0)
+            || (self.bytes_received == 0 && (1..u32::MAX).contains(&self.rcv_ooopack))
     }
 
     fn is_acknowledged(self) -> bool {
@@ -65,14 +76,16 @@ impl Info {
 
 /// Whether the far host has acknowledged all that it has had room and time for.
 pub(super) fn is_acknowledged(socket: &Socket) -> bool {
-    Info::of(socket).is_some_and(|info| info.state == ESTABLISHED && info.is_acknowledged())
+    Info::of(socket).is_some_and(|info| {
+        info.state == ESTABLISHED && info.is_acknowledged() && !info.has_lost_its_first_packet()
+    })
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Trouble {
     /// The far host has not answered the dial.
     NoAnswer,
-    /// It has, but it has acknowledged nothing since. The first packet after a dial is full-sized.
+    /// It has, but no full-sized packet has crossed since.
     LargePacketsLost,
 }
 
@@ -80,10 +93,7 @@ pub(super) fn trouble(socket: &Socket) -> Option<Trouble> {
     let info = Info::of(socket)?;
     match info.state {
         SYN_SENT => Some(Trouble::NoAnswer),
-        // The SYN counts as one byte.
-        ESTABLISHED if info.bytes_acked <= 1 && info.retransmits > 0 => {
-            Some(Trouble::LargePacketsLost)
-        }
+        ESTABLISHED if info.has_lost_its_first_packet() => Some(Trouble::LargePacketsLost),
         _ => None,
     }
 }

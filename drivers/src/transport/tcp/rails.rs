@@ -84,7 +84,7 @@ impl Tcp {
                 Ok(_) | Err(Errno::NOBUFS)
             )
         }) {}
-        let known = self.rails.len();
+        let before: Vec<_> = self.rails.iter().map(|rail| rail.trouble(&self.network)).collect();
         let followed = read_network().and_then(|network| {
             let present = interface::select(&network, &self.specs, self.wanted_address);
             self.network = network;
@@ -93,9 +93,16 @@ impl Tcp {
         if let Err(error) = followed {
             tracing::warn!("cannot follow a change of the network devices: {error}");
         }
-        for new in self.rails[known..].iter().map(TcpRail::interface).filter(|it| !it.leads_nowhere)
+        for (place, rail) in
+            self.rails.iter().enumerate().filter(|(_, it)| !it.interface().leads_nowhere)
         {
-            tracing::info!(rail = new.name(), device = new.device, "a new rail is in use");
+            let (trouble, interface) = (rail.trouble(&self.network), rail.interface());
+            let (rail, device) = (interface.name(), &interface.device);
+            match (before.get(place), trouble) {
+                (Some(before), trouble) if *before == trouble => {}
+                (_, Some(trouble)) => tracing::warn!(rail, device, "rail down: {trouble}"),
+                (_, None) => tracing::info!(rail, device, "rail up"),
+            }
         }
     }
 

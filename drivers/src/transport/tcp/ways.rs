@@ -56,6 +56,8 @@ fn way(network: &Network, ours: &Interface, theirs: TcpAddress) -> Option<Way> {
         None => Kind::Unrouted,
     };
     let is_bound = ours.is_bound && matches!(kind, Kind::Direct | Kind::Routed(_));
+    // A reply to another of our devices would leave by the wire, as the far socket is bound to its own.
+    let from = if kind == Kind::Own { ip } else { from };
     let is_met = theirs.mark == Some(Mark::Met) && kind != Kind::Unrouted;
     Some(Way { kind: if is_met { Kind::Met } else { kind }, from: Some(from), to, is_bound })
 }

@@ -58,13 +58,13 @@ fn hub(used: usize) -> anyhow::Result<f64> {
 }
 
 /// Returns the bytes that cards add to an endpoint. They are copies of its own card with other
-/// identities, and none is dialled.
+/// secrets, and so other identities, and none is dialled.
 fn cards(config: Config) -> anyhow::Result<f64> {
     let mut endpoint = Endpoint::open(config)?;
-    let (mut card, own) = (endpoint.card().to_bytes(), endpoint.card().identity().id);
+    let mut card = endpoint.card().to_bytes();
     let before = heap_in_use()?;
     for other in 1..=KNOWN as u64 {
-        card[1..9].copy_from_slice(&own.wrapping_add(other).to_le_bytes());
+        card[2..10].copy_from_slice(&other.to_le_bytes());
         endpoint.add_peer(&Card::from_bytes(&card)?)?;
     }
     ensure!(endpoint.peers().count() == KNOWN, "the cards are not of distinct peers");
