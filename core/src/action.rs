@@ -146,7 +146,8 @@ pub enum Action {
         acked: u64,
     },
     /// No link reaches a peer that is needed. This comes about a second after that began, and then
-    /// at growing intervals. Nothing is lost: the engine goes on dialling.
+    /// at growing intervals. Nothing is lost: the engine goes on dialling. A peer that does not poll
+    /// is spared this only if a driver [reports](crate::Event::Reached) that its path is alive.
     Unreachable(PeerId),
     /// A link is so much slower than another that it would only delay messages. It stays up, on
     /// probation, and [`Restored`](Self::Restored) says when it is tried again.

@@ -19,6 +19,10 @@ pub enum Fault {
     /// Pass on the frames that it left first: the peer is given up at once.
     Died,
     /// A checksum did not match: the path has changed some bytes. Pass on no frame from there on.
+    ///
+    /// Check a header before the engine sees it, and a payload before its frame is offered whole.
+    /// Only a chunk may [land](crate::Arrival::Land) unchecked. Report this in place of
+    /// [`Event::Landed`] then, and the chunk is sent again over its damaged bytes.
     Damaged,
 }
 

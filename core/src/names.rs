@@ -83,7 +83,7 @@ pub struct Connection {
 pub(crate) const KNOCK: u64 = 1;
 
 impl Connection {
-    /// Whether this is a *knock*, with which the end that does not dial a link asks for a dial.
+    /// Whether this is a *knock*, with which one end asks the other for a dial, or for leave to dial.
     ///
     /// To a driver it is a dial like any other, that never comes up. So a link has at most two
     /// connections that have not been restarted, and then one is a knock. A knock's name alone is

@@ -40,9 +40,13 @@ paths! {
     RestartOnPeerFence = "restart_on_peer_fence",
     RestartOnSilence = "restart_on_silence",
     RestartOnMalformed = "restart_on_malformed",
+    RestartOnDamage = "restart_on_damage",
     DialFailed = "dial_failed",
     DialTimedOut = "dial_timed_out",
     Knocked = "knocked",
+    Invited = "invited",
+    DialYielded = "dial_yielded",
+    DialledWhileIdle = "dialled_while_idle",
     HelloBelowFloor = "hello_below_floor",
     HelloBeforeFence = "hello_before_fence",
     HelloRejected = "hello_rejected",
@@ -50,6 +54,7 @@ paths! {
     Stalled = "link_stalled",
     StallEnded = "stall_ended",
     SilenceExcused = "silence_excused",
+    Unreachable = "peer_unreachable",
     Restored = "link_restored",
     StandbyUsed = "standby_used",
     AckedAfterFence = "counted_after_fence",
@@ -218,6 +223,8 @@ pub struct LinkReport {
     pub state: LinkState,
     /// Its current or last epoch.
     pub epoch: u64,
+    /// Whether it has ever been up.
+    pub has_been_up: bool,
     /// The number of its next frame.
     pub frames_sent: u64,
     /// How many of those the peer has acknowledged.

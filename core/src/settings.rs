@@ -76,7 +76,7 @@ pub struct Settings {
     /// How long a peer stays active after its last message. Default 2 s.
     pub idle_timeout: Duration,
     /// A peer that refuses our dials for this long is given up. Across a network, that is how a
-    /// dead process shows. Default 60 s.
+    /// dead process shows. `Duration::MAX` means never. Default 60 s.
     pub refusal_timeout: Duration,
     /// A peer that is silent for this long while requests wait on it is given up. Default: never.
     pub peer_timeout: Option<Duration>,

@@ -40,6 +40,8 @@ fn two_faults_reach_every_hard_case() {
         space("put-again", 2),
         space("get-again", 2),
         space("inline", 1),
+        space("invite", 1),
+        space("invite-idle", 1),
     ];
     let met: BTreeSet<_> = spaces.into_iter().flat_map(|space| passes(space, 1).met).collect();
     for case in [
@@ -57,6 +59,12 @@ fn two_faults_reach_every_hard_case() {
         "inline_resent",
         "inline_kept_after_ack",
         "knocked",
+        "invited",
+        "invitation_lost",
+        "dials_crossed",
+        "dial_yielded",
+        "invited_dial_accepted",
+        "dialled_while_idle",
         "restart_on_suspicion",
         "restart_on_silence",
     ] {

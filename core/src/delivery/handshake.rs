@@ -1,6 +1,6 @@
 //! The swap of hellos that brings a link up (rules C1 to C4).
 
-use super::session::{Life, Role, SessionEvents, SuspendState};
+use super::session::{Life, SessionEvents, SuspendState};
 use super::{Client, Delivery};
 use crate::action::Accepted;
 use crate::event::Fault;
@@ -85,10 +85,10 @@ impl<S: Storage> Delivery<S> {
             let session = *to.session.insert(self.admit_dialler(&hello, client).map_err(refusal)?);
             match self.end(session) {
                 Some(end) => Err(refusal(CallError::PeerEnded(end))),
-                None => self.take_dial(session, &hello, client).ok_or(Verdict::Retry),
+                None => self.take_dial(session, &hello, client),
             }
         });
-        if outcome.is_err_and(|verdict| verdict != Verdict::Retry) {
+        if outcome.is_err_and(|verdict| !matches!(verdict, Verdict::Retry | Verdict::Invited)) {
             self.took(Path::HelloRejected);
         }
         let live = to.session.filter(|&session| self.end(session).is_none());
@@ -136,23 +136,29 @@ impl<S: Storage> Delivery<S> {
         session: SessionIndex,
         hello: &Hello,
         client: &mut impl Client,
-    ) -> Option<LinkIndex> {
-        self.on_status(session, hello.status, client).ok()?;
-        let link = self.open_link(session, (hello.to_rail, hello.from_rail), client).ok()?;
+    ) -> Result<LinkIndex, Verdict> {
+        self.on_status(session, hello.status, client).map_err(|_| Verdict::Retry)?;
+        let rails = (hello.to_rail, hello.from_rail);
+        let link = self.open_link(session, rails, client).map_err(|_| Verdict::Retry)?;
         self.on_hello(session, hello);
-        if hello.epoch == KNOCK {
-            self.link_mut(link).dialer_mut().skip_pause();
-            self.prompt(session);
-            self.fire_timer_now(session);
-        }
+        self.link_mut(link).dialer_mut().on_dialled_by_peer();
         if hello.epoch < self.link(link).epochs().floor() {
             self.took(Path::HelloBelowFloor);
         } else if !self.link(link).is_idle() {
             self.took(Path::HelloBeforeFence);
-        } else if self.sessions[session].role == Role::Listener && self.is_usable(link) {
-            return self.come_up(link, hello).then_some(link);
+        } else {
+            let up = self.is_usable(link) && self.come_up(link, hello);
+            return if up { Ok(link) } else { Err(Verdict::Retry) };
         }
-        None
+        let invited = self.invite(link, hello.epoch);
+        if hello.epoch == KNOCK {
+            if !invited {
+                self.link_mut(link).dialer_mut().skip_pause();
+            }
+            self.prompt(session);
+            self.fire_timer_now(session);
+        }
+        Err(if invited { Verdict::Invited } else { Verdict::Retry })
     }
 
     pub fn answered(
@@ -192,6 +198,12 @@ impl<S: Storage> Delivery<S> {
             _ => {}
         }
         self.end_dial(link, None);
+        self.link_mut(link).dialer_mut().on_answered();
+        if hello.verdict == Verdict::Invited && !self.link(link).is_up() {
+            self.took(Path::Invited);
+            self.links[link].link.dialer_mut().on_invited(&self.clock);
+            self.fire_timer_now(session);
+        }
         false
     }
 
@@ -235,6 +247,9 @@ impl<S: Storage> Delivery<S> {
         if first {
             self.raise(session, SessionEvents::MET);
             self.fire_timer_now(session);
+            for link in self.links_of(session) {
+                self.links[link].link.dialer_mut().postpone(&self.clock);
+            }
         }
         self.owe(link, owed);
         self.elect(session);

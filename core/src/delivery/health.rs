@@ -1,9 +1,9 @@
-//! Keepalives, and what a peer's links show of each other's health (rules H1 to H6).
+//! Keepalives, and what a peer's links show of each other's health (rules H1 to H6, and H8).
 
 use super::Delivery;
 use super::member::LinkNotices;
 use super::recovery::rails_of;
-use super::session::SilenceStep;
+use super::session::{PeerNotices, SilenceStep};
 use crate::action::Cause;
 use crate::link::Owed;
 use crate::report::Path;
@@ -74,12 +74,14 @@ impl<S: Storage> Delivery<S> {
     }
 
     /// While nothing is heard from a peer, restarts its links in turn. Those whose path is alive
-    /// are spared for a time (rules H4 and H5).
+    /// are spared for a time (rules H4 and H5). `awaited` says that requests wait for the peer, and
+    /// `needed` that they or the services do.
     pub(super) fn watch_for_silence(
         &mut self,
         session: SessionIndex,
         elapsed: Nanos,
         awaited: bool,
+        needed: bool,
     ) {
         match self.sessions[session].silence.on_timer(elapsed, awaited, &self.clock) {
             SilenceStep::Wait => {}
@@ -92,10 +94,26 @@ impl<S: Storage> Delivery<S> {
                 }
             }
             SilenceStep::Restart { turn, patient } => {
+                if needed {
+                    self.report_if_unreachable(session);
+                }
                 self.restart_for_silence(session, turn, patient);
                 // A fresh frame gives the next check something to go by.
                 self.owe_on(session, Owed::STATUS, |_| true);
             }
+        }
+    }
+
+    /// Tells the embedder of a round of silence that neither a busy peer nor a suspension explains
+    /// (rule H8).
+    fn report_if_unreachable(&mut self, session: SessionIndex) {
+        let suspension = self.sessions[session].suspension;
+        let explained = suspension.is_peer_suspended()
+            || !suspension.is_running()
+            || self.any_link(session, |link| link.leads_to_busy_peer(&self.clock));
+        if !explained && self.sessions[session].silence.on_unreachable() {
+            self.took(Path::Unreachable);
+            self.notify_peer(session, PeerNotices::UNREACHABLE);
         }
     }
 

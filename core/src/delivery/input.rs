@@ -54,11 +54,14 @@ impl<S: Storage> Delivery<S> {
     pub fn on_failed(&mut self, connection: Connection, fault: Fault) -> Option<()> {
         match (self.live(connection), fault) {
             (Some(link), Fault::Died) => self.give_up(self.session_of(link), PeerEnd::Died),
+            (Some(link), Fault::Damaged) => self.restart(link, Cause::Damaged),
             (Some(link), _) => self.restart(link, Cause::Fault),
             (None, _) => {
                 let link = self.dialling(connection)?;
                 self.took(Path::DialFailed);
-                self.end_dial(link, (fault != Fault::Broken).then_some(fault));
+                // Only an answer of the far host's is a refusal. These two are the path's doing.
+                let refused = !matches!(fault, Fault::Broken | Fault::Damaged);
+                self.end_dial(link, refused.then_some(fault));
             }
         }
         Some(())

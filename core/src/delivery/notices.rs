@@ -107,6 +107,9 @@ impl<S: Storage> Delivery<S> {
             let action = match notice {
                 PeerNotices::FIRST_USE => Some(Action::FirstUse(peer)),
                 PeerNotices::EXHAUSTED => exhausted(session).then_some(Action::Exhausted(peer)),
+                PeerNotices::UNREACHABLE => {
+                    self.end(session).is_none().then_some(Action::Unreachable(peer))
+                }
                 _ => self.end(session).map(|end| Action::PeerEnded(peer, end)),
             };
             if action.is_some() {

@@ -46,7 +46,7 @@ impl<S: Storage> Delivery<S> {
         if let Some(end) = peer.end {
             return Err(CallError::PeerEnded(end));
         }
-        // If both ends listen, or neither, the one with the lower id dials (rule R6).
+        // If both ends listen, or neither, the one with the lower id dials first (rule R6).
         let dials = match peer.listens == self.settings.listens {
             true => self.identity.id < peer.identity.id,
             false => peer.listens,
@@ -107,7 +107,8 @@ impl<S: Storage> Delivery<S> {
         if self.is_loopback(session) {
             return Err(CallError::OwnIdentity);
         }
-        let link = Link::new(local, remote, self.settings.flight_limit);
+        let mut link = Link::new(local, remote, self.settings.flight_limit);
+        link.dialer_mut().postpone(&self.clock);
         let member = Member { link, session, ..Member::default() };
         let link = self.links.insert(member).ok_or(CallError::Full)?.index;
         if !self.enlist(link, client) {

@@ -72,6 +72,7 @@ impl<S: Storage> Delivery<S> {
                 Cause::PeerFenced => Path::RestartOnPeerFence,
                 Cause::Silence => Path::RestartOnSilence,
                 Cause::Malformed => Path::RestartOnMalformed,
+                Cause::Damaged => Path::RestartOnDamage,
                 _ => Path::RestartOnFault,
             });
         }

@@ -45,6 +45,7 @@ impl<S: Storage> Delivery<S> {
             remote,
             state: self.link_state(index),
             epoch: link.epochs().current(),
+            has_been_up: link.health().has_been_up(),
             frames_sent: window.sent(),
             frames_counted: window.acked(),
             frames_taken: window.received(),

@@ -1,6 +1,7 @@
 //! Each session has one timer. When it fires, it does whatever is due, in three steps, between
 //! which the services have their turn.
 
+use super::dial::Need;
 use super::log::Control;
 use super::session::Life;
 use super::{Client, Delivery};
@@ -86,7 +87,7 @@ impl<S: Storage> Delivery<S> {
             || state.order.early() > 0
             || self.inline_frames(session) > 0;
         let closing = state.life != Life::Live || !state.suspension.is_running();
-        // An idle peer gets no keepalives and no dials, unless it could not dial us (rule H2).
+        // An idle peer gets no keepalives, unless we do not listen (rule H2).
         let engaged =
             awaited || needed || closing || self.is_active(session) || !self.settings.listens;
         let wanted =
@@ -97,13 +98,16 @@ impl<S: Storage> Delivery<S> {
             busy |= self.send_delayed_ack(link);
         }
         if wanted {
-            self.watch_for_silence(session, firing.elapsed, awaited);
+            self.watch_for_silence(session, firing.elapsed, awaited, awaited || needed);
             busy |= self.watch_links(firing, engaged);
         } else {
             self.sessions[session].silence.pause();
+            let met = self.sessions[session].greeting.has_met();
+            let cut_off = met && !self.any_link(session, Link::is_up);
+            let need = if cut_off { Need::Reachability } else { Need::None };
             for link in self.links_of(session) {
                 self.link_mut(link).health_mut().on_idle();
-                firing.again_by(self.time_dial_out(link, true));
+                firing.again_by(self.poll_dial(link, need));
             }
         }
         firing.again_by(busy.then_some(clock.now + clock.tick));
@@ -133,11 +137,12 @@ impl<S: Storage> Delivery<S> {
         };
         firing.again_by(Some(next));
         firing.again_by(state.life.deadline());
+        let need = if responsive { Need::Redundancy } else { Need::Contact };
         for link in links {
             if keepalive_due || stalled {
                 self.send_keepalive(link);
             }
-            firing.again_by(self.poll_dial(link, responsive));
+            firing.again_by(self.poll_dial(link, need));
             firing.again_by(self.poll_probation(link));
         }
         let expecting = !responsive || self.any_link(session, Link::is_waiting);

@@ -130,6 +130,13 @@ impl<S: Storage> Engine<S> {
     ///
     /// Neither end pulls before [`poll_ready`](Self::poll_ready) names the connection.
     ///
+    /// Either end may dial a link, so every end that [listens](crate::Settings::listens) must be
+    /// ready for both parts.
+    ///
+    /// Over a network, pad both hellos to a full-sized packet. A path that drops large packets then
+    /// never becomes a link, where it would otherwise come up and fail by turns. The engine ignores
+    /// whatever follows a hello.
+    ///
     /// The engine believes a hello. Where strangers can connect, authenticate it first.
     pub fn hello(&self, connection: Connection, hello: &mut [u8; MAX_HELLO]) -> Option<usize> {
         self.delivery.hello(connection, hello)

@@ -1,10 +1,21 @@
-//! When a link is dialled, and what its dials have shown of the far host (rules R6, R7 and H5).
+//! When a link is dialled, and what its dials have shown of the far host (rules R6, R7, R10, R11 and H5).
 
 use crate::clock::Clock;
 use crate::event::Fault;
 use crate::names::KNOCK;
 use crate::snapshot::stored;
 use crate::time::{Nanos, backoff};
+
+/// How soon one dial follows another. At each pace the pauses double up to a limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Pace {
+    /// Work may be waiting for this dial.
+    Quick,
+    /// The peer answers on other links, and will most likely dial this one itself (rule R7).
+    Slow,
+    /// No work of ours waits, but the peer may have some and be unable to say so (rule R11).
+    Idle,
+}
 
 /// A dial or a knock that is under way.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -19,12 +30,22 @@ struct Dial {
 pub(crate) struct Dialer {
     dial: Option<Dial>,
     redial_at: Nanos,
+    /// The moment from which the pauses of the slower paces count.
+    paused_at: Nanos,
     /// The dials since the link was last trusted. Each doubles the pause before the next.
     attempts: u8,
     /// How the far host turned the last dial down, if it did.
     refusal: Option<Fault>,
     /// Some dial or connection has reached the far host.
     ever_reached: bool,
+    /// Our last dial had no answer from the peer, or has made way for the peer's.
+    unanswered: bool,
+    /// When to take up the peer's invitation, if it has made one (rule R10).
+    invited_at: Option<Nanos>,
+    /// The invitations since our last knock. Each doubles the pause before the dial that follows it.
+    invitations: u8,
+    /// A dial or a knock of the peer's has arrived on this link.
+    dialled_by_peer: bool,
 }
 
 impl Dialer {
@@ -50,14 +71,81 @@ impl Dialer {
         self.refusal
     }
 
-    pub fn redial_at(&self) -> Nanos {
-        self.redial_at
+    /// Whether a dial has only just begun, after one that was refused, and so is likely to be
+    /// refused as well.
+    pub fn expects_refusal(&self, clock: &Clock) -> bool {
+        self.refusal.is_some()
+            && self.dial.is_some_and(|dial| clock.now - dial.began < clock.dial / 2)
+    }
+
+    pub fn was_dialled_by_peer(&self) -> bool {
+        self.dialled_by_peer
+    }
+
+    pub fn invited_at(&self) -> Option<Nanos> {
+        self.invited_at
+    }
+
+    /// Returns when the next dial may begin.
+    pub fn redial_at(&self, pace: Pace, clock: &Clock) -> Nanos {
+        let longest = match pace {
+            Pace::Quick => return self.redial_at,
+            // The peer's dials have got through before, so only a change to the path can stop them.
+            Pace::Slow if self.dialled_by_peer => return self.paused_at + 4 * clock.dial,
+            Pace::Slow => 2 * clock.dial,
+            Pace::Idle => 10 * clock.silence,
+        };
+        self.redial_at.max(self.paused_at + backoff(4 * clock.stall, self.attempts, longest))
+    }
+
+    fn pause(&self, clock: &Clock) -> Nanos {
+        backoff(2 * clock.tick, self.attempts, clock.dial)
     }
 
     pub fn begin(&mut self, epoch: u64, clock: &Clock) {
         self.dial = Some(Dial { epoch, began: clock.now, reached: false });
-        self.redial_at = clock.now + backoff(2 * clock.tick, self.attempts, clock.dial);
+        (self.redial_at, self.paused_at) = (clock.now + self.pause(clock), clock.now);
         self.attempts = self.attempts.saturating_add(1);
+        self.invited_at = None;
+        if epoch == KNOCK {
+            self.invitations = 0;
+        }
+    }
+
+    /// Starts the pause of the slower paces again, which gives the peer time to dial first.
+    pub fn postpone(&mut self, clock: &Clock) {
+        self.paused_at = clock.now;
+    }
+
+    /// Whether our dials seem not to get through, now that a knock of the peer's has (rule R10).
+    pub fn seems_blocked(&self, clock: &Clock) -> bool {
+        match self.dial {
+            Some(dial) if dial.reached => clock.now - dial.began >= clock.dial,
+            Some(dial) => self.unanswered || clock.now - dial.began >= clock.tick,
+            None => self.unanswered,
+        }
+    }
+
+    /// Holds our dials back, as each would use up the epoch that the peer is about to dial.
+    pub fn make_way(&mut self, clock: &Clock) {
+        (self.redial_at, self.unanswered) = (clock.now + 2 * clock.dial, true);
+    }
+
+    pub fn on_dialled_by_peer(&mut self) {
+        self.dialled_by_peer = true;
+    }
+
+    /// Notes that the peer itself has turned our last dial down, so that dial did get through.
+    pub fn on_answered(&mut self) {
+        self.unanswered = false;
+    }
+
+    /// Takes an invitation. The first after a knock is followed at once.
+    pub fn on_invited(&mut self, clock: &Clock) {
+        let earlier = self.invitations.checked_sub(1);
+        let pause = earlier.map_or(0, |earlier| backoff(clock.tick, earlier, clock.dial));
+        self.invited_at = Some(clock.now + pause);
+        self.invitations = self.invitations.saturating_add(1);
     }
 
     /// Returns when the dial is overdue. A busy peer's host takes a dial long before the peer
@@ -78,6 +166,7 @@ impl Dialer {
     pub fn fail(&mut self, refusal: Option<Fault>) -> Option<u64> {
         let dial = self.dial.take()?;
         self.refusal = refusal;
+        self.unanswered |= dial.epoch != KNOCK;
         Some(dial.epoch)
     }
 
@@ -87,8 +176,11 @@ impl Dialer {
     }
 
     /// Notes that the link is up, and returns when our dial began if it was ours.
-    pub fn succeed(&mut self) -> Option<Nanos> {
-        (self.refusal, self.ever_reached) = (None, true);
+    pub fn succeed(&mut self, clock: &Clock) -> Option<Nanos> {
+        (self.refusal, self.ever_reached, self.unanswered) = (None, true, false);
+        (self.invited_at, self.invitations) = (None, 0);
+        // This ends the wait that `make_way` began.
+        self.redial_at = self.redial_at.min(clock.now + self.pause(clock));
         self.dial.take().map(|dial| dial.began)
     }
 
@@ -108,7 +200,9 @@ impl Dialer {
 }
 
 stored!(struct Dial as Dial { epoch, began, reached });
-stored!(struct Dialer as Dialer { dial, redial_at, attempts, refusal, ever_reached });
+stored!(struct Dialer as Dialer {
+    dial, redial_at, paused_at, attempts, refusal, ever_reached, unanswered, invited_at, invitations, dialled_by_peer
+});
 
 #[cfg(test)]
 mod tests {
@@ -119,12 +213,63 @@ mod tests {
         let (mut dialer, clock) = (Dialer::default(), Clock::at(0));
         let pauses = [(); 10].map(|()| {
             dialer.begin(2, &clock);
-            dialer.redial_at() / 1_000_000
+            dialer.redial_at(Pace::Quick, &clock) / 1_000_000
         });
         assert_eq!(pauses, [2, 4, 8, 16, 32, 64, 128, 256, 500, 500]);
         dialer.reset_backoff();
         dialer.begin(2, &clock);
-        assert_eq!(dialer.redial_at(), 2 * clock.tick);
+        assert_eq!(dialer.redial_at(Pace::Quick, &clock), 2 * clock.tick);
+    }
+
+    #[test]
+    fn r11_the_slower_paces_begin_later_and_grow_longer() {
+        let (mut dialer, clock) = (Dialer::default(), Clock::at(0));
+        let pauses = |dialer: &Dialer| {
+            [Pace::Slow, Pace::Idle].map(|pace| dialer.redial_at(pace, &clock) / 1_000_000)
+        };
+        assert_eq!(pauses(&dialer), [20, 20]);
+        (0..300).for_each(|_| dialer.begin(KNOCK, &clock));
+        assert_eq!(pauses(&dialer), [1000, 10_000]);
+        dialer.reset_backoff();
+        dialer.on_dialled_by_peer();
+        assert_eq!(pauses(&dialer)[0], 2000);
+    }
+
+    #[test]
+    fn r10_dials_seem_blocked_once_one_has_failed_or_hangs() {
+        let (mut dialer, start) = (Dialer::default(), Clock::at(0));
+        let blocked = |dialer: &Dialer| [0, 1, 500].map(|ms| dialer.seems_blocked(&Clock::at(ms)));
+        assert_eq!(blocked(&dialer), [false; 3]);
+        dialer.begin(2, &start);
+        assert_eq!(blocked(&dialer), [false, true, true]);
+        dialer.on_reached(2);
+        assert_eq!(blocked(&dialer), [false, false, true]);
+        dialer.fail(None);
+        assert_eq!(blocked(&dialer), [true; 3]);
+        dialer.on_answered();
+        assert_eq!(blocked(&dialer), [false; 3]);
+    }
+
+    #[test]
+    fn r10_an_invitation_is_for_one_dial_and_repeated_ones_back_off() {
+        let (mut dialer, clock) = (Dialer::default(), Clock::at(0));
+        let pauses = [2, 3, 4, KNOCK, 5].map(|epoch| {
+            dialer.on_invited(&clock);
+            let pause = dialer.invited_at().unwrap() / 1_000_000;
+            dialer.begin(epoch, &clock);
+            assert_eq!(dialer.invited_at(), None);
+            pause
+        });
+        assert_eq!(pauses, [0, 1, 2, 4, 0]);
+    }
+
+    #[test]
+    fn r10_dials_are_held_back_until_the_link_is_up() {
+        let (mut dialer, clock) = (Dialer::default(), Clock::at(0));
+        dialer.make_way(&clock);
+        assert_eq!(dialer.redial_at(Pace::Quick, &clock), 2 * clock.dial);
+        dialer.succeed(&clock);
+        assert_eq!(dialer.redial_at(Pace::Quick, &clock), 2 * clock.tick);
     }
 
     #[test]
@@ -146,7 +291,7 @@ mod tests {
         assert_eq!(dialer.fail(None), None);
         dialer.begin(3, &clock);
         assert_eq!(dialer.refusal(), Some(Fault::Refused));
-        dialer.succeed();
+        dialer.succeed(&clock);
         assert_eq!(dialer.refusal(), None);
     }
 }

@@ -78,6 +78,10 @@ impl Health {
         self.probation.is_some()
     }
 
+    pub fn has_been_up(&self) -> bool {
+        self.up_at.is_some()
+    }
+
     pub fn awaits_keepalive_ack(&self) -> bool {
         self.keepalive_sent_at.is_some()
     }

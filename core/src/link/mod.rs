@@ -13,6 +13,7 @@ mod rtt;
 mod window;
 
 use self::dialer::Dialer;
+pub(crate) use self::dialer::Pace;
 use self::epochs::Epochs;
 pub(crate) use self::epochs::Phase;
 use self::health::{Health, Marks};
@@ -153,6 +154,11 @@ impl Link {
     /// Whether the link is up, or has a dial that has reached the far host.
     pub fn is_connected(&self) -> bool {
         self.is_up() || self.dialer.has_reached()
+    }
+
+    /// Whether the transport reaches the far host, so that only the peer itself is silent (rule H5).
+    pub fn leads_to_busy_peer(&self, clock: &Clock) -> bool {
+        self.is_connected() && self.health.is_path_alive() && !self.dialer.expects_refusal(clock)
     }
 
     /// Whether the link is up, and answers as far as we know.
@@ -350,7 +356,7 @@ impl Link {
         self.capabilities = capabilities;
         self.epochs.come_up(epoch);
         self.window.open(capabilities.window);
-        self.health.on_up(self.dialer.succeed(), clock);
+        self.health.on_up(self.dialer.succeed(clock), clock);
         if !self.health.is_on_probation() {
             self.dialer.reset_backoff();
         }
@@ -391,6 +397,7 @@ impl Link {
         self.window.close();
         self.owed &= Owed::STATUS;
         self.dialer.abandon();
+        self.dialer.postpone(clock);
         self.health.on_restart();
         if failed {
             self.counters.0.restarts += 1;

@@ -193,12 +193,18 @@ schema! {
 
     pub struct Lost { pub epoch: u64, pub acked: u64, pub amount: Amount }
 
+    #[derive(Default)]
     pub struct Dialer {
         pub dial: Option<Dial>,
         pub redial_at: u64,
+        pub paused_at: u64,
         pub attempts: u8,
         pub refusal: Option<Fault>,
         pub ever_reached: bool,
+        pub unanswered: bool,
+        pub invited_at: Option<u64>,
+        pub invitations: u8,
+        pub dialled_by_peer: bool,
     }
 
     pub struct Dial { pub epoch: u64, pub began: u64, pub reached: bool }
@@ -254,7 +260,7 @@ schema! {
         pub silence: Silence,
         pub life: Life,
         pub suspension: Suspension,
-        /// From bit 0: first use, exhausted, ended.
+        /// From bit 0: first use, exhausted, ended, unreachable.
         pub notices: u8,
     }
 
@@ -282,6 +288,7 @@ schema! {
         pub checked: bool,
         pub turn: u8,
         pub refused_for: u64,
+        pub unreachable_rounds: u32,
     }
 
     pub enum Life {

@@ -22,7 +22,7 @@ pub(super) fn header_of(frame: &[u8]) -> &[u8] {
 
 /// Returns how often the two ends of a hello have started afresh, if it is a hello.
 pub fn session_generation(hello: &[u8]) -> Option<u32> {
-    Hello::parse(hello).ok().map(|hello| hello.session_generation)
+    Hello::session_generation_in(hello)
 }
 
 /// Says what a header holds.
@@ -66,6 +66,21 @@ impl Header<'_> {
             Body::Ask { send, inbound, .. } => Mention::Ask { send: send.0, inbound: inbound.0 },
             _ => return None,
         })
+    }
+
+    /// Returns the low bits of the acknowledgement that it carries.
+    pub fn ack(mut self) -> Option<u16> {
+        take::<Prefix>(&mut self.0).ok().map(|prefix| prefix.ack.get())
+    }
+
+    /// Whether its sender waits for its acknowledgement (rule L3).
+    pub fn is_ack_eliciting(mut self) -> bool {
+        parse(&mut self.0).is_ok_and(|(_, body)| body.kind().0.is_ack_eliciting())
+    }
+
+    /// Whether it is a Keepalive.
+    pub fn is_keepalive(self) -> bool {
+        self.0.first() == Some(&(Kind::Keepalive as u8))
     }
 
     /// Returns the name of its kind, unless it is an envelope's or a chunk's.

@@ -119,8 +119,9 @@ fn all_other_frames() {
 #[test]
 fn hellos() {
     use Verdict::*;
-    let verdicts = [Dial, Accepted, Retry, Stranger, Replaced, Rejected, Closed];
-    for (verdict, code) in verdicts.into_iter().zip(["00", "01", "02", "03", "04", "05", "06"]) {
+    let verdicts = [Dial, Accepted, Retry, Stranger, Replaced, Rejected, Closed, Invited];
+    let codes = ["00", "01", "02", "03", "04", "05", "06", "07"];
+    for (verdict, code) in verdicts.into_iter().zip(codes) {
         let hello = Hello {
             verdict,
             listens: true,
@@ -145,7 +146,7 @@ fn hellos() {
             status: STATUS,
         };
         let golden = bytes(&[
-            "0100",
+            "0200",
             code,
             "01 00000000 8100000000000000",
             "8200000000000000 8300000000000000 8400000000000000 8500000000000000 8e000000",

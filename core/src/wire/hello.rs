@@ -7,7 +7,7 @@ use super::{MAX_TOTAL, Malformed, Status, Writer, ensure, take};
 use crate::names::{Identity, RailId};
 use crate::settings::{Methods, Rail};
 
-const VERSION: u16 = 1;
+const VERSION: u16 = 2;
 
 const LISTENS: u8 = 1;
 
@@ -29,6 +29,8 @@ pub(crate) enum Verdict {
     Rejected = 5,
     /// This end has closed.
     Closed = 6,
+    /// Not in this epoch, but dial in earnest, as our own dials do not get through (rule R10).
+    Invited = 7,
 }
 
 #[derive(FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
@@ -107,6 +109,11 @@ impl<'a> Hello<'a> {
             eager_limit: fixed.eager_limit.get(),
             status: Status::parse(&mut bytes)?,
         })
+    }
+
+    /// Reads the session generation of a hello of any version, as a stored trace may hold one.
+    pub fn session_generation_in(mut bytes: &[u8]) -> Option<u32> {
+        take::<Fixed>(&mut bytes).ok().map(|fixed| fixed.session_generation.get())
     }
 
     pub fn write(&self, out: &mut Writer) {

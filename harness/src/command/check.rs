@@ -79,13 +79,14 @@ fn cells(Searched { space, states, .. }: &Searched) -> [String; 11] {
         (space.inline, ",inline"),
     ];
     let options: String = options.iter().filter(|option| option.0).map(|option| option.1).collect();
+    let firewall = space.firewall.map(|firewall| format!(",{firewall}")).unwrap_or_default();
     let Bounds { faults, timers, waits, detours, .. } = space.bounds;
     [
         space.name.into(),
         list(space.rails.iter().map(ToString::to_string).collect()),
         lengths(0),
         lengths(1),
-        format!("{}{options}", space.start),
+        format!("{}{options}{firewall}", space.start),
         space.dials.to_string(),
         faults.to_string(),
         timers.to_string(),

@@ -50,6 +50,16 @@ impl World {
         })
     }
 
+    /// Returns a reset for a stream whose far end is closed, at the end that dialled it. The
+    /// transport's keepalives bring that about in the end, even where the connection is cut.
+    pub fn failed_keepalive(&self, space: &Space) -> Option<Step> {
+        self.sockets().find_map(|(end, socket)| {
+            let dialled = usize::from(end.name.dialler) == end.side && socket.phase == Phase::Up;
+            let closed = self.processes[1 - end.side].socket(end.name).is_none();
+            (dialled && closed && space.transport(end.name).is_stream()).then_some(Step::Reset(end))
+        })
+    }
+
     pub fn faults(&self) -> impl Iterator<Item = Step> {
         let open = self.sockets().filter(|(_, socket)| socket.phase != Phase::Fencing);
         open.flat_map(|(end, socket)| {

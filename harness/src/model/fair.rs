@@ -16,6 +16,10 @@ use crate::sim::{Checked, Rule, Violation, ensure};
 const HORIZON: Nanos = 30_000_000_000;
 const MOST_STEPS: u32 = 100_000;
 
+/// Behind a firewall, only the transport's keepalives can tell an idle end that its connection is
+/// gone. They take this long. Without a firewall the engines must do without them.
+const TRANSPORT_KEEPALIVE: Nanos = 10_000_000_000;
+
 /// The calls begin at these times on links that are up. The first is past the pause between dials.
 const WARM: Nanos = 10_000_000;
 const IDLE: Nanos = 20_000_000_000;
@@ -36,14 +40,17 @@ impl World {
     pub fn begin(&mut self, runner: &mut impl Runner) -> Checked {
         let space = *runner.space();
         if space.start != Start::Cold {
-            self.take(Step::Probe(0), runner, true)?;
+            let side = space.firewall.map_or(0, |firewall| firewall.side);
+            self.take(Step::Probe(side), runner, true)?;
             let time = if space.start == Start::Idle { IDLE } else { WARM };
             self.run_fairly(Until::Time(time), runner)?;
             self.processes.iter_mut().for_each(|process| process.edit().now = time);
         }
         // A message holds its credit until its Done is acknowledged, so the next may wait for a tick.
         let starves = space.tight && space.messages.iter().any(|lengths| lengths.len() > 1);
-        self.healthy_rails = if starves { 0 } else { (1 << space.rails.len()) - 1 };
+        // Getting through a firewall takes a second knock, and so a timer.
+        let open = (1 << space.rails.len()) - (1 << space.firewall.map_or(0, |it| it.rails));
+        self.healthy_rails = if starves { 0 } else { open };
         for side in (0..2).filter(|_| !space.late_calls) {
             while self.processes[side].requests.has_receive() {
                 self.take(Step::Receive(side), runner, true)?;
@@ -67,6 +74,9 @@ impl World {
             let mut next = self.due(true).find(wanted);
             if next.is_none() && self.is_complete() && self.leftover().is_none() {
                 return Ok(true);
+            }
+            if runner.space().firewall.is_some() && passed >= TRANSPORT_KEEPALIVE {
+                next = next.or_else(|| self.failed_keepalive(runner.space()));
             }
             next = next.or_else(|| {
                 let timer = |side: usize| Some((self.processes[side].next_timer()?, side));

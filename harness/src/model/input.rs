@@ -6,7 +6,7 @@ use rerail_core::{
 };
 
 use super::marks::Marks;
-use super::packet::{Name, Packet, floor_in};
+use super::packet::{Name, Packet, epoch_in, floor_in};
 use super::process::{Input, Phase, Socket};
 use super::turn::Turn;
 use crate::sim::{Checked, Frame, Rule, Violation, ensure};
@@ -74,7 +74,25 @@ impl Turn<'_> {
             self.output.marks |= Marks::RDMA_WHILE_FENCING;
         }
         match *packet {
+            Packet::Hello(_) if self.space.firewall_against(name).is_some() => {
+                self.emit(name, Packet::Refusal);
+                Ok(())
+            }
+            Packet::Refusal => {
+                let event = Event::Failed(self.socket(name).connection, Fault::Refused);
+                self.process.engine.handle(event);
+                Ok(())
+            }
             Packet::Hello(ref hello) => {
+                let crosses = |socket: &Socket| {
+                    let dials = socket.phase == Phase::Dialling && !socket.connection.is_knock();
+                    dials
+                        && socket.name.rail == name.rail
+                        && epoch_in(hello) == Some(socket.connection.epoch)
+                };
+                if self.process.sockets.iter().any(crosses) {
+                    self.output.marks |= Marks::DIALS_CROSSED;
+                }
                 let mut reply = [0; MAX_HELLO];
                 let accepted = self.process.engine.accept(RailId(name.rail), hello, &mut reply);
                 self.emit(name, Packet::Reply(reply[..accepted.reply].to_vec()));
@@ -85,6 +103,9 @@ impl Turn<'_> {
                     Capabilities,
                     "{name} comes up in an epoch that is not its link's floor"
                 );
+                if self.process.side == 0 {
+                    self.output.marks |= Marks::INVITED_DIAL_ACCEPTED;
+                }
                 self.report_stale_error(connection);
                 self.open(name, connection, Phase::Up)
             }

@@ -21,6 +21,9 @@ bitflags::bitflags! {
         const INLINE_SENT = 1 << 10;
         const INLINE_RESENT = 1 << 11;
         const INLINE_KEPT_AFTER_ACK = 1 << 12;
+        const INVITATION_LOST = 1 << 13;
+        const DIALS_CROSSED = 1 << 14;
+        const INVITED_DIAL_ACCEPTED = 1 << 15;
     }
 }
 

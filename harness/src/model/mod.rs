@@ -28,7 +28,7 @@ mod turn;
 mod world;
 
 pub use counterexample::Counterexample;
-pub use space::{Bounds, Dials, Space, Start, Transport};
+pub use space::{Bounds, Dials, Firewall, Space, Start, Transport};
 
 /// The result of searching a space.
 #[derive(Debug)]

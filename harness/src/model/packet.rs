@@ -6,7 +6,7 @@ use rerail_core::{ReadId, RemoteKey, Span};
 
 use crate::sim::Frame;
 
-/// The two processes. A has the lower identity, so it is the dialler (rule R6).
+/// The two processes. A has the lower identity, so it dials unasked (rule R6).
 pub(super) const SIDES: [char; 2] = ['A', 'B'];
 
 /// A connection, as both its ends know it.
@@ -20,9 +20,8 @@ pub(super) struct Name {
 
 impl fmt::Display for Name {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let (verb, Self { rail, serial, .. }) =
-            (["connection", "knock"][usize::from(self.dialler)], self);
-        write!(out, "{verb} {serial} of rail {rail}")
+        let Self { rail, dialler, serial } = *self;
+        write!(out, "{}'s connection {serial} of rail {rail}", SIDES[usize::from(dialler)])
     }
 }
 
@@ -50,6 +49,8 @@ pub(super) enum Packet {
     /// The dialler sends a hello, and gets a reply.
     Hello(Vec<u8>),
     Reply(Vec<u8>),
+    /// A firewall turns a dial down.
+    Refusal,
     Frame(Vec<u8>),
     /// An RDMA write, with the frame that follows it.
     Write {
@@ -76,6 +77,17 @@ impl Packet {
     }
 }
 
+/// Returns whether a reply invites a dial (rule R10).
+pub(super) fn is_invitation(reply: &[u8]) -> bool {
+    // The verdict follows the version.
+    reply.get(2) == Some(&7)
+}
+
+/// Returns the epoch of a hello.
+pub(super) fn epoch_in(hello: &[u8]) -> Option<u64> {
+    hello.get(56..)?.first_chunk().copied().map(u64::from_le_bytes)
+}
+
 /// Returns the floor of a rail's link in the Status that ends a hello.
 pub(super) fn floor_in(hello: &[u8], rail: u8) -> Option<u64> {
     // Each link has its two rails, a pulse, its floor and its acknowledgement.
@@ -89,6 +101,7 @@ impl fmt::Display for Packet {
             (_, Some(frame)) => write!(out, "{frame:?}"),
             (Self::Hello(_), _) => out.write_str("hello"),
             (Self::Reply(_), _) => out.write_str("reply"),
+            (Self::Refusal, _) => out.write_str("refusal"),
             (Self::Read(..), _) => out.write_str("read"),
             (Self::Response(..), _) => out.write_str("read data"),
             _ => out.write_str("an unknown frame"),

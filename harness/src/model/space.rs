@@ -5,7 +5,7 @@ use std::fmt;
 use rerail_core::{Methods, Rail, Settings};
 use serde::Serialize;
 
-use super::packet::Name;
+use super::packet::{Name, SIDES};
 
 /// How a rail behaves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -52,6 +52,25 @@ pub enum Dials {
     InFairRun,
 }
 
+/// An end that cannot be dialled on some rails, although its own dials get through.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Firewall {
+    /// The end: 0 for A, and 1 for B.
+    pub side: usize,
+    /// It covers this many rails, from the first.
+    pub rails: u8,
+    /// Whether dials are refused. Otherwise they vanish.
+    pub refuses: bool,
+}
+
+impl fmt::Display for Firewall {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let verb = if self.refuses { "refuses" } else { "drops" };
+        write!(out, "{}_{verb}_on_{}", SIDES[self.side], self.rails)
+    }
+}
+
 /// How often each kind of choice can be made in one run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[non_exhaustive]
@@ -84,6 +103,8 @@ pub struct Space {
     pub dials: Dials,
     /// The first rail never comes back: only its first dial arrives.
     pub dead_rail: bool,
+    /// One end cannot be dialled.
+    pub firewall: Option<Firewall>,
     /// A link's window is 4 frames, and an end holds 2 messages.
     pub tight: bool,
     /// Messages of one byte are copied, and sent inline where the engine allows that.
@@ -130,7 +151,17 @@ impl Space {
 
     /// Returns whether nothing ever travels on a connection.
     pub(super) fn is_dead(&self, connection: Name) -> bool {
-        self.dead_rail && connection.rail == 0 && (connection.dialler, connection.serial) != (0, 1)
+        let is_first = (connection.dialler, connection.serial) == (0, 1);
+        self.dead_rail && connection.rail == 0 && !is_first
+            || self.firewall_against(connection).is_some_and(|firewall| !firewall.refuses)
+    }
+
+    /// Returns the firewall that stops a connection, if one does.
+    pub(super) fn firewall_against(&self, connection: Name) -> Option<Firewall> {
+        let stops = |firewall: &Firewall| {
+            connection.rail < firewall.rails && usize::from(connection.dialler) != firewall.side
+        };
+        self.firewall.filter(stops)
     }
 
     pub(super) fn transport(&self, connection: Name) -> Transport {

@@ -3,11 +3,14 @@
 use super::space::Dials::{AnyTime, Last};
 use super::space::Start::{Cold, Idle};
 use super::space::Transport::{Get, Put, Stream};
-use super::space::{Bounds, Dials, Space, Start, Transport};
+use super::space::{Bounds, Dials, Firewall, Space, Start, Transport};
 
 const STREAMS: &[Transport] = &[Stream, Stream];
 const PUTS: &[Transport] = &[Put, Put];
 const GETS: &[Transport] = &[Get, Get];
+
+const A: usize = 0;
+const B: usize = 1;
 
 /// An eager message and then a rendezvous, in each direction.
 const BOTH: [&[u8]; 2] = [&[1, 2], &[1, 2]];
@@ -22,7 +25,20 @@ const fn space(
     let bounds = Bounds { faults, timers: 0, waits: 0, detours: None };
     let (start, dials) = (Start::Warm, Dials::InFairRun);
     let (late_calls, dead_rail, tight, inline) = (false, false, false, false);
-    Space { name, rails, messages, start, late_calls, dials, dead_rail, tight, inline, bounds }
+    let firewall = None;
+    Space {
+        name,
+        rails,
+        messages,
+        start,
+        late_calls,
+        dials,
+        dead_rail,
+        firewall,
+        tight,
+        inline,
+        bounds,
+    }
 }
 
 impl Space {
@@ -49,6 +65,29 @@ impl Space {
         space("redial", STREAMS, [&[2], &[]], 1).dials(AnyTime),
         space("put-again", &[Put], [&[2], &[]], 3).dials(AnyTime),
         space("get-again", &[Get], [&[2], &[]], 3).dials(AnyTime),
+        // These cover an end that cannot be dialled.
+        space("invite", &[Stream], [&[1], &[1]], 3).start(Cold).dials(AnyTime).drops(B, 1).waits(3),
+        space("invite-refused", &[Stream], [&[1], &[1]], 2)
+            .start(Cold)
+            .dials(AnyTime)
+            .refuses(B, 1)
+            .waits(2),
+        space("invite-idle", &[Stream], [&[1], &[]], 3)
+            .start(Idle)
+            .dials(AnyTime)
+            .drops(B, 1)
+            .waits(2),
+        space("dial-idle", &[Stream], [&[], &[1]], 3)
+            .start(Idle)
+            .dials(AnyTime)
+            .drops(A, 1)
+            .waits(2),
+        space("invite-one-rail", STREAMS, [&[1], &[]], 2)
+            .start(Idle)
+            .dials(Last)
+            .drops(B, 1)
+            .waits(1),
+        space("cross", &[Stream], [&[1], &[1]], 0).start(Cold).dials(AnyTime).timers(2),
         // These cover inline sends.
         space("inline", STREAMS, [&[1, 1], &[]], 2).inline().late_calls(),
         space("inline-both", STREAMS, [&[1, 2, 1], &[1]], 2).inline(),
@@ -84,6 +123,14 @@ impl Space {
 
     const fn dead_rail(self) -> Self {
         Self { dead_rail: true, ..self }
+    }
+
+    const fn drops(self, side: usize, rails: u8) -> Self {
+        Self { firewall: Some(Firewall { side, rails, refuses: false }), ..self }
+    }
+
+    const fn refuses(self, side: usize, rails: u8) -> Self {
+        Self { firewall: Some(Firewall { side, rails, refuses: true }), ..self }
     }
 
     const fn tight(self) -> Self {

@@ -128,7 +128,8 @@ impl Turn<'_> {
                 self.release(completion.buffer)?;
                 self.process.requests.received(completion)
             }
-            Action::Check(_) | Action::Restored(_) | Action::FirstUse(_) => Ok(()),
+            Action::Check(_) | Action::Restored(_) => Ok(()),
+            Action::FirstUse(_) | Action::Unreachable(_) => Ok(()),
             _ => Err(Violation::new(Rule::Cause, format!("the engine says {action:?}"))),
         }
     }
@@ -158,7 +159,7 @@ impl Turn<'_> {
         if let Some(index) = self.index_of(connection) {
             let socket = &mut self.process.sockets[index];
             // A knock names no memory, and the engine does not wait for its fence.
-            if socket.name.dialler == 0 {
+            if !connection.is_knock() {
                 socket.phase = Phase::Fencing;
                 return Ok(());
             }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::marks::{Marks, Met};
-use super::packet::{End, Packet, SIDES};
+use super::packet::{End, Packet, SIDES, is_invitation};
 use super::process::{Input, Output, Phase, Process};
 use super::shared::Shared;
 use super::space::{Bounds, Space};
@@ -136,6 +136,7 @@ impl World {
                 let finished = runner.space().transport(end.name).is_stream();
                 runner.met().mark(match (&**packet, packet.frame()) {
                     (Packet::Hello(_), _) => Marks::HELLO_LOST,
+                    (Packet::Reply(reply), _) if is_invitation(reply) => Marks::INVITATION_LOST,
                     (Packet::Reply(_), _) => Marks::REPLY_LOST,
                     (_, Some(Frame::Status)) => Marks::STATUS_LOST,
                     (_, Some(Frame::Envelope)) if finished => Marks::FINISHED_SEND_LOST,

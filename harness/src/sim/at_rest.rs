@@ -1,7 +1,7 @@
 //! Checks on the engines once the faults have healed. Each returns a description of what is wrong, if
 //! anything is.
 
-use rerail_core::{Credit, LinkState, PeerId, PeerReport, Storage};
+use rerail_core::{Credit, LinkReport, LinkState, PeerId, PeerReport, Storage};
 
 use super::check::Remote;
 use super::world::World;
@@ -44,7 +44,23 @@ pub(super) fn busy_engine<S: Storage>(world: &World<S>) -> Option<String> {
         let mut others = lives.partners(process).filter(|remote| remote.process != process);
         others.all(|remote| listens(process) && listens(remote.process))
     };
-    lives.living().filter(may_idle).find_map(|index| {
+    // An engine cannot tell a peer that has gone from one that is unable to dial it (rule R11).
+    let seeks_lost_peer = |process: usize| {
+        let engine = world.process(process).engine();
+        engine.peers().any(|id| {
+            let has_gone = |peer: PeerReport| {
+                let remote = Remote::of(&peer);
+                let is_open = peer.end.is_none() && !lives.has_closed(process, remote);
+                is_open && !lives.are_partners(process, remote)
+            };
+            let is_down =
+                |link: LinkReport| !matches!(link.state, LinkState::Carrying | LinkState::Standby);
+            engine.peer(id).is_some_and(has_gone)
+                && engine.links(id).any(|link| link.has_been_up)
+                && engine.links(id).all(is_down)
+        })
+    };
+    lives.living().filter(may_idle).filter(|&process| !seeks_lost_peer(process)).find_map(|index| {
         let process = world.process(index);
         let mut connections = process.driver().connections().iter();
         let dial = connections.find(|&&(_, end)| !world.fabric().end(end).socket().is_up());

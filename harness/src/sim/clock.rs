@@ -17,6 +17,8 @@ pub(super) enum Timer {
     Deliver,
     /// An end's transport gives up retransmitting.
     RetriesExhausted,
+    /// An end's transport has had no answer to its own keepalives.
+    KeepaliveFailed,
     /// An end's fence is over.
     FenceEnd,
     FaultStart,

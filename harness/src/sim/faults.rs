@@ -2,6 +2,7 @@
 
 use super::clock::{Clock, Timer};
 use super::outcome::Mark;
+use super::packet::Packet;
 use super::scenario::{Direction, Fault, FaultKind, Rails};
 use super::time::{Nanos, nanos};
 
@@ -133,9 +134,16 @@ impl Faults {
         self.active().any(|it| it.is_cut() && it.covers(port))
     }
 
+    /// Returns the kinds of the faults that are in force at either of two ports.
+    #[inline]
+    pub fn between(&self, one: PortId, other: PortId) -> impl Iterator<Item = FaultKind> {
+        self.active().filter(move |it| it.covers(one) || it.covers(other)).map(|it| it.kind)
+    }
+
     /// Decides the fate of a packet that travels between two ports now.
     #[inline]
-    pub fn fate(&self, from: PortId, to: PortId, is_hello: bool) -> Fate {
+    pub fn fate(&self, from: PortId, to: PortId, packet: &Packet, pads_hellos: bool) -> Fate {
+        let is_hello = matches!(packet, Packet::Hello(_));
         let effect = |injection: &Injection| {
             let (leaves, enters) = (injection.covers(from), injection.covers(to));
             let applies = |direction| match direction {
@@ -151,6 +159,12 @@ impl Faults {
                 FaultKind::Stall(direction) if applies(direction) => Fate::Held(Mark::PacketsHeld),
                 FaultKind::LoseHellos if is_hello => Fate::Lost(Mark::HelloLost),
                 FaultKind::DelayHellos if is_hello => Fate::Held(Mark::HelloLate),
+                FaultKind::DropDials if enters && matches!(packet, Packet::Dial) => {
+                    Fate::Lost(Mark::DialDropped)
+                }
+                FaultKind::DropLarge(most) if packet.size(pads_hellos) > most => {
+                    Fate::Lost(Mark::LargeDropped)
+                }
                 _ => return None,
             })
         };

@@ -56,8 +56,8 @@ pub use file::FileError;
 pub use judge::Verdict;
 pub use outcome::{Coverage, Outcome};
 pub use scenario::{
-    Among, Call, Direction, Fault, FaultKind, Lie, Network, Peer, Port, Rails, Receive, Request,
-    Scenario, Send, Tables, Trigger,
+    Among, Call, Direction, Fault, FaultKind, Lie, Network, Part, Peer, Port, Rails, Receive,
+    Request, Scenario, Send, Tables, Trigger,
 };
 pub use shrink::Shrunk;
 pub use step::{Frame, Step};

@@ -36,6 +36,14 @@ marks! {
     SlowFence = "slow_fence",
     CompletionLate = "completion_late",
     HeaderCorrupted = "header_corrupted",
+    DialDropped = "dial_dropped",
+    LargeDropped = "large_packet_dropped",
+    Retransmitted = "packet_retransmitted",
+    RetransmissionTimeout = "retransmission_timeout",
+    HeaderDamaged = "header_damaged",
+    PayloadDamaged = "payload_damaged",
+    DamageLanded = "damage_landed",
+    KeepaliveFailed = "transport_keepalive_failed",
     Slept = "peer_slept",
     Killed = "peer_killed",
     Restarted = "peer_restarted",
@@ -128,6 +136,10 @@ pub struct Outcome {
     pub received: Vec<(Duration, u64)>,
     /// When a link passed its probation, and on which rail.
     pub restored: Vec<(Duration, usize)>,
+    /// When an engine said that a peer was unreachable.
+    pub unreachable: Vec<Duration>,
+    /// When a peer was first seen to end.
+    pub first_ended: Option<Duration>,
     /// Each peer that saw another one end, with the reason.
     pub ended: Vec<(usize, PeerEnd)>,
     /// Each peer's links at the end.

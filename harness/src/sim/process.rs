@@ -199,8 +199,14 @@ impl Parts {
                 let remote = self.peers.remote(host, id);
                 host.env.checker.lives_mut().on_exhausted(process, remote, reserved)
             }
+            Action::Unreachable(id) => {
+                host.env.stats.on_unreachable(host.env.clock.elapsed());
+                let remote = self.peers.remote(host, id);
+                let faulty = host.env.faults.triggered() > 0;
+                host.env.checker.lives().check_unreachable(process, remote, faulty)
+            }
             Action::PeerEnded(id, end) => {
-                host.env.stats.on_peer_ended(host.peer, end);
+                host.env.stats.on_peer_ended(host.env.clock.elapsed(), host.peer, end);
                 let remote = self.peers.remote(host, id);
                 host.env.checker.on_peer_ended(now, process, remote, end)
             }

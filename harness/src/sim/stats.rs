@@ -50,7 +50,12 @@ impl Stats {
         self.outcome.restored.push((at, rail));
     }
 
-    pub fn on_peer_ended(&mut self, observer: usize, end: PeerEnd) {
+    pub fn on_unreachable(&mut self, at: Duration) {
+        self.outcome.unreachable.push(at);
+    }
+
+    pub fn on_peer_ended(&mut self, at: Duration, observer: usize, end: PeerEnd) {
+        self.outcome.first_ended.get_or_insert(at);
         self.outcome.ended.push((observer, end));
     }
 

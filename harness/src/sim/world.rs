@@ -107,6 +107,7 @@ impl<'a, S: Storage> World<'a, S> {
                 Timer::Transmit => fabric.transmit(env, index)?,
                 Timer::Deliver => self.deliver(index)?,
                 Timer::RetriesExhausted => fabric.fail(env, index, Mark::RetriesRanOut),
+                Timer::KeepaliveFailed => fabric.fail(env, index, Mark::KeepaliveFailed),
                 Timer::FenceEnd => fabric.end_fence(env, index),
                 Timer::FaultStart => self.start_fault(index),
                 Timer::FaultEnd => self.end_fault(index)?,

@@ -102,9 +102,8 @@ pub(crate) fn connection_of(step: &Step) -> Option<Connection> {
         (_, Some(Outcome::Accepted(accepted, _))) => accepted.connection,
         (_, Some(Outcome::Action(action))) => match action {
             Action::Connect { connection: on, .. } | Action::Restart(on, _) => Some(on),
-            Action::Check(on) | Action::Restored(on) | Action::Resend { connection: on, .. } => {
-                Some(on)
-            }
+            Action::Check(on) | Action::Restored(on) | Action::SetAside(on) => Some(on),
+            Action::Resend { connection, .. } => Some(connection),
             _ => None,
         },
         _ => None,
@@ -127,7 +126,7 @@ fn peer_of(step: &Step) -> Option<PeerId> {
             Action::FirstUse(peer) | Action::Exhausted(peer) | Action::PeerEnded(peer, _) => {
                 Some(peer)
             }
-            Action::Connect { peer, .. } => Some(peer),
+            Action::Connect { peer, .. } | Action::Unreachable(peer) => Some(peer),
             Action::Received(done) => done.result.ok().map(|envelope| envelope.source),
             _ => None,
         },

@@ -181,6 +181,8 @@ impl Display for Words<'_, Action> {
             Action::Restart(on, cause) => write!(out, "restart {}, as {cause}", self.of(on)),
             Action::Check(on) => write!(out, "check {}", self.of(on)),
             Action::Restored(on) => write!(out, "{} is restored", self.of(on)),
+            Action::SetAside(on) => write!(out, "{} is set aside", self.of(on)),
+            Action::Unreachable(peer) => write!(out, "{} is unreachable", self.of(peer)),
             Action::Resend { connection, acked } => {
                 write!(out, "hand back the inline frames of {} from #{acked}", self.of(connection))
             }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
-use rerail_core::{Identity, LinkId};
+use rerail_core::{Identity, LinkId, LinkState};
 
 use super::timeline::{Event, Kind, Message, Numbering, Timeline, Track};
 
@@ -127,8 +127,8 @@ impl<'a> Pen<'a> {
     }
 
     /// Draws the new state of the link.
-    pub fn state(&mut self, state: impl ToString) {
-        let state = self.text(state);
+    pub fn state(&mut self, state: LinkState) {
+        let state = self.text(format_args!("{state:?}"));
         self.on_link(Kind::State, state, None);
     }
 }

@@ -13,8 +13,6 @@ use crate::trace::{Happening, Mode, TraceError, replay};
 pub(super) struct Surveyed {
     pub name: String,
     pub identity: Identity,
-    /// Its trace has no records of its links' states, which only a replay can then tell.
-    pub lacks_link_states: bool,
     rails: HashMap<RailId, String>,
     /// The time zero of its clock, on the wall clock.
     origin: u64,
@@ -51,16 +49,7 @@ impl Survey {
             if let Happening::Start(head) = event.what {
                 let (name, identity) = (format!("end {}", ends.len()), head.identity);
                 let (rails, began) = (HashMap::new(), head.time);
-                let lacks_link_states = head.layout == 1;
-                ends.push(Surveyed {
-                    name,
-                    identity,
-                    lacks_link_states,
-                    rails,
-                    origin: 0,
-                    began,
-                    ended: began,
-                });
+                ends.push(Surveyed { name, identity, rails, origin: 0, began, ended: began });
             }
             let end = &mut ends[first + event.end];
             end.ended = event.time;

@@ -5,14 +5,14 @@ use std::io::Read;
 use std::ops::{ControlFlow, RangeInclusive};
 use std::time::Duration;
 
-use rerail_core::Step as Observed;
 use rerail_core::trace::Note;
 use rerail_core::trace::read::LinkName;
 
 use super::builder::{Pen, TimelineBuilder, Tracks};
 use super::clocks;
 use super::ends::Survey;
-use super::links::{coarse_state, draw_step};
+use super::inferred::InferredStates;
+use super::links::draw_step;
 use super::messages::Messages;
 use super::timeline::{End, Fault, Kind, Timeline, Track};
 use crate::trace::{self, Happening, Mode, TraceError, connection_of, replay};
@@ -38,6 +38,8 @@ pub struct Gatherer {
     survey: Survey,
     builder: TimelineBuilder,
     ends: Vec<(Tracks, Messages)>,
+    /// The links of those ends whose traces have no records of their states.
+    inferred: HashMap<usize, InferredStates>,
 }
 
 impl Gatherer {
@@ -45,7 +47,7 @@ impl Gatherer {
     pub fn new(survey: Survey, window: RangeInclusive<Duration>) -> Self {
         let nanos = |time: &Duration| time.as_nanos().try_into().unwrap_or(i64::MAX);
         let builder = TimelineBuilder::new(nanos(window.start())..=nanos(window.end()));
-        Self { survey, builder, ends: Vec::new() }
+        Self { survey, builder, ends: Vec::new(), inferred: HashMap::new() }
     }
 
     /// Reads the next trace.
@@ -54,8 +56,7 @@ impl Gatherer {
     /// If it cannot be read, or there are too many events.
     pub fn add(&mut self, trace: impl Read) -> Result<(), ViewError> {
         let (first, mut error) = (self.ends.len(), None);
-        let replays = self.survey.ends.get(first).is_some_and(|end| end.lacks_link_states);
-        let report = replay(trace, if replays { Mode::Observe } else { Mode::Read }, |event| {
+        let report = replay(trace, Mode::Read, |event| {
             // A trace that is still being written may have grown since the survey.
             let end = first + event.end;
             if end >= self.survey.ends.len() {
@@ -73,13 +74,6 @@ impl Gatherer {
             let (name, release) = (&surveyed.name, &end.release);
             let warnings = [
                 end.other_layout.then(|| format!("Release {release} recorded {name}, so what was under way when it began is unknown.")),
-                end.difference.as_ref().map(|difference| {
-                    let step = difference.step;
-                    format!("From step {step} on, the links of {name} show only up and down.")
-                }),
-                end.panic
-                    .as_ref()
-                    .map(|(step, why)| format!("{name} panics at step {step}: {why}")),
                 (!end.finished).then(|| format!("The trace of {name} is cut short.")),
             ];
             self.builder.timeline.warnings.extend(warnings.into_iter().flatten());
@@ -87,8 +81,8 @@ impl Gatherer {
         Ok(())
     }
 
-    fn take(&mut self, end: usize, time: i64, event: &mut trace::Event) -> Result<(), TraceError> {
-        let Self { survey, builder, ends } = self;
+    fn take(&mut self, end: usize, time: i64, event: &trace::Event) -> Result<(), TraceError> {
+        let Self { survey, builder, ends, inferred } = self;
         match event.what {
             Happening::Start(head) => {
                 let (name, detail) = (survey.ends[end].name.clone(), "open requests".into());
@@ -102,6 +96,9 @@ impl Gatherer {
                 if ends[end].1.on_snapshot(&snapshot).is_none() && snapshot.is_known() {
                     return Err(TraceError::Snapshot(event.end));
                 }
+                if snapshot.layout() == 1 {
+                    inferred.entry(end).or_insert_with(|| InferredStates::new(&snapshot));
+                }
             }
             Happening::Link(name) if !ends[end].0.links.contains_key(&name.link) => {
                 let LinkName { link, identity, local, remote, .. } = name;
@@ -112,14 +109,13 @@ impl Gatherer {
                 let track = builder.track(Track { end, rail: Some(local.0), name: title, detail });
                 ends[end].0.links.insert(link, track);
                 ends[end].1.on_link(&name);
-                if let Some(report) = event.inspect(event.end, |engine| engine.link(link)).flatten()
-                {
-                    Pen::new(builder, time, &ends[end].0, Some(link))
-                        .state(format!("{:?}", report.state));
+                if let Some(inferred) = inferred.get_mut(&end) {
+                    let state = inferred.on_link(name, event.time);
+                    Pen::new(builder, time, &ends[end].0, Some(link)).state(state);
                 }
             }
             Happening::LinkState(link, state) => {
-                Pen::new(builder, time, &ends[end].0, Some(link)).state(format!("{state:?}"));
+                Pen::new(builder, time, &ends[end].0, Some(link)).state(state);
             }
             Happening::Note(Note::Fault { from, until, rail, text }) => {
                 let (from, until) = (survey.place(end, from), survey.place(end, until));
@@ -134,19 +130,14 @@ impl Gatherer {
             }
             Happening::Step(step) => {
                 let (tracks, messages) = &mut ends[end];
-                for observation in step.observations {
-                    if let Observed::Link(link, state) = observation.step {
-                        Pen::new(builder, time, tracks, Some(link)).state(format!("{state:?}"));
-                    }
+                let changes = inferred.get_mut(&end).map(|links| links.on_step(&step, event.time));
+                for (at, link, state) in changes.unwrap_or_default() {
+                    Pen::new(builder, survey.place(end, at), tracks, Some(link)).state(state);
                 }
                 let link = connection_of(&step).map(|connection| connection.link);
                 let mut pen = Pen::new(builder, time, tracks, link);
                 messages.on_step(&step, &mut pen);
                 draw_step(&step, &mut pen);
-                if survey.ends[end].lacks_link_states && event.inspect(event.end, |_| ()).is_none()
-                {
-                    coarse_state(&step).inspect(|state| pen.state(state));
-                }
             }
             Happening::Link(_) | Happening::Note(_) => {}
         }
@@ -155,7 +146,7 @@ impl Gatherer {
 
     /// The timeline of all that was added.
     pub fn finish(self) -> Timeline {
-        let Self { survey, mut builder, ends } = self;
+        let Self { survey, mut builder, ends, .. } = self;
         for (end, (tracks, messages)) in ends.into_iter().enumerate() {
             messages.finish(&mut Pen::new(&mut builder, 0, &tracks, None));
             let within = |time: i64| time.min(*builder.window.end()).max(*builder.window.start());

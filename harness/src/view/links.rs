@@ -5,7 +5,7 @@ use rerail_core::{Action, Arrival, Cause, Event};
 
 use super::builder::Pen;
 use super::timeline::Kind;
-use crate::trace::{Step, connection_of};
+use crate::trace::Step;
 
 /// Draws a step's faults, restarts and control frames.
 pub(super) fn draw_step(step: &Step, pen: &mut Pen) {
@@ -24,6 +24,9 @@ pub(super) fn draw_step(step: &Step, pen: &mut Pen) {
         (_, Outcome::Action(Action::Exhausted(_))) => {
             return pen.remark("unmatched messages fill the table");
         }
+        (_, Outcome::Action(Action::Unreachable(_))) => {
+            return pen.remark("no link reaches a peer");
+        }
         (_, Outcome::Post(_, header)) => (Kind::ControlOut, control(header.0)),
         (_, Outcome::Arrival(Arrival::Dead | Arrival::Incomplete)) => return,
         (Call::Arrive { header, .. }, _) => (Kind::ControlIn, control(header.0)),
@@ -32,17 +35,4 @@ pub(super) fn draw_step(step: &Step, pen: &mut Pen) {
     if let Some(text) = text.map(|text| pen.text(text)) {
         pen.on_link(kind, text, None);
     }
-}
-
-/// Returns what a step alone shows of its link's new state. It cannot tell the ways of being up apart.
-pub(super) fn coarse_state(step: &Step) -> Option<&'static str> {
-    // A knock comes and goes beside the link's own connection.
-    connection_of(step).filter(|connection| !connection.is_knock())?;
-    Some(match (step.call, step.outcome?) {
-        (_, Outcome::Action(Action::Connect { .. })) => "Dialling",
-        (_, Outcome::Accepted(..)) | (Call::Answered { .. }, Outcome::Holds(true)) => "Up",
-        (_, Outcome::Action(Action::Restart(..))) => "Fencing",
-        (Call::Handle { event: Event::Fenced(_) }, _) => "Down",
-        _ => return None,
-    })
 }

@@ -4,6 +4,7 @@ mod builder;
 mod clocks;
 mod ends;
 mod gather;
+mod inferred;
 mod links;
 mod messages;
 mod page;

@@ -1,7 +1,7 @@
 //! The checker can fail: each lie of a driver turns a sound run into a violation.
 
 use rerail_core::SendFlags;
-use rerail_harness::sim::{Lie, Rule};
+use rerail_harness::sim::{Lie, Part, Rule};
 
 use super::*;
 
@@ -36,6 +36,16 @@ fn a_fence_that_never_ends_stops_progress() {
 #[test]
 fn a_chunk_that_lands_in_part_spoils_its_message() {
     assert_caught(large(Methods::empty()), Lie::ShortLanding, Rule::Intact);
+}
+
+#[test]
+fn damaged_payload_that_is_passed_on_spoils_its_message() {
+    for len in [100, MIB] {
+        let mut scenario = transfer(pair(&[GIGABYTE; 2], Methods::empty()), 8, len);
+        let damage = FaultKind::Damage(Part::Payload, Some(if len == MIB { 500 } else { 2 }));
+        scenario.faults.push(fault(damage, Rails::All, ms(0), ms(100)));
+        assert_caught(scenario, Lie::UncheckedPayload, Rule::Intact);
+    }
 }
 
 #[test]

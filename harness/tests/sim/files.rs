@@ -175,7 +175,7 @@ fn each_limit_is_taken_and_one_more_refused() {
         ),
         ("call = { kind = 'send', at = '@' }", "24h", "24.1h", "the most is 24h"),
         ("rail = { bandwidth = '@' }", "1 TB/s", "1001 GB/s", "the most is"),
-        ("rail = { bandwidth = '@' }", "1 MB/s", "999 kB/s", "the least is"),
+        ("rail = { bandwidth = '@' }", "100 kB/s", "99 kB/s", "the least is"),
         ("rail = { room = @ }", "65536", "65537", "the most is 65536"),
         ("rail = { socket_buffer = @ }", "1073741824", "1073741825", "the most is 1 GiB"),
         ("rail = { socket_buffer = @ }", "4096", "4095", "the least is 4 KiB"),

@@ -3,6 +3,7 @@
 mod checker;
 mod command;
 mod credit;
+mod dialling;
 mod ending;
 mod every_step;
 mod files;

@@ -105,11 +105,11 @@ fn the_first_difference_is_shown_with_both_outcomes() {
 }
 
 #[test]
-fn a_difference_limits_the_view_only_of_a_trace_that_lacks_the_states_of_links() {
-    let said = |trace| run("view -o -", &with_a_difference(trace), 0).1;
-    assert_eq!(said(exchange()), run("view -o -", &exchange(), 0).1);
-    let old = said(include_bytes!("samples/format-1-layout-1.trace").to_vec());
-    assert!(old.contains("From step 1 on, the links of sender show only up and down"), "{old}");
+fn a_difference_does_not_limit_the_view() {
+    for trace in [exchange(), include_bytes!("samples/format-1-layout-1.trace").to_vec()] {
+        let said = |trace: &[u8]| run("view -o -", trace, 0).1;
+        assert_eq!(said(&with_a_difference(trace.clone())), said(&trace));
+    }
 }
 
 #[test]

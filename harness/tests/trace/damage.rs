@@ -58,7 +58,7 @@ fn no_forgery_gets_a_panic_past_the_guard() {
     let (mut rng, mut failures, mut differences) = (Pcg64Mcg::seed_from_u64(1), 0, 0);
     // A snapshot has items only for what is under way, so the last of these has the most to forge.
     let traces = [simulate(7), exchange(), mid_transfer()];
-    for round in 0..4000 {
+    for round in 0..8000 {
         let mut trace = traces[if round % 8 == 0 { 0 } else { 1 + round % 2 }].clone();
         let kind = [BlockKind::State, BlockKind::State, BlockKind::Records][round % 3];
         let blocks = bodies(&trace, kind);

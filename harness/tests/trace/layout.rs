@@ -7,7 +7,7 @@ use serde::de::{DeserializeSeed, EnumAccess, SeqAccess, VariantAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
 /// Enough for each variant of each enum to be reached, however they nest.
-const PASSES: usize = 2000;
+const PASSES: usize = 40_000;
 
 #[derive(Default)]
 struct Probe {

@@ -22,8 +22,9 @@ use crate::table::{Id, PeerIndex};
 /// What this end is to the peer (rule R6).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) enum Role {
+    /// We dial unasked.
     Dialler,
-    /// The peer dials, and we can only knock.
+    /// We knock, and dial in earnest only when the peer invites us to.
     #[default]
     Listener,
     /// The peer is this end itself, and has no links.
@@ -36,6 +37,7 @@ bitflags::bitflags! {
     pub(crate) struct PeerNotices: u8 {
         const FIRST_USE = 1;
         const EXHAUSTED = 2;
+        const UNREACHABLE = 8;
         const ENDED = 4;
     }
 

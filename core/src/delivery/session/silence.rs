@@ -1,8 +1,11 @@
-//! How long a peer has been silent on all its links (rules H4 and H5).
+//! How long a peer has been silent on all its links (rules H4, H5 and H8).
 
 use crate::clock::Clock;
 use crate::snapshot::stored;
 use crate::time::Nanos;
+
+/// At most this many rounds pass between two reports that a peer is unreachable.
+const MOST_ROUNDS_UNREPORTED: u32 = 512;
 
 /// Silence is measured in *rounds* of one silence timeout. Halfway through a round the drivers are
 /// asked about their paths, and at its end one link is restarted.
@@ -24,6 +27,8 @@ pub(crate) struct Silence {
     turn: u8,
     /// How long the peer has refused every dial.
     refused_for: Nanos,
+    /// The rounds of this silence in which nothing led to the peer.
+    unreachable_rounds: u32,
 }
 
 /// What a silence calls for.
@@ -62,7 +67,7 @@ impl Silence {
     pub fn on_timer(&mut self, elapsed: Nanos, awaited: bool, clock: &Clock) -> SilenceStep {
         if core::mem::take(&mut self.heard) {
             self.restart_round();
-            (self.total, self.since_restart) = (0, 0);
+            (self.total, self.since_restart, self.unreachable_rounds) = (0, 0, 0);
         } else if self.expecting {
             self.total = if awaited { self.total + elapsed } else { 0 };
             self.round += elapsed;
@@ -88,6 +93,13 @@ impl Silence {
         (self.turn, self.since_restart) = (place as u8 + 1, 0);
     }
 
+    /// Counts a round in which nothing led to the peer, and says whether to report it (rule H8).
+    pub fn on_unreachable(&mut self) -> bool {
+        self.unreachable_rounds = self.unreachable_rounds.wrapping_add(1);
+        self.unreachable_rounds.is_power_of_two()
+            || self.unreachable_rounds.is_multiple_of(MOST_ROUNDS_UNREPORTED)
+    }
+
     /// Whether the peer has been silent for the peer timeout while requests waited.
     pub fn is_timed_out(&self, clock: &Clock) -> bool {
         !self.heard && clock.peer.is_some_and(|limit| self.total >= limit)
@@ -104,7 +116,9 @@ impl Silence {
     }
 }
 
-stored!(struct Silence as Silence { heard, expecting, total, round, since_restart, checked, turn, refused_for });
+stored!(struct Silence as Silence {
+    heard, expecting, total, round, since_restart, checked, turn, refused_for, unreachable_rounds
+});
 
 #[cfg(test)]
 mod tests {
@@ -120,6 +134,16 @@ mod tests {
             assert_eq!(steps, [Wait, CheckPaths, Wait, Restart { turn, patient: true }]);
             silence.on_restart(turn);
         }
+    }
+
+    #[test]
+    fn h8_reports_come_at_doubling_intervals_and_start_over_when_the_peer_is_heard() {
+        let mut silence = Silence::default();
+        let reported = (1..=2000).filter(|_| silence.on_unreachable());
+        assert!(reported.eq([1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 1536]));
+        silence.on_heard();
+        silence.on_timer(0, true, &Clock::at(0));
+        assert!(silence.on_unreachable());
     }
 
     #[test]

@@ -196,7 +196,7 @@ impl<'a> Lives<'a> {
         [None, Some(remote)].into_iter().filter_map(|to| closes.get(&to).copied()).max()
     }
 
-    fn has_closed(&self, process: usize, remote: Remote) -> bool {
+    pub fn has_closed(&self, process: usize, remote: Remote) -> bool {
         self.close_deadline(process, remote).is_some()
     }
 
@@ -251,6 +251,15 @@ impl<'a> Lives<'a> {
             _ => false,
         };
         ensure!(caused, Cause, "process {process} gives up {remote:?}: {end}");
+        Ok(())
+    }
+
+    /// Checks a report that `remote` is unreachable (rule H8). `faulty` says that some fault has struck.
+    pub fn check_unreachable(&self, process: usize, remote: Remote, faulty: bool) -> Checked {
+        // A peer that does not listen is out of reach until it chooses to dial.
+        let caused =
+            faulty || !self.are_partners(process, remote) || !self.settings(remote.process).listens;
+        ensure!(caused, Cause, "process {process} calls {remote:?} unreachable");
         Ok(())
     }
 

@@ -3,7 +3,7 @@
 use rerail_core::{Buffer, Span};
 
 use super::Checker;
-use super::payload::contents;
+use super::payload::{Filled, contents};
 use super::records::{Request, index_of, is_send};
 use crate::sim::violation::{Checked, Rule, Violation, ensure};
 
@@ -72,12 +72,29 @@ impl Checker<'_> {
 
     /// Writes the first `span.len` of `bytes` to a receive's buffer.
     pub fn write(&mut self, process: usize, span: Span, bytes: &[u8]) -> Checked {
+        self.write_with(process, span, bytes, Filled::write)
+    }
+
+    /// Does the same for bytes whose checksum is yet to fail. They may be wrong until they are
+    /// written again.
+    pub fn write_unchecked(&mut self, process: usize, span: Span, bytes: &[u8]) -> Checked {
+        self.write_with(process, span, bytes, Filled::write_unchecked)
+    }
+
+    #[inline]
+    fn write_with(
+        &mut self,
+        process: usize,
+        span: Span,
+        bytes: &[u8],
+        write: impl FnOnce(&mut Filled, Option<usize>, u64, &[u8]),
+    ) -> Checked {
         if span.len > 0 {
             self.touch(process, span)?;
             ensure!(!is_send(span.buffer), Memory, "{span:?} of a send is written");
             ensure!(span.len <= bytes.len() as u64, Memory, "{span:?} is longer than its source");
             let receive = &mut self.receives[index_of(span.buffer)];
-            receive.filled.write(receive.message, span.offset, &bytes[..span.len as usize]);
+            write(&mut receive.filled, receive.message, span.offset, &bytes[..span.len as usize]);
         }
         Ok(())
     }

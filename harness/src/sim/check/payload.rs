@@ -36,6 +36,8 @@ pub(super) struct Filled {
     ranges: Vec<Range<u64>>,
     /// Some byte differed from the message at its offset.
     corrupt: bool,
+    /// The offsets of the damaged bytes that are in the buffer now.
+    damaged: Vec<u64>,
 }
 
 impl Filled {
@@ -48,7 +50,17 @@ impl Filled {
         self.add(offset..offset + len);
     }
 
+    /// Records a write of bytes that the path may have damaged.
+    pub fn write_unchecked(&mut self, message: Option<usize>, offset: u64, bytes: &[u8]) {
+        let Some(message) = message else { return self.write(None, offset, bytes) };
+        let len = bytes.len() as u64;
+        self.add(offset..offset + len);
+        let pairs = (offset..).zip(contents(message, offset, len).flatten().zip(bytes));
+        self.damaged.extend(pairs.filter(|(_, (sent, got))| sent != got).map(|(at, _)| at));
+    }
+
     fn add(&mut self, new: Range<u64>) {
+        self.damaged.retain(|at| !new.contains(at));
         let first = self.ranges.partition_point(|old| old.end < new.start);
         let after = self.ranges.partition_point(|old| old.start <= new.end);
         if first == after {
@@ -61,6 +73,25 @@ impl Filled {
 
     /// Returns whether the buffer holds the first `len` bytes of its message, and nothing else.
     pub fn is_exactly(&self, len: u64) -> bool {
-        !self.corrupt && self.ranges.iter().cloned().eq((len > 0).then_some(0..len))
+        !self.corrupt
+            && self.damaged.is_empty()
+            && self.ranges.iter().cloned().eq((len > 0).then_some(0..len))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_damaged_byte_spoils_a_buffer_until_it_is_written_again() {
+        let sent: Vec<u8> = contents(3, 0, 10).flatten().copied().collect();
+        let (mut filled, mut got) = (Filled::default(), sent.clone());
+        got[7] ^= 1;
+        filled.write_unchecked(Some(3), 0, &got);
+        filled.write(Some(3), 0, &sent[..7]);
+        assert!(!filled.is_exactly(10));
+        filled.write(Some(3), 7, &sent[7..]);
+        assert!(filled.is_exactly(10));
     }
 }

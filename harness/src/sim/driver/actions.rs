@@ -104,6 +104,7 @@ fn is_restart_justified<S: Storage>(host: &Host<S>, index: usize, cause: Cause) 
     let end = host.fabric.end(index);
     match cause {
         Cause::Malformed => end.got_corrupt_frame(),
+        Cause::Damaged => end.got_damaged_frame(),
         Cause::NoMemory => false,
         Cause::Dial | Cause::PeerEnded => true,
         _ if !end.socket().is_up() || host.env.faults.triggered() > 0 => true,

@@ -1,6 +1,6 @@
 //! Passes the fabric's input to the engine: connection events, hellos, frames and completions.
 
-use rerail_core::{Arrival, Connection, Delivered, Event, MAX_HELLO, Span, Storage};
+use rerail_core::{Arrival, Connection, Delivered, Event, Fault, MAX_HELLO, Span, Storage};
 
 use super::Driver;
 use crate::sim::check::Remote;
@@ -9,7 +9,7 @@ use crate::sim::fabric::State;
 use crate::sim::host::{Host, log};
 use crate::sim::inbox::Input;
 use crate::sim::outcome::Mark;
-use crate::sim::packet::Piece;
+use crate::sim::packet::{Damage, Piece};
 use crate::sim::peers::Peers;
 use crate::sim::scenario::Lie;
 use crate::sim::step::{Frame, Step};
@@ -114,8 +114,11 @@ impl Driver {
         let takes_frames =
             end.socket().is_up() && !end.has_failed() && end.state() != State::Closed;
         let Some(name) = end.socket().name().filter(|_| takes_frames) else { return Ok(()) };
+        if host.env.lies(Lie::UncheckedPayload) {
+            piece.damage.take_if(|damage| *damage == Damage::Payload);
+        }
         if let Some(to) = end.socket().landing() {
-            land(host, name, index, to, &piece.bytes, piece.number)?;
+            land(host, name, index, to, &piece, 0)?;
             host.fabric.recycle(piece.bytes);
             return Ok(());
         }
@@ -126,7 +129,13 @@ impl Driver {
             piece.bytes.extend_from_slice(&rest);
             host.fabric.recycle(rest);
         }
-        if can_offer
+        // A header is checked before the engine sees it, and only a chunk lands before its payload is.
+        let is_caught = piece.damage.is_some_and(|damage| {
+            damage == Damage::Header || piece.last && Frame::of(&piece.bytes) != Some(Frame::Chunk)
+        });
+        if is_caught {
+            report_damage(host, name, index);
+        } else if can_offer
             && (deliver(host, peers, name, index, &piece)?
                 || self.offer(host, name, index, &piece)?)
         {
@@ -165,7 +174,7 @@ impl Driver {
             Arrival::Land { header, to } => {
                 ensure!(to.len == (len - header) as u64, Memory, "{to:?} does not fit its chunk");
                 host.env.checker.pin(host.process, to)?;
-                return land(host, name, end, to, &bytes[header..], number).map(|()| true);
+                return land(host, name, end, to, start, header).map(|()| true);
             }
             _ => ensure!(bytes.len() == len, Intact, "part of a {frame:?} frame is taken in"),
         }
@@ -241,17 +250,27 @@ fn on_frame_received<S: Storage>(
     Ok(())
 }
 
-/// Writes the next bytes of a chunk at the start of `to`, which is the place for all its remaining bytes.
+/// Reports a checksum that does not match, and passes no more frames on.
+fn report_damage<S: Storage>(host: &mut Host<S>, name: Connection, end: usize) {
+    host.fabric.socket(end).set_up(false);
+    host.handle(Event::Failed(name, Fault::Damaged));
+}
+
+/// Writes the next bytes of a chunk, which follow `header` bytes of the piece, at the start of `to`.
+/// That is the place for all its remaining bytes.
 fn land<S: Storage>(
     host: &mut Host<S>,
     name: Connection,
     end: usize,
     to: Span,
-    bytes: &[u8],
-    number: u64,
+    piece: &Piece,
+    header: usize,
 ) -> Checked {
+    let (bytes, is_damaged) = (&piece.bytes[header..], piece.damage.is_some());
     let len = bytes.len() as u64;
-    if len < to.len || !host.env.lies(Lie::ShortLanding) {
+    if is_damaged {
+        host.env.checker.write_unchecked(host.process, Span { len, ..to }, bytes)?;
+    } else if len < to.len || !host.env.lies(Lie::ShortLanding) {
         host.env.checker.write(host.process, Span { len, ..to }, bytes)?;
     }
     if len < to.len {
@@ -262,8 +281,13 @@ fn land<S: Storage>(
         });
         host.env.on_step(host.fabric.end(end).port(), Step::Part);
         host.handle(Event::Moved(name));
+    } else if is_damaged {
+        // The buffer stays pinned until the fence.
+        host.fabric.socket(end).set_landing(to);
+        host.env.stats.mark(Mark::DamageLanded);
+        report_damage(host, name, end);
     } else {
-        host.fabric.socket(end).on_frame_received(number);
+        host.fabric.socket(end).on_frame_received(piece.number);
         host.env.checker.unpin(to);
         host.env.stats.frames(Some(Frame::Chunk)).received += 1;
         host.handle(Event::Landed(name));

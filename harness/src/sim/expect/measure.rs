@@ -50,6 +50,8 @@ const FIXED: &[(&str, Unit, Source)] = {
         ),
         ("finished", Time, Run(|run| run.own.finished)),
         ("last_restored", Time, Run(|run| Some(nanos(run.restored.last()?.0)))),
+        ("first_unreachable", Time, Run(|run| run.unreachable.first().copied().map(nanos))),
+        ("first_ended", Time, Run(|run| run.first_ended.map(nanos))),
         ("most_messages", Count, Run(|run| Some(run.most_messages.into()))),
         ("most_stashed", Size, Run(|run| Some(run.most_stashed))),
         ("backlog_sends", Count, Run(|run| Some(run.backlog?.sends))),

@@ -52,6 +52,7 @@ impl Fabric {
                     }
                 }
                 FaultKind::Corrupt => self.ends[end].corrupt_next = true,
+                FaultKind::Damage(part, None) => self.ends[end].damage_next = Some(part),
                 _ => {}
             }
         }

@@ -7,8 +7,8 @@ use rerail_core::{Rail, RemoteKey, Span};
 use super::socket::Socket;
 use crate::sim::faults::PortId;
 use crate::sim::outcome::Mark;
-use crate::sim::packet::{Packet, Read};
-use crate::sim::scenario::{Network, Scenario};
+use crate::sim::packet::{Damage, Packet, Read};
+use crate::sim::scenario::{Network, Part, Scenario};
 use crate::sim::time::Nanos;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,6 +46,10 @@ pub(in crate::sim) struct End {
     pub(super) offset: u64,
     pub(super) transmitting: bool,
     pub(super) corrupt_next: bool,
+    /// The next frame that has this part is damaged there.
+    pub(super) damage_next: Option<Part>,
+    /// The frame that is leaving is damaged at this byte.
+    pub(super) damage: Option<(u64, Damage)>,
 
     /// These packets have left this end, and arrive at the given times.
     pub(super) wire: VecDeque<(Nanos, Packet)>,
@@ -61,6 +65,7 @@ pub(in crate::sim) struct End {
     /// This many writes have landed whole, and the engine has not received their Written frames.
     pub(super) unannounced_writes: u32,
     pub(super) got_corrupt_frame: bool,
+    pub(super) got_damaged_frame: bool,
 }
 
 impl End {
@@ -77,6 +82,8 @@ impl End {
             offset: 0,
             transmitting: false,
             corrupt_next: false,
+            damage_next: None,
+            damage: None,
             wire: VecDeque::new(),
             has_gap: false,
             unread_bytes: 0,
@@ -84,6 +91,7 @@ impl End {
             half_done: None,
             unannounced_writes: 0,
             got_corrupt_frame: false,
+            got_damaged_frame: false,
         }
     }
 
@@ -124,6 +132,10 @@ impl End {
 
     pub fn got_corrupt_frame(&self) -> bool {
         self.got_corrupt_frame
+    }
+
+    pub fn got_damaged_frame(&self) -> bool {
+        self.got_damaged_frame
     }
 
     /// Returns whether the end can take another post.

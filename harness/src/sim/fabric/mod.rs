@@ -3,7 +3,9 @@
 //! The fabric calls no engine. It takes posts from drivers, and reports to them through their inboxes.
 
 mod connections;
+mod damage;
 mod end;
+mod loss;
 mod posts;
 mod receive;
 mod regions;
@@ -24,8 +26,12 @@ use super::faults::Fate;
 use super::inbox::Input;
 use super::outcome::Mark;
 use super::packet::Packet;
-use super::scenario::FaultKind;
+use super::scenario::{FaultKind, Lie};
 use super::time::{Nanos, nanos};
+
+/// A real transport cuts its data into packets of about this many bytes, which are lost or damaged
+/// one by one.
+const SEGMENT: u64 = 1500;
 
 /// Returns the index of the other end of the same connection.
 #[inline]
@@ -39,7 +45,7 @@ pub(super) struct Fabric {
     regions: Regions,
     /// These emptied buffers of packets are used again.
     spare_buffers: Vec<Vec<u8>>,
-    /// This generator decides where frames are cut into pieces, and how they are corrupted.
+    /// This generator decides where frames are cut into pieces, and which are changed or lost.
     rng: Pcg64Mcg,
 }
 
@@ -74,7 +80,7 @@ impl Fabric {
         [end, other(end)].into_iter().all(|from| {
             let End { state, failed, has_gap, .. } = self.ends[from];
             let is_open = state == State::Open && !failed && !has_gap;
-            is_open && matches!(self.fate(env, from, false), Fate::Delivered)
+            is_open && matches!(self.fate(env, from, &Packet::Ack(0)), Fate::Delivered)
         })
     }
 
@@ -98,13 +104,15 @@ impl Fabric {
     }
 
     #[inline]
-    fn fate(&self, env: &Env, from: usize, is_hello: bool) -> Fate {
-        env.faults.fate(self.ends[from].port, self.ends[other(from)].port, is_hello)
+    fn fate(&self, env: &Env, from: usize, packet: &Packet) -> Fate {
+        let pads_hellos = !env.lies(Lie::UnpaddedHello);
+        env.faults.fate(self.ends[from].port, self.ends[other(from)].port, packet, pads_hellos)
     }
 
     #[inline]
     fn send_packet(&mut self, env: &mut Env, end: usize, packet: Packet) {
-        self.send_packet_at(env, end, env.now(), packet);
+        let delay = self.retransmission_delay(env, end, 1, true);
+        self.send_packet_at(env, end, env.now() + delay, packet);
     }
 
     /// Puts a packet on an end's wire. Its last byte leaves at `sent_at`.

@@ -27,7 +27,7 @@ impl Fabric {
         while let Some((at, packet)) = self.ends[from].wire.front()
             && *at <= env.now()
         {
-            let fate = self.fate(env, from, matches!(packet, Packet::Hello(_)));
+            let fate = self.fate(env, from, packet);
             if let Fate::Held(mark) = fate {
                 env.stats.mark(mark);
                 break;
@@ -60,7 +60,11 @@ impl Fabric {
     }
 
     fn on_packet_lost(&mut self, env: &mut Env, from: usize) {
-        self.ends[from].has_gap = true;
+        let is_first = !std::mem::replace(&mut self.ends[from].has_gap, true);
+        if let Some(time) = self.ends[from].network.keepalive_time.filter(|_| is_first) {
+            // The end that dialled is the first of the two.
+            env.clock.schedule(env.now() + nanos(time), Timer::KeepaliveFailed, from & !1);
+        }
         if let Some(retries) = self.ends[from].network.retry_time {
             env.clock.schedule(env.now() + nanos(retries), Timer::RetriesExhausted, from);
         }

@@ -61,7 +61,8 @@ impl Fabric {
             }
             _ => {}
         }
-        let sent_at = env.now() + (len * 1_000_000_000).div_ceil(bandwidth);
+        let delay = self.retransmission_delay(env, index, len, self.ends[index].queue.is_empty());
+        let sent_at = env.now() + (len * 1_000_000_000).div_ceil(bandwidth) + delay;
         env.on_bytes(port, len, sent_at);
         self.send_packet_at(env, index, sent_at, packet);
         env.clock.schedule(sent_at, Timer::Transmit, index);
@@ -84,6 +85,8 @@ impl Fabric {
             Work::Frame { number, ref mut header, payload } => {
                 if offset == 0 {
                     self.tamper(env, end, header);
+                    let header = header.len() as u64;
+                    self.plan_damage(env, end, header, header + payload.len);
                 }
                 let frame_len = header.len() + payload.len as usize;
                 let payload_sent = offset.saturating_sub(header.len() as u64);
@@ -97,10 +100,15 @@ impl Fabric {
                     bytes = self.new_buffer();
                     bytes.extend(header.iter().skip(offset as usize).take(len as usize));
                 }
-                let (offset, rest) = (payload.offset + payload_sent, len - bytes.len() as u64);
-                env.checker.read(process, Span { offset, len: rest, ..payload }, &mut bytes)?;
+                let (from, rest) = (payload.offset + payload_sent, len - bytes.len() as u64);
+                env.checker.read(
+                    process,
+                    Span { offset: from, len: rest, ..payload },
+                    &mut bytes,
+                )?;
+                let damage = self.damage(end, offset, &mut bytes);
                 self.ends[end].unread_bytes += len;
-                Packet::Piece(Piece { number, frame_len, bytes, last })
+                Packet::Piece(Piece { number, frame_len, bytes, last, damage })
             }
             Work::Write { from, local, remote } => {
                 let covered = self.regions.resolve(end, local, Access::empty(), from)? == from;

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use rerail_core::{Methods, Rail, SendFlags};
+use rerail_core::{MAX_HELLO, Methods, Rail, SendFlags};
 
 use super::form::{ALL, Form, Keys};
 use super::limits::{LONGEST_DELAY, MOST_CALLS, MOST_FLAPS};
-use super::words::{DIRECTIONS, LIES, METHODS, TABLES};
+use super::words::{DIRECTIONS, LIES, METHODS, PARTS, TABLES};
+use crate::sim::packet::FULL_PACKET;
 use crate::sim::scenario::{
     Call, Fault, FaultKind, Network, Peer, Receive, Request, Scenario, Send, Trigger,
 };
@@ -17,6 +18,7 @@ use crate::sim::units::Unit;
 pub(super) const VERSION: u64 = 1;
 
 const DELAY: Form = Form::TIME.within(0, LONGEST_DELAY);
+const ONE_IN: Form = Form::COUNT.within(2, u32::MAX as u64);
 pub(super) const TIMES: Form = Form::COUNT.within(1, MOST_CALLS);
 
 pub(super) fn top(keys: &mut impl Keys, scenario: &mut Scenario) {
@@ -36,7 +38,7 @@ pub(super) fn default_rail(stream: bool) -> (Network, Rail) {
 }
 
 pub(super) fn rail(keys: &mut impl Keys, (network, port): &mut (Network, Rail)) {
-    let rate = Form::of(Unit::Rate).within(1_000_000, 1_000_000_000_000);
+    let rate = Form::of(Unit::Rate).within(100_000, 1_000_000_000_000);
     keys.number("bandwidth", rate, &mut network.bandwidth);
     keys.number("latency", DELAY, &mut network.latency);
     keys.number("room", Form::COUNT.within(1, 1 << 16), &mut network.room);
@@ -44,6 +46,7 @@ pub(super) fn rail(keys: &mut impl Keys, (network, port): &mut (Network, Rail)) 
     keys.number("fence_time", DELAY, &mut network.fence_time);
     keys.number("completion_time", DELAY, &mut network.completion_time);
     keys.number("retry_time", Form::TIME.or("never"), &mut network.retry_time);
+    keys.number("keepalive_time", Form::TIME.or("never"), &mut network.keepalive_time);
     keys.number("vouches", Form::FLAG, &mut network.vouches);
     keys.number("inline_room", Form::SIZE.within(0, 1 << 30), &mut network.inline_room);
     keys.number("keeps_acked", Form::FLAG, &mut network.keeps_acked);
@@ -172,6 +175,14 @@ pub(super) fn fault(keys: &mut impl Keys, fault: &mut Fault) {
         }
         FaultKind::MapOut(to) => keys.number("to", Form::PEER.or("all"), to),
         FaultKind::Suspend(timeout) => keys.number("timeout", Form::TIME, timeout),
+        FaultKind::DropLarge(size) => {
+            keys.number("above", Form::SIZE.within(MAX_HELLO as u64, FULL_PACKET - 1), size)
+        }
+        FaultKind::Loss(one_in) => keys.number("one_in", ONE_IN, one_in),
+        FaultKind::Damage(part, one_in) => {
+            keys.word("part", PARTS, part);
+            keys.number("one_in", ONE_IN.or("once"), one_in);
+        }
         _ => {}
     }
     keys.number("peer", Form::PEER, &mut fault.peer);

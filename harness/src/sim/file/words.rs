@@ -6,7 +6,7 @@ use std::time::Duration;
 use rerail_core::{Methods, SendFlags};
 
 use super::form::Words;
-use crate::sim::scenario::{Direction, FaultKind, Lie, Receive, Request, Send, Tables};
+use crate::sim::scenario::{Direction, FaultKind, Lie, Part, Receive, Request, Send, Tables};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -61,7 +61,14 @@ pub(super) const FAULTS: Words<FaultKind> = &[
     ("map_out", FaultKind::MapOut(None)),
     ("remove_rail", FaultKind::RemoveRail),
     ("suspend", FaultKind::Suspend(SECOND)),
+    ("drop_dials", FaultKind::DropDials),
+    ("drop_large", FaultKind::DropLarge(1500)),
+    ("loss", FaultKind::Loss(50)),
+    ("damage", FaultKind::Damage(Part::Any, None)),
 ];
+
+pub(super) const PARTS: Words<Part> =
+    &[("header", Part::Header), ("payload", Part::Payload), ("any", Part::Any)];
 
 pub(super) const DIRECTIONS: Words<Direction> =
     &[("in", Direction::In), ("out", Direction::Out), ("both", Direction::Both)];
@@ -82,4 +89,6 @@ pub(super) const LIES: Words<Option<Lie>> = &[
     ("ignored_order", Some(Lie::IgnoredOrder)),
     ("unseen_match", Some(Lie::UnseenMatch)),
     ("dropped_inline", Some(Lie::DroppedInline)),
+    ("unchecked_payload", Some(Lie::UncheckedPayload)),
+    ("unpadded_hello", Some(Lie::UnpaddedHello)),
 ];

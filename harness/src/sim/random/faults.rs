@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Generator;
-use crate::sim::scenario::{Among, Direction, Fault, FaultKind, Rails, Trigger};
+use crate::sim::scenario::{Among, Direction, Fault, FaultKind, Part, Rails, Trigger};
 use crate::sim::step::{Frame, Step};
 
 impl Generator {
@@ -45,6 +45,28 @@ impl Generator {
         let kind = self.pick(&kinds);
         let fault = self.fault(kind);
         self.scenario.faults.push(fault);
+    }
+
+    /// Adds the faults of paths that work only in part. Many are there from the start.
+    pub(super) fn add_path_faults(&mut self) {
+        use FaultKind::{Damage, DropDials, DropLarge, Loss, Refuse};
+        for rail in 0..self.scenario.rails.len() {
+            let time = self.micros(&[100_000, 10_000_000]);
+            self.scenario.rails[rail].keepalive_time = self.one_in(2).then_some(time);
+        }
+        for _ in 0..self.pick(&[1, 2, 4]) {
+            let part = self.pick(&[Part::Header, Part::Payload, Part::Any]);
+            let (one_in, size) = (self.pick(&[5, 50, 1000]), self.pick(&[600, 1500]));
+            let damage = [Damage(part, None), Damage(part, Some(one_in))];
+            let others = [DropDials, DropDials, Refuse, DropLarge(size), Loss(one_in)];
+            let kind = if self.one_in(3) { self.pick(&damage) } else { self.pick(&others) };
+            let mut fault = self.fault(kind);
+            if self.one_in(2) {
+                (fault.trigger, fault.peer) = (Trigger::At(Duration::ZERO), Some(self.peer()));
+                (fault.lasts, fault.flaps) = (self.up_to(&[100_000, 8_000_000]), 0);
+            }
+            self.scenario.faults.push(fault);
+        }
     }
 
     pub(super) fn fault(&mut self, kind: FaultKind) -> Fault {

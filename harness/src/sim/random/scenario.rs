@@ -80,6 +80,9 @@ impl Generator {
         if !self.one_in(3) {
             self.use_inline_sends();
         }
+        if self.one_in(3) {
+            self.add_path_faults();
+        }
         self.scenario
     }
 
@@ -96,6 +99,7 @@ impl Generator {
             fence_time: self.micros(&[0, 0, 100, 3000, 40_000]),
             completion_time: self.micros(&[0, 0, 0, 10, 300]),
             retry_time: self.one_in(2).then_some(retry_time),
+            keepalive_time: None,
             vouches: stream ^ self.one_in(5),
             inline_room: 0,
             keeps_acked: false,

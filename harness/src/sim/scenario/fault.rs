@@ -101,6 +101,25 @@ pub enum FaultKind {
     RemoveRail,
     /// The peer's operator suspends it within a timeout. Once that is done, dials to it are refused.
     Suspend(Duration),
+    /// Dials to the peer vanish, as at a firewall or a NAT. Its own dials get through.
+    DropDials,
+    /// Packets to and from the peer vanish if they are longer than this, as handshakes are.
+    DropLarge(u64),
+    /// One packet in so many, to and from the peer, is lost and sent again by the transport.
+    Loss(u32),
+    /// A byte in this part of a frame is changed, and only the driver's checksum shows it. That
+    /// happens to one packet in so many, to and from the peer, or with `None` once on each of the
+    /// peer's connections, to a frame that it sends.
+    Damage(Part, Option<u32>),
+}
+
+/// A part of a frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "the names say it")]
+pub enum Part {
+    Header,
+    Payload,
+    Any,
 }
 
 /// Which packets a fault strikes, as its peer sees them.
@@ -168,4 +187,8 @@ pub enum Lie {
     UnseenMatch,
     /// Lost inline frames are not handed back.
     DroppedInline,
+    /// Payload is passed on although its checksum does not match.
+    UncheckedPayload,
+    /// Hellos are not padded to a full-sized packet.
+    UnpaddedHello,
 }

@@ -8,7 +8,7 @@ use rerail_core::{Rail, RailId, SendFlags, Settings};
 
 use super::expect::Expectation;
 
-pub use fault::{Among, Direction, Fault, FaultKind, Lie, Rails, Trigger};
+pub use fault::{Among, Direction, Fault, FaultKind, Lie, Part, Rails, Trigger};
 
 /// Everything that decides a run.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -107,6 +107,9 @@ pub struct Network {
     pub completion_time: Duration,
     /// How long the transport takes to report a lost packet, if it ever does.
     pub retry_time: Option<Duration>,
+    /// How long the transport takes to tell the end that dialled of a connection that has lost a
+    /// packet, even an idle one, as TCP's keepalives do.
+    pub keepalive_time: Option<Duration>,
     /// Whether drivers report that the path to the remote host is alive.
     pub vouches: bool,
     /// How many bytes of [inline frames](rerail_core::Engine::send_inline) a driver keeps for a
@@ -129,6 +132,7 @@ impl Network {
             fence_time: Duration::ZERO,
             completion_time: Duration::ZERO,
             retry_time: None,
+            keepalive_time: None,
             vouches: true,
             inline_room: 0,
             keeps_acked: false,

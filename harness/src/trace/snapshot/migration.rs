@@ -130,6 +130,7 @@ fn session(old: &old::Session) -> new::Session {
             checked: old.silence.checked,
             turn: old.silence_turn,
             refused_for: old.refused_for,
+            unreachable_rounds: 0,
         },
         life: old.life.clone(),
         suspension: new::Suspension { state: old.rest.clone(), peer_generation: old.peer_rests },
@@ -238,6 +239,7 @@ fn link(old: &old::Link, posts: [u32; 3]) -> new::Link {
             attempts: old.failures,
             refusal: old.refusal,
             ever_reached: old.leads_there,
+            ..new::Dialer::default()
         },
         health: new::Health {
             rtt: new::RttEstimator { estimate: old.round_trip },

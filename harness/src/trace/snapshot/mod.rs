@@ -18,6 +18,10 @@ impl<'a> Snapshot<'a> {
         Self { layout, bytes }
     }
 
+    pub(crate) fn layout(&self) -> u32 {
+        self.layout
+    }
+
     /// Whether this release knows its layout.
     pub fn is_known(&self) -> bool {
         (1..=LAYOUT).contains(&self.layout)
