@@ -6,6 +6,7 @@
 
 mod addresses;
 mod boundary;
+mod config;
 mod endpoint;
 mod events;
 mod info;

@@ -5,10 +5,9 @@ mod calls;
 use std::ffi::{c_int, c_void};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use rerail_drivers::Config;
-
 use crate::addresses::Addresses;
 use crate::boundary::{Errno, Result, counted, require, shown, status, table, write_address};
+use crate::config;
 use crate::events::Events;
 use crate::object::{Class, downcast, hand_over, ours};
 use crate::parents::Domain;
@@ -136,7 +135,7 @@ pub unsafe extern "C" fn open(
         let receive = info.rx_attr.as_ref().map_or(0, |attr| attr.op_flags);
         require(send & !SEND_DEFAULTS == 0 && receive & !RECEIVE_DEFAULTS == 0, FI_EBADFLAGS)?;
         let endpoint = FabricEndpoint {
-            port: Arc::new(Port::open(Config::from_env()?)?),
+            port: Arc::new(Port::open(config::read()?)?),
             domain: ours::<Domain>(domain).clone(),
             caps: info.caps,
             op_flags: [send, receive],

@@ -4,7 +4,7 @@ mod hints;
 
 use std::ffi::{c_char, c_int};
 
-use rerail_drivers::{Config, Settings};
+use rerail_drivers::Settings;
 
 use self::hints::Hints;
 use crate::addresses::ADDRESS_LEN;
@@ -12,7 +12,7 @@ use crate::boundary::{Errno, Result, require, status};
 use crate::port::{INJECT_SIZE, MOST_PIECES};
 use crate::queue::ERROR_TEXT;
 use crate::sys::*;
-use crate::{NAME, log};
+use crate::{NAME, config, log};
 
 const KINDS: u64 = FI_MSG | FI_TAGGED;
 const DIRECTIONS: u64 = FI_SEND | FI_RECV;
@@ -42,7 +42,7 @@ pub unsafe extern "C" fn getinfo(
         let hints = unsafe { Hints::read(hints) };
         // The variables are not read before this, so that a search for another provider stays quiet.
         require(hints.are_for_us(), FI_ENODATA)?;
-        let offer = Offer::new(&hints, &Config::from_env()?.settings);
+        let offer = Offer::new(&hints, &config::read()?.settings);
         if let Some(unmet) = hints.first_unmet(&offer) {
             tracing::debug!("fi_getinfo asks for a `{unmet}` that rerail lacks");
             return Err(Errno(FI_ENODATA));
