@@ -40,6 +40,18 @@ pub fn rerail_under(wrapper: &[&str], arguments: &str) -> Command {
     command
 }
 
+/// The user and group that [`rerail_as_nobody`] runs as.
+pub const NOBODY: u32 = 65534;
+
+/// `rerail` as a user with no rights, which only root can start.
+pub fn rerail_as_nobody(arguments: &str) -> Command {
+    // That user may have no way into the build's folder, so the shell opens the executable first.
+    let script = format!(
+        r#"exec setpriv --reuid {NOBODY} --regid {NOBODY} --clear-groups /proc/self/fd/9 "$@" 9<"$0""#
+    );
+    rerail_under(&["sh", "-c", &script], arguments)
+}
+
 /// A receiver on a free loopback port.
 pub fn recv(options: &str, out: impl AsRef<Path>) -> Process {
     Process::start(rerail(&format!("recv --listen 127.0.0.1:0 {options}")).arg(out.as_ref()))

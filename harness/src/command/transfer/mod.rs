@@ -3,15 +3,21 @@
 //! The stream is a run of *blocks* and then a *summary*. In the other direction, and in a context
 //! of its own, each end may send one *verdict*: that all is stored, or why it has failed.
 
+mod attributes;
+mod changes;
+mod destination;
 mod receiver;
 mod sender;
 mod sink;
 mod source;
+mod staging;
 mod verdict;
 
 use std::fmt;
+use std::fs::File;
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd};
+use std::path::PathBuf;
 use std::time::Instant;
 
 use indicatif::{HumanBytes, ProgressBar};
@@ -35,6 +41,8 @@ pub const BLOCK_SIZE: usize = 1 << 20;
 /// An end holds this many blocks. Blocks are synchronous sends, so this bounds its memory, and it
 /// leaves the peer credit (rule P3) for a verdict to pass blocks that nobody receives.
 const WINDOW: usize = 16;
+/// An end has a request for each block, and one for a verdict.
+pub const MOST_REQUESTS: usize = WINDOW + 1;
 
 /// The length and CRC-32 of the stream so far.
 #[derive(Default)]
@@ -49,8 +57,8 @@ impl Checksum {
         self.crc.update(block);
     }
 
-    fn summary(self) -> Vec<u8> {
-        [&self.len.to_le_bytes()[..], &self.crc.finalize().to_le_bytes()].concat()
+    fn summary(&self) -> Vec<u8> {
+        [&self.len.to_le_bytes()[..], &self.crc.clone().finalize().to_le_bytes()].concat()
     }
 }
 
@@ -59,6 +67,19 @@ fn wait_until(file: impl AsFd, ready: PollFlags) -> io::Result<()> {
     let mut watched = [PollFd::new(&file, ready)];
     rustix::io::retry_on_intr(|| rustix::event::poll(&mut watched, None))?;
     Ok(())
+}
+
+/// Returns a path that leads to `file`, whatever its name is by now.
+fn proc_path(file: &File) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+}
+
+/// Syncs a file. Pipes, terminals and most devices have nothing to sync, which is no error.
+fn sync(file: &File) -> io::Result<()> {
+    match file.sync_all() {
+        Err(error) if error.kind() == io::ErrorKind::InvalidInput => Ok(()),
+        result => result,
+    }
 }
 
 /// The progress of a transfer.

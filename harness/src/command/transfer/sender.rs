@@ -47,7 +47,8 @@ impl Sender {
             peer,
             verdict: Verdict::expect(&mut end.endpoint, peer, "receiver")?,
             total: source.expected_len(),
-            pieces: end.spawn_worker("reader", |outbox| source.read_all(to_fill, outbox))?,
+            pieces: end
+                .spawn_worker("reader", |outbox| outbox.post(source.read_all(to_fill, outbox)))?,
             empties,
             next: None,
             blocks: VecDeque::new(),

@@ -12,13 +12,15 @@ use rustix::buffer::spare_capacity;
 use rustix::event::PollFlags;
 use rustix::io::Errno;
 
-use super::{BLOCK_SIZE, Checksum, wait_until};
+use super::changes::Watch;
+use super::{BLOCK_SIZE, Checksum, WINDOW, wait_until};
 use crate::command::end::Outbox;
 use crate::command::error::usage;
 
 pub struct Source {
     file: File,
     name: String,
+    /// Only a regular file has a length.
     len: Option<u64>,
 }
 
@@ -53,24 +55,34 @@ impl Source {
         self.len
     }
 
-    /// Fills each buffer from `empties` with what one read brings, up to its capacity.
+    /// Fills each buffer from `empties` with what one read brings, up to its capacity. Returns the
+    /// summary, unless the source is a regular file that has changed since the first read.
     pub(super) fn read_all(
         self,
         empties: Receiver<Vec<u8>>,
         outbox: &Outbox<anyhow::Result<Piece>>,
-    ) {
+    ) -> anyhow::Result<Piece> {
+        let unreadable = || format!("cannot read {}", self.name);
+        let unfit = || format!("cannot send {}", self.name);
+        let watch = self.len.map(|_| Watch::start(&self.file)).transpose();
+        let watch = watch.with_context(unreadable)?;
         let mut checksum = Checksum::default();
-        for mut block in empties {
+        loop {
+            let mut block = empties.recv().context("the transfer was abandoned")?;
             block.clear();
-            match self.read(&mut block).with_context(|| format!("cannot read {}", self.name)) {
-                Ok(0) => return outbox.post(Ok(Piece::Summary(checksum.summary()))),
-                Ok(_) => {
-                    checksum.add(&block);
-                    outbox.post(Ok(Piece::Block(block)));
-                }
-                Err(error) => return outbox.post(Err(error)),
+            if self.read(&mut block).with_context(unreadable)? == 0 {
+                break;
             }
+            watch.iter().try_for_each(Watch::check).with_context(unfit)?;
+            checksum.add(&block);
+            outbox.post(Ok(Piece::Block(block)));
         }
+        if let Some(watch) = watch {
+            // The file is still being sent until the receiver has taken every block.
+            empties.iter().take(WINDOW - 1).for_each(drop);
+            watch.confirm(&checksum).with_context(unfit)?;
+        }
+        Ok(Piece::Summary(checksum.summary()))
     }
 
     fn read(&self, block: &mut Vec<u8>) -> io::Result<usize> {
