@@ -33,6 +33,7 @@ fn each_mistake_is_named() {
         ("bench --to 127.0.0.1:0 --far-rail shm", &["--far-rail"]),
         ("bench --size 1073741825", &["--size", "1 GiB"]),
         ("bench --size 1parsec", &["--size", "1MiB"]),
+        ("bench --size 184467440737095516155", &["--size", "1 GiB"]),
         ("sim --random --threads 1025", &["--threads", "1024"]),
         ("check --threads 1025", &["--threads", "1024"]),
         ("check --faults 9", &["--faults", "8"]),

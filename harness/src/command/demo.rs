@@ -17,6 +17,7 @@ use super::links::Links;
 use super::options::{PartnerOptions, RailOptions, set_peer_timeout};
 use super::outage::{Outage, OutageReport, Stage, use_two_loopback_rails};
 use super::partner::{self, Partner};
+use super::requirements;
 use super::terminal::Format;
 use super::transfer::{self, BLOCK_SIZE, Sender, Sink, Source};
 
@@ -88,6 +89,8 @@ fn demonstrate(
     mut config: Config,
     far_rails: &[RailSpec],
 ) -> anyhow::Result<Report> {
+    requirements::requests(&config, transfer::MOST_REQUESTS)?;
+    Outage::check_settings(&config)?;
     let folder = tempfile::tempdir().context("cannot make a temporary folder")?;
     let copy = folder.path().join("copy");
     if config.rails.is_empty() {

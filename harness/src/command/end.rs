@@ -6,16 +6,19 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use rerail_drivers::{Config, Endpoint, JobKey, Waker};
+use rerail_drivers::{Config, Endpoint, Waker};
 use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
+use super::requirements;
+
+/// The engine puts off acknowledgements, redials and the end of a close by a fifth of its stall timeout.
+const LONGEST_STALL_TIMEOUT: Duration = Duration::from_secs(60);
 /// A command that has its outcome goes on trying to tell the other end for this long.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct End {
     pub endpoint: Endpoint,
-    pub key: JobKey,
     /// The command waits this long for the other end to appear.
     pub peer_timeout: Duration,
     signal: Arc<OnceLock<i32>>,
@@ -23,6 +26,13 @@ pub struct End {
 
 impl End {
     pub fn open(mut config: Config) -> anyhow::Result<Self> {
+        let stall = config.settings.stall_timeout;
+        requirements::at_most(
+            "RERAIL_STALL_TIMEOUT",
+            stall,
+            LONGEST_STALL_TIMEOUT,
+            "for a command",
+        )?;
         if let Some(trace) = &mut config.trace {
             // The trace is named after the subcommand, so that a folder shows which end is which.
             let words =
@@ -31,9 +41,8 @@ impl End {
             trace.name = words().next().map(|command| command + role);
         }
         Ok(Self {
-            key: config.key.clone().unwrap_or_default(),
             peer_timeout: config.settings.refusal_timeout,
-            endpoint: Endpoint::open(config)?,
+            endpoint: Endpoint::open(config).map_err(requirements::name_variable)?,
             signal: Arc::default(),
         })
     }

@@ -1,16 +1,13 @@
 //! The options that several commands share.
 
-use std::fs::File;
-use std::io::Read;
+use std::net::SocketAddr;
 use std::num::NonZeroUsize;
-use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rerail_drivers::{Config, JobKey, RailSpec};
+use rerail_drivers::{Config, RailSpec};
 
-use super::error::usage;
-
-const LONGEST_KEY: u64 = 64 << 10;
+use super::bootstrap::is_loopback;
+use super::key::{KeyOptions, Trust, new_key};
 
 /// Which rails to use.
 #[derive(Debug, clap::Args)]
@@ -24,7 +21,11 @@ pub struct RailOptions {
 impl RailOptions {
     /// Returns the configuration from the environment, with these rails if there are any.
     pub fn config(self) -> anyhow::Result<Config> {
-        let mut config = Config::from_env()?;
+        self.config_over(Config::default())
+    }
+
+    fn config_over(self, defaults: Config) -> anyhow::Result<Config> {
+        let mut config = defaults.with_env()?;
         if !self.rails.is_empty() {
             config.rails = self.rails;
         }
@@ -45,22 +46,27 @@ pub struct PartnerOptions {
 pub struct PeerOptions {
     #[command(flatten)]
     rails: RailOptions,
-    /// A file that holds the job key. Overrides RERAIL_KEY.
-    #[arg(long, value_name = "FILE")]
-    key_file: Option<PathBuf>,
+    #[command(flatten)]
+    key: KeyOptions,
     /// How long to wait for the other end to appear, and to go on with no working link.
     #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = seconds)]
     peer_timeout: Duration,
 }
 
 impl PeerOptions {
-    pub fn config(self) -> anyhow::Result<Config> {
-        let mut config = self.rails.config()?;
-        if let Some(path) = self.key_file {
-            config.key = Some(read_key(&path)?);
+    /// Returns the configuration of an end that may `listen` at an address, and whom it trusts.
+    pub fn config(self, listen: Option<SocketAddr>) -> anyhow::Result<(Config, Trust)> {
+        let mut trust = self.key.trust()?;
+        // A misspelt variable for the key is an error only if the user has given no key.
+        let mut defaults = Config::default();
+        defaults.key = trust.key();
+        let mut config = self.rails.config_over(defaults)?;
+        if matches!(trust, Trust::OwnUser) && listen.is_some_and(|address| !is_loopback(address)) {
+            trust = Trust::NewKey(new_key()?);
         }
+        config.key = trust.key();
         set_peer_timeout(&mut config, self.peer_timeout);
-        Ok(config)
+        Ok((config, trust))
     }
 }
 
@@ -68,20 +74,6 @@ impl PeerOptions {
 pub fn set_peer_timeout(config: &mut Config, timeout: Duration) {
     config.settings.peer_timeout = Some(timeout);
     config.settings.refusal_timeout = timeout;
-}
-
-/// Reads a job key. A final newline is not part of the key, so a file made with `echo` agrees with `RERAIL_KEY`.
-fn read_key(path: &Path) -> anyhow::Result<JobKey> {
-    let bad = |problem: &str| usage(format!("the key file {} {problem}", path.display()));
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(LONGEST_KEY + 1).read_to_end(&mut bytes))
-        .map_err(|error| bad(&format!("cannot be read: {error}")))?;
-    match bytes.strip_suffix(b"\n").unwrap_or(&bytes) {
-        [] => Err(bad("is empty")),
-        _ if bytes.len() as u64 > LONGEST_KEY => Err(bad("is longer than 64 KiB")),
-        key => Ok(JobKey::new(key)),
-    }
 }
 
 /// Parses a number of threads that a system can be expected to start.

@@ -14,6 +14,7 @@ use serde::Serialize;
 
 use super::links::milliseconds;
 use super::partner::Partner;
+use super::requirements;
 
 /// The rail stays cut this long after its restart, so that dials fail and back off.
 const HOLD: Duration = Duration::from_millis(700);
@@ -21,10 +22,14 @@ const HOLD: Duration = Duration::from_millis(700);
 const SPARE_LIMIT: Duration = Duration::from_secs(3);
 /// No stage takes this long unless something is broken.
 const STAGE_LIMIT: Duration = Duration::from_secs(30);
+/// A restart takes a few stall timeouts, and must come well within that limit.
+const LONGEST_STALL_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Sets `config` to two rails that every Linux host has.
 pub fn use_two_loopback_rails(config: &mut Config) -> anyhow::Result<()> {
     config.rails = vec!["tcp:127.0.0.1".parse()?, "tcp:127.0.0.2".parse()?];
+    // The minimum counts rails that leave the host, and the user did not choose these.
+    config.min_rails = 0;
     Ok(())
 }
 
@@ -120,6 +125,12 @@ pub struct Outage {
 }
 
 impl Outage {
+    /// Fails if an outage cannot be staged with `config`.
+    pub fn check_settings(config: &Config) -> anyhow::Result<()> {
+        let stall = config.settings.stall_timeout;
+        requirements::at_most("RERAIL_STALL_TIMEOUT", stall, LONGEST_STALL_TIMEOUT, "to cut a rail")
+    }
+
     pub fn new(peer: PeerId) -> Self {
         let report = OutageReport::default();
         Self { peer, stage: Stage::Cut, since: Instant::now(), cut_link: None, report }
@@ -209,7 +220,9 @@ impl Outage {
         let address = address_of(&first).filter(|_| all_tcp && partner.shares_rails);
         let had_spare = others().any(|link| is_up(&link));
         let may_wait = address.is_some() || self.since.elapsed() < SPARE_LIMIT;
-        if may_wait && (first.link != links[0].link || (others().next().is_some() && !had_spare)) {
+        // A link that stands by is of a lower class, and will never be the first carrier.
+        let awaits_first = first.link != links[0].link && links[0].state != Standby;
+        if may_wait && (awaits_first || (others().next().is_some() && !had_spare)) {
             return Ok(());
         }
         let (rail, mapped_out) = (name(&first).into(), address.is_none());

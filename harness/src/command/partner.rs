@@ -14,6 +14,7 @@ use rerail_drivers::{Config, JobKey, PeerId, RailSpec};
 
 use super::bootstrap::add_peer;
 use super::end::{End, spawn};
+use super::key::new_key;
 use super::{black_hole, terminal};
 
 /// The second process, which is killed when this value is dropped.
@@ -33,7 +34,7 @@ impl Partner {
         far_rails: &[RailSpec],
         arguments: &[&OsStr],
     ) -> anyhow::Result<(End, PeerId, Self)> {
-        let key = format!("{:016x}{:016x}", getrandom::u64()?, getrandom::u64()?);
+        let key = new_key()?;
         let far_rails = if far_rails.is_empty() { &config.rails } else { far_rails };
         let mut far = config.clone();
         far.rails = far_rails.to_vec();
@@ -41,6 +42,10 @@ impl Partner {
         rerail_drivers::find_rails(&far)?;
         let shares_rails = far_rails == config.rails;
         let rails: Vec<_> = far_rails.iter().map(ToString::to_string).collect();
+        // The two processes cannot both listen at one port.
+        let ports = config.tcp_ports.clone().filter(|ports| ports.len() > 1);
+        let ports = ports.map_or("any".into(), |it| format!("{}-{}", it.start(), it.end()));
+        let min_rails = config.min_rails.to_string();
         config.key = Some(JobKey::new(key.as_bytes()));
         let mut end = End::open(config)?;
 
@@ -48,6 +53,10 @@ impl Partner {
             .args(arguments)
             .env("RERAIL_KEY", key)
             .env("RERAIL_RAILS", rails.join(","))
+            .env("RERAIL_MIN_RAILS", min_rails)
+            .env("RERAIL_TCP_PORTS", ports)
+            // The first process decides when to give up, and the second ends with it.
+            .envs(["RERAIL_PEER_TIMEOUT", "RERAIL_REFUSAL_TIMEOUT"].map(|name| (name, "never")))
             // Otherwise each failover would be logged twice.
             .env("RERAIL_LOG", std::env::var_os("RERAIL_LOG").unwrap_or("error".into()))
             // Ctrl-C goes to the first process alone, which ends this one.

@@ -8,6 +8,7 @@ use std::process::ExitCode;
 use super::bootstrap::{self, Purpose};
 use super::end::End;
 use super::options::PeerOptions;
+use super::requirements;
 use super::terminal::Format;
 use super::transfer::{self, Sink};
 
@@ -15,7 +16,8 @@ use super::transfer::{self, Sink};
 pub struct Args {
     /// Where to store it; - is standard output. A file appears under its name only when whole.
     out: PathBuf,
-    /// Where to wait for the sender. Port 0 picks a free one.
+    /// Where to wait for the sender. Port 0 picks a free one. Off loopback and with no key, it makes
+    /// one, and prints the command for the sender.
     #[arg(long, value_name = "IP:PORT")]
     listen: SocketAddr,
     #[command(flatten)]
@@ -25,10 +27,12 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let mut end = End::open(args.peer.config()?)?.catch_signals()?;
+    let (config, trust) = args.peer.config(Some(args.listen))?;
+    requirements::requests(&config, transfer::MOST_REQUESTS)?;
+    let mut end = End::open(config)?.catch_signals()?;
     let sink = Sink::create(&args.out)?;
     let takes_stdout = sink.is_standard_output();
-    let sender = bootstrap::listen(&mut end, args.listen, Purpose::Transfer)?;
+    let sender = bootstrap::listen(&mut end, args.listen, Purpose::Transfer, trust)?;
     let report = transfer::receive(&mut end, sender, sink)?;
     if takes_stdout {
         args.format.write(io::stderr(), &report)?;

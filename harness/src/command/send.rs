@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use super::bootstrap::{self, Purpose};
 use super::end::End;
 use super::options::PeerOptions;
+use super::requirements;
 use super::terminal::Format;
 use super::transfer::{self, Source};
 
@@ -24,8 +25,10 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let source = Source::open(&args.file)?;
-    let mut end = End::open(args.peer.config()?)?.catch_signals()?;
-    let receiver = bootstrap::connect(&mut end, &args.to, Purpose::Transfer)?;
+    let (config, trust) = args.peer.config(None)?;
+    requirements::requests(&config, transfer::MOST_REQUESTS)?;
+    let mut end = End::open(config)?.catch_signals()?;
+    let receiver = bootstrap::connect(&mut end, &args.to, Purpose::Transfer, trust)?;
     args.format.print(&transfer::send(&mut end, receiver, source)?)?;
     Ok(ExitCode::SUCCESS)
 }

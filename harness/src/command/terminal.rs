@@ -28,9 +28,9 @@ impl Write for AboveBars {
 
 /// Sends the logs that `RERAIL_LOG` selects to standard error.
 pub fn start_logging() -> anyhow::Result<()> {
-    let filter = std::env::var("RERAIL_LOG").unwrap_or_else(|_| "info".into());
-    let filter =
-        EnvFilter::try_new(filter).map_err(|error| usage(format!("RERAIL_LOG: {error}")))?;
+    let filter = std::env::var("RERAIL_LOG").ok().filter(|text| !text.trim().is_empty());
+    let filter = EnvFilter::try_new(filter.as_deref().unwrap_or("info"))
+        .map_err(|error| usage(format!("RERAIL_LOG: {error}")))?;
     tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_writer(|| AboveBars)

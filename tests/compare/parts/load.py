@@ -35,7 +35,7 @@ def busy_processors() -> Iterator[None]:
 
 def transfer(rerail: Path, file: Path, *variables: str) -> Figures:
     """`rerail send` from host a to host b."""
-    command, options = ["env", *variables, str(rerail)], [*RAIL_OPTIONS, "--json"]
+    command, options = ["env", *variables, str(rerail)], [*RAIL_OPTIONS, "--no-key", "--json"]
     receiver = on("b", *command, "recv", "--listen", PLACE, *options, os.devnull)
     sender = on("a", *command, "send", "--to", PLACE, *options, file)
     report = json.loads(serve_and_call(receiver, PORT, sender)[1])

@@ -48,8 +48,8 @@ def transports(rerail: Path) -> dict[str, Transport]:
     announce = f"ip mptcp endpoint add {ADDRESSES[1]} signal"
     return {
         RERAIL: Transport(
-            feed=["pipe", str(rerail), "send", "--to", PLACE, *RAIL_OPTIONS, "-"],
-            drain=["pipe", str(rerail), "recv", "--listen", PLACE, *RAIL_OPTIONS, "-"],
+            feed=["pipe", str(rerail), "send", "--to", PLACE, *RAIL_OPTIONS, "--no-key", "-"],
+            drain=["pipe", str(rerail), "recv", "--listen", PLACE, *RAIL_OPTIONS, "--no-key", "-"],
             setup=[],
         ),
         "MPTCP": Transport(

@@ -27,7 +27,7 @@ PAYLOAD_SHARE = 1448 / 1514
 
 def rerail(setting: Setting) -> Figures:
     """`rerail bench` from host a to host b."""
-    bench = [str(setting.rerail), "bench", *RAIL_OPTIONS]
+    bench = [str(setting.rerail), "bench", *RAIL_OPTIONS, "--no-key"]
 
     def lead(*command: str | Path) -> str:
         return serve_and_call(on("b", *bench, "--listen", PLACE), PORT, command)[1]

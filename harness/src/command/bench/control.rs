@@ -1,7 +1,7 @@
 //! The control messages between the leader of a benchmark and its follower.
 
 use anyhow::Context;
-use rerail_drivers::{Endpoint, Message, PeerId, Selector, SendFlags};
+use rerail_drivers::{CallError, Endpoint, Message, PeerId, Selector, SendFlags};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -24,12 +24,23 @@ pub enum Command {
     Finish,
 }
 
+/// Sends a copy of `bytes`, once earlier sends have left room for it.
+#[inline]
+pub fn send_copy(endpoint: &mut Endpoint, message: Message, bytes: &[u8]) -> Result<(), CallError> {
+    loop {
+        match endpoint.send_copy(message, bytes) {
+            Err(CallError::Full) => endpoint.poll(),
+            result => return result,
+        }
+    }
+}
+
 pub fn send_control(
     endpoint: &mut Endpoint,
     peer: PeerId,
     what: &impl Serialize,
 ) -> anyhow::Result<()> {
-    endpoint.send_copy(Message::new(peer, CONTROL_TAG), &serde_json::to_vec(what)?)?;
+    send_copy(endpoint, Message::new(peer, CONTROL_TAG), &serde_json::to_vec(what)?)?;
     endpoint.flush();
     Ok(())
 }

@@ -26,13 +26,20 @@ use rerail_drivers::{Config, PeerId, RailSpec};
 use super::bootstrap::{self, Purpose};
 use super::end::End;
 use super::error::usage;
+use super::key::Trust;
 use super::options::{PartnerOptions, PeerOptions, seconds};
-use super::outage::use_two_loopback_rails;
+use super::outage::{Outage, use_two_loopback_rails};
 use super::partner::{self, Partner};
+use super::requirements;
 use super::terminal::{Format, progress_bar};
 use batch::Speed;
 use cores::Role;
 use report::Report;
+
+/// An end has a request for each message of a window, and one for a command.
+const MOST_REQUESTS: usize = 64 + 1;
+/// The measure `idle` begins by waiting for the idle timeout.
+const LONGEST_IDLE_TIMEOUT: Duration = Duration::from_secs(3600);
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -182,27 +189,46 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     if args.partner {
         let (end, peer) = partner::join()?;
-        follower::follow(end, peer)?;
-    } else if let Some(address) = args.listen {
-        let mut end = End::open(args.peer.config()?)?;
-        let peer = bootstrap::listen(&mut end, address, Purpose::Bench)?;
+        return follower::follow(end, peer).map(|()| ExitCode::SUCCESS);
+    }
+    let (config, trust) = args.peer.config(args.listen)?;
+    requirements::requests(&config, MOST_REQUESTS)?;
+    if plan.idle {
+        let idle = config.settings.idle_timeout;
+        requirements::at_most(
+            "RERAIL_IDLE_TIMEOUT",
+            idle,
+            LONGEST_IDLE_TIMEOUT,
+            "to measure idle",
+        )?;
+    }
+    if let Some(address) = args.listen {
+        let mut end = End::open(config)?;
+        let peer = bootstrap::listen(&mut end, address, Purpose::Bench, trust)?;
         follower::follow(end, peer)?;
     } else if let Some(follower) = &args.to {
-        args.format.print(&on_two_hosts(&plan, args.peer.config()?, follower)?)?;
+        args.format.print(&on_two_hosts(&plan, config, follower, trust)?)?;
     } else {
         let insist = args.measures.contains(&Measure::Recovery);
-        args.format.print(&on_one_host(plan, args.peer.config()?, &args.far.far_rails, insist)?)?;
+        args.format.print(&on_one_host(plan, config, &args.far.far_rails, insist)?)?;
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn on_two_hosts(plan: &Plan, config: Config, follower: &str) -> anyhow::Result<Report> {
+fn on_two_hosts(
+    plan: &Plan,
+    config: Config,
+    follower: &str,
+    trust: Trust,
+) -> anyhow::Result<Report> {
     let mut end = End::open(config.clone())?;
-    let peer = bootstrap::connect(&mut end, follower, Purpose::Bench)?;
+    let peer = bootstrap::connect(&mut end, follower, Purpose::Bench, trust)?;
     let led = plan.lead(&mut end, peer, &config)?;
     let recovery = plan.recovery.then(|| recovery::measure(&mut end, peer, None, plan.time));
     let recovery = recovery.transpose()?;
     control::dismiss(&mut end, peer)?;
+    // The measure `peers` opens an endpoint of its own, which may need the same port.
+    drop(end);
     let (matching, peers) = (plan.measure_matching()?, plan.measure_peers(&config)?);
     Ok(Report { matching, peers, recovery, ..led })
 }
@@ -217,8 +243,9 @@ fn on_one_host(
 ) -> anyhow::Result<Report> {
     let (mut for_speed, mut for_recovery) = (config.clone(), config);
     if for_speed.rails.is_empty() {
-        for_speed.rails = vec!["tcp:127.0.0.1".parse()?];
         use_two_loopback_rails(&mut for_recovery)?;
+        for_speed = for_recovery.clone();
+        for_speed.rails.truncate(1);
     }
     let rails = rerail_drivers::find_rails(&for_recovery)?;
     if rails.iter().filter(|rail| rail.problem.is_none()).count() < 2 {
@@ -226,6 +253,9 @@ fn on_one_host(
             return Err(usage("recovery needs two usable rails: one to cut, and one to take over"));
         }
         plan.recovery = false;
+    }
+    if plan.recovery {
+        Outage::check_settings(&for_recovery)?;
     }
 
     let mut report = Report { matching: plan.measure_matching()?, ..Report::default() };

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use rerail_drivers::{Endpoint, LinkId, LinkState, Message, PeerId, Selector, SendFlags};
 use serde::Serialize;
 
-use super::control::{Command, receive_control, send_control};
+use super::control::{Command, receive_control, send_control, send_copy};
 use crate::command::end::End;
 use crate::command::links::{Links, Stall, milliseconds};
 use crate::command::outage::{Outage, OutageReport, Stage};
@@ -82,7 +82,7 @@ pub fn measure(
         }
         end.sleep(Some(due - now))?;
     }
-    (0..WINDOW).try_for_each(|_| end.endpoint.send_copy(message, &[]))?;
+    (0..WINDOW).try_for_each(|_| send_copy(&mut end.endpoint, message, &[]))?;
     let stall = receive_control(&mut end.endpoint, peer)?;
     sends.into_iter().try_for_each(|send| end.endpoint.wait(send).result)?;
     Ok(Recovery {

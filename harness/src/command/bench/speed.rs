@@ -6,18 +6,18 @@ use std::fmt;
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
-use rerail_drivers::{Endpoint, Envelope, Message, PeerId, Request, Selector};
+use rerail_drivers::{Config, Endpoint, Envelope, Message, PeerId, Request, Selector};
 use serde::Serialize;
 
 use super::batch::{Batch, Speed};
-use super::control::{Command, receive_control, send_control};
+use super::control::{Command, receive_control, send_control, send_copy};
 use super::summary::Spread;
 
 const LARGEST_MESSAGE: u32 = 1 << 30;
 
 /// Parses the size of a message. All units are powers of 1024, as in the `RERAIL_` variables.
 pub fn size(text: &str) -> Result<u32, &'static str> {
-    let size = parse_size::Config::new().with_binary().parse_size(text).ok();
+    let size = Config::parse_size(text);
     let size = size.and_then(|size| size.try_into().ok()).filter(|&size| size <= LARGEST_MESSAGE);
     size.ok_or("expected a size of at most 1 GiB, such as 8, 64k or 1MiB")
 }
@@ -194,7 +194,7 @@ impl<'a> Traffic<'a> {
     fn send(&mut self, tag: u64, size: usize) -> anyhow::Result<()> {
         let (message, bytes) = (Message::new(self.peer, tag), &self.buffers.outgoing[..size]);
         if size <= COPY_LIMIT {
-            return Ok(self.endpoint.send_copy(message, bytes)?);
+            return Ok(send_copy(self.endpoint, message, bytes)?);
         }
         // SAFETY: the bytes are not changed or freed before the request is waited for.
         let request = unsafe { self.endpoint.send_raw(message, bytes.as_ptr(), size) }?;

@@ -6,12 +6,14 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{anyhow, bail};
-use rerail_drivers::{JobKey, PeerId};
+use rerail_drivers::PeerId;
 use zerocopy::{FromBytes, IntoBytes};
 
+use super::owner::{is_loopback, is_own_user};
 use super::protocol::{Greeting, Greetings, Purpose, Request, SignedCard, add_peer, status};
 use crate::command::end::End;
 use crate::command::error::usage;
+use crate::command::key::Trust;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 /// After this long without a connection, or without the next bytes on it, the client tries again.
@@ -26,18 +28,30 @@ enum Outcome {
 }
 
 /// Connects to `host_and_port` until a server there swaps cards, or the peer timeout has passed.
-pub fn connect(end: &mut End, host_and_port: &str, purpose: Purpose) -> anyhow::Result<PeerId> {
+pub fn connect(
+    end: &mut End,
+    host_and_port: &str,
+    purpose: Purpose,
+    trust: Trust,
+) -> anyhow::Result<PeerId> {
     let deadline = Instant::now() + end.peer_timeout;
-    let client = Client { key: end.key.clone(), card: end.endpoint.card().to_bytes(), purpose };
+    let client = Client { trust, card: end.endpoint.card().to_bytes(), purpose };
     let target = host_and_port.to_owned();
     let outcomes = end.spawn_worker("client", move |outbox| {
-        let addresses = match target.to_socket_addrs() {
+        let mut addresses = match target.to_socket_addrs() {
             Ok(addresses) => addresses.collect::<Vec<_>>(),
             Err(error) => {
                 let error = usage(format!("cannot resolve {target} as HOST:PORT: {error}"));
                 return outbox.post(Outcome::Failed(error));
             }
         };
+        if matches!(client.trust, Trust::OwnUser) {
+            addresses.retain(|&address| is_loopback(address));
+            if addresses.is_empty() {
+                let error = usage(format!("{target} is off loopback, so {}", client.key_advice()));
+                return outbox.post(Outcome::Failed(error));
+            }
+        }
         for &address in addresses.iter().cycle() {
             match client.try_once(address) {
                 Ok(outcome) => return outbox.post(outcome),
@@ -63,7 +77,7 @@ pub fn connect(end: &mut End, host_and_port: &str, purpose: Purpose) -> anyhow::
 }
 
 struct Client {
-    key: JobKey,
+    trust: Trust,
     card: [u8; 64],
     purpose: Purpose,
 }
@@ -76,24 +90,41 @@ impl Client {
             return Err(io::ErrorKind::ConnectionRefused.into());
         }
         stream.set_read_timeout(Some(STEP_TIMEOUT))?;
-        let failed = |problem| Ok(Outcome::Failed(anyhow!("{address} {problem}")));
+        let failed = |problem: &str| Ok(Outcome::Failed(anyhow!("{address} {problem}")));
 
         let (ours, theirs) = (Greeting::new(self.purpose)?, read::<Greeting>(&mut stream)?);
         if let Some(problem) = ours.mismatch(&theirs) {
             return failed(problem);
         }
+        if matches!(self.trust, Trust::OwnUser) && !is_own_user(&stream) {
+            return failed(&format!("does not belong to this user, so {}", self.key_advice()));
+        }
+        let key = self.trust.key().unwrap_or_default();
         let greetings = Greetings { server: &theirs, client: &ours };
-        let signed = greetings.sign(&self.key, status::REQUEST, self.card);
+        let signed = greetings.sign(&key, status::REQUEST, self.card);
         stream.write_all(Request { greeting: ours, signed }.as_bytes())?;
 
         let reply = read::<SignedCard>(&mut stream)?;
-        match (reply.status, greetings.verify(&self.key, &reply)) {
+        match (reply.status, greetings.verify(&key, &reply)) {
             (status::ACCEPTED, true) => Ok(Outcome::Accepted(reply.card)),
             (status::BUSY, true) => {
                 Err(io::Error::other(format!("it is busy with another {}", self.purpose.names().0)))
             }
+            _ if self.trust.key().is_none() => failed(&format!(
+                "has another job key, or is for one user, so {}",
+                self.key_advice()
+            )),
             _ => failed("has another job key (see RERAIL_KEY and --key-file)"),
         }
+    }
+
+    /// Returns the end of a sentence that tells a user who has no key what to do.
+    fn key_advice(&self) -> String {
+        format!(
+            "a key is needed: run the command that the {} printed, or give both ends the same \
+             RERAIL_KEY or --key-file; --no-key at both ends does without",
+            self.purpose.names().1
+        )
     }
 }
 

@@ -3,11 +3,17 @@
 //! The server greets with a challenge. The client sends its card and a challenge of its own, and
 //! the server replies with a status and its card. Each signs both challenges with the job key, the
 //! client first, so a stranger learns neither a card nor a MAC from the server.
+//!
+//! With no key they use the empty one. Unless the user has asked for that, each end then makes sure
+//! that the other is a process of its own user.
 
 mod client;
+mod invitation;
+mod owner;
 mod protocol;
 mod server;
 
 pub use client::connect;
+pub use owner::is_loopback;
 pub use protocol::{Purpose, add_peer};
 pub use server::listen;

@@ -11,8 +11,11 @@ use rerail_drivers::{JobKey, PeerId};
 use rustix::event::{PollFd, PollFlags};
 use zerocopy::{FromZeros, IntoBytes};
 
+use super::invitation::invitation;
+use super::owner::is_own_user;
 use super::protocol::{Greeting, Greetings, Purpose, Request, SignedCard, add_peer, status};
 use crate::command::end::{End, Outbox};
+use crate::command::key::Trust;
 use crate::command::terminal::note;
 
 /// Beyond this many pending connections the oldest is dropped, so silent ones cannot fill the port.
@@ -22,20 +25,29 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(10);
 
 enum Arrival {
     Accepted([u8; 64]),
-    WrongKey(SocketAddr),
+    /// The text says what is wrong with the client, as in "it has no job key".
+    Refused(SocketAddr, &'static str),
 }
 
-/// Waits at `address` for one client that has the job key, until the peer timeout has passed.
+/// Waits at `address` for one client that it can `trust`, until the peer timeout has passed.
 /// The port stays open afterwards, to answer that client again and to turn others away.
-pub fn listen(end: &mut End, address: SocketAddr, purpose: Purpose) -> anyhow::Result<PeerId> {
+pub fn listen(
+    end: &mut End,
+    address: SocketAddr,
+    purpose: Purpose,
+    trust: Trust,
+) -> anyhow::Result<PeerId> {
     let deadline = Instant::now() + end.peer_timeout;
     let listener =
         TcpListener::bind(address).with_context(|| format!("cannot listen at {address}"))?;
     listener.set_nonblocking(true)?;
     let address = listener.local_addr()?;
     note(format_args!("listening at {address}"));
+    if let Trust::NewKey(key) = &trust {
+        note(invitation(&listener, &end.endpoint, purpose, key)?);
+    }
     let card = end.endpoint.card().to_bytes();
-    let server = Server { listener, key: end.key.clone(), card, purpose, accepted: None };
+    let server = Server { listener, trust, card, purpose, accepted: None };
     let arrivals = end.spawn_worker("listener", |outbox| server.run(outbox))?;
 
     let (client, _) = purpose.names();
@@ -45,11 +57,9 @@ pub fn listen(end: &mut End, address: SocketAddr, purpose: Purpose) -> anyhow::R
         for arrival in arrivals.try_iter() {
             match arrival {
                 Arrival::Accepted(card) => return add_peer(&mut end.endpoint, &card),
-                Arrival::WrongKey(from) => {
-                    if stranger.replace(from.ip()) != Some(from.ip()) {
-                        note(format_args!(
-                            "refused a {client} at {from}: it has another job key; still waiting"
-                        ));
+                Arrival::Refused(from, why) => {
+                    if stranger.replace((from.ip(), why)) != Some((from.ip(), why)) {
+                        note(format_args!("refused a {client} at {from}: {why}; still waiting"));
                     }
                 }
             }
@@ -57,7 +67,7 @@ pub fn listen(end: &mut End, address: SocketAddr, purpose: Purpose) -> anyhow::R
     }
     let nobody = format!("no {client} appeared at {address} within {:?}", end.peer_timeout);
     match stranger {
-        Some(from) => bail!("{nobody}, except one at {from} with another job key"),
+        Some((from, why)) => bail!("{nobody}, except one at {from}: {why}"),
         None => bail!(nobody),
     }
 }
@@ -73,7 +83,7 @@ struct Pending {
 
 struct Server {
     listener: TcpListener,
-    key: JobKey,
+    trust: Trust,
     card: [u8; 64],
     purpose: Purpose,
     /// This is the card of the client that was accepted.
@@ -127,16 +137,25 @@ impl Server {
             return Ok(());
         }
         let greetings = Greetings { server: greeting, client: &request.greeting };
-        if !greetings.verify(&self.key, &request.signed) {
-            outbox.post(Arrival::WrongKey(*address));
+        let key = self.trust.key().unwrap_or_default();
+        let objection = if greetings.verify(&key, &request.signed) {
+            let is_stranger = matches!(self.trust, Trust::OwnUser) && !is_own_user(stream);
+            is_stranger.then_some("it does not belong to this user, and there is no job key")
+        } else if greetings.verify(&JobKey::default(), &request.signed) {
+            Some("it has no job key")
+        } else {
+            Some("it has another job key")
+        };
+        if let Some(why) = objection {
+            outbox.post(Arrival::Refused(*address, why));
             let refusal = SignedCard { status: status::WRONG_KEY, ..SignedCard::new_zeroed() };
             return stream.write_all(refusal.as_bytes());
         }
         let card = request.signed.card;
         if self.accepted.is_some_and(|accepted| accepted != card) {
-            return stream.write_all(greetings.sign(&self.key, status::BUSY, [0; 64]).as_bytes());
+            return stream.write_all(greetings.sign(&key, status::BUSY, [0; 64]).as_bytes());
         }
-        stream.write_all(greetings.sign(&self.key, status::ACCEPTED, self.card).as_bytes())?;
+        stream.write_all(greetings.sign(&key, status::ACCEPTED, self.card).as_bytes())?;
         self.accepted = Some(card);
         outbox.post(Arrival::Accepted(card));
         Ok(())

@@ -9,6 +9,7 @@ use serde::Serialize;
 use super::node::Behaviour;
 use super::star::{ACTIVE, KNOWN, Star, active_ids};
 use crate::command::bench::summary::verdict;
+use crate::command::requirements::name_variable;
 
 const MOST_BYTES: f64 = 256.0;
 
@@ -60,7 +61,7 @@ fn hub(used: usize) -> anyhow::Result<f64> {
 /// Returns the bytes that cards add to an endpoint. They are copies of its own card with other
 /// identities, and none is dialled.
 fn cards(config: Config) -> anyhow::Result<f64> {
-    let mut endpoint = Endpoint::open(config)?;
+    let mut endpoint = Endpoint::open(config).map_err(name_variable)?;
     let (mut card, own) = (endpoint.card().to_bytes(), endpoint.card().identity().id);
     let before = heap_in_use()?;
     for other in 1..=KNOWN as u64 {
