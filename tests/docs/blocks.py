@@ -9,6 +9,11 @@ from pages import ROOT, Block, Page
 
 TABLE = "tests/docs/elsewhere.toml"
 ELSEWHERE: dict[str, dict[str, str]] = tomllib.loads((ROOT / TABLE).read_text())
+# A page writes `RERAIL_KEY=...` for the key that the last command with `--listen` has printed.
+PRINTED_KEY = (
+    "RERAIL_KEY=$(until grep -oP 'RERAIL_KEY=\\K\\w+(?= )' listener.log;"
+    " do kill -0 $! || exit; sleep 0.1; done)"
+)
 
 
 def commands_in(block: Block) -> list[str]:
@@ -60,9 +65,13 @@ def check_blocks(page: Page, hosts: Hosts) -> Iterator[str]:
                 else:
                     print(f"{block.place}: run: {command}")
                     if "--listen" in command:
-                        command = f"ip netns exec {hosts.name}-b {command} & pids[{listeners}]=$!"
+                        script.append(": >listener.log")
+                        command = (
+                            f"ip netns exec {hosts.name}-b {command} 2> >(tee listener.log >&2)"
+                        )
+                        command += f" & pids[{listeners}]=$!"
                         listeners += 1
-                    script.append(command)
+                    script.append(command.replace("RERAIL_KEY=...", PRINTED_KEY))
             script += [f'wait "${{pids[{number}]}}"' for number in range(listeners)]
         elif block.kind != "text":
             yield f"{block.place}: nothing runs this block; its kind must be rust, toml, sh or text"
