@@ -64,8 +64,9 @@ impl Variables {
             return Some(KEY);
         }
         let likeness = |known: &str| {
+            // A name that lacks its first words is nearly as close as one in the wrong case.
             if known.ends_with(&format!("_{stem}")) {
-                return 1.0;
+                return 0.95;
             }
             strsim::normalized_damerau_levenshtein(stem, known)
                 .max(strsim::sorensen_dice(stem, known))
