@@ -46,7 +46,7 @@ fn an_unknown_variable_is_named_once_and_stops_nothing() {
 fn a_value_with_which_a_command_cannot_work_is_refused_by_name() {
     let files = Files::new(0);
     let all = ["recv --listen 127.0.0.1:0 -", "send --to 127.0.0.1:0 -", DEMO, BENCH];
-    let cases: [(&str, &[&str]); 10] = [
+    let cases: [(&str, &[&str]); 12] = [
         ("MAX_REQUESTS=16", &all),
         ("MAX_REQUESTS=64", &[BENCH, "bench --listen 127.0.0.1:0"]),
         ("UNMATCHED_MESSAGES=0", &all),
@@ -56,6 +56,8 @@ fn a_value_with_which_a_command_cannot_work_is_refused_by_name() {
         ("TRACE_KEEP=1M", &all),
         ("STALL_TIMEOUT=never", &all),
         ("STALL_TIMEOUT=6s", &[DEMO, BENCH]),
+        ("EAGER_LIMIT=0", &["demo --rail shm"]),
+        ("LEADING_BYTES=0", &["demo --rail shm", "bench recovery --rail shm --rail tcp:127.0.0.1"]),
         ("IDLE_TIMEOUT=never", &["bench idle"]),
     ];
     for (variable, commands) in cases {

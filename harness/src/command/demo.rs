@@ -90,12 +90,12 @@ fn demonstrate(
     far_rails: &[RailSpec],
 ) -> anyhow::Result<Report> {
     requirements::requests(&config, transfer::MOST_REQUESTS)?;
-    Outage::check_settings(&config)?;
     let folder = tempfile::tempdir().context("cannot make a temporary folder")?;
     let copy = folder.path().join("copy");
     if config.rails.is_empty() {
         use_two_loopback_rails(&mut config)?;
     }
+    Outage::check_settings(&config)?;
     set_peer_timeout(&mut config, PEER_TIMEOUT);
     let (end, peer, mut partner) =
         Partner::start(config, far_rails, &["demo".as_ref(), "--partner".as_ref(), copy.as_ref()])?;

@@ -9,9 +9,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 use indicatif::HumanBytes;
-use rerail_drivers::{Config, Endpoint, LinkId, LinkReport, LinkState, PeerId};
+use rerail_drivers::{
+    Config, Endpoint, FoundRail, LinkId, LinkReport, LinkState, PeerId, Settings, find_rails,
+};
 use serde::Serialize;
 
+use super::error::usage;
 use super::links::milliseconds;
 use super::partner::Partner;
 use super::requirements;
@@ -127,7 +130,13 @@ pub struct Outage {
 impl Outage {
     /// Fails if an outage cannot be staged with `config`.
     pub fn check_settings(config: &Config) -> anyhow::Result<()> {
-        let stall = config.settings.stall_timeout;
+        // The outage follows the stream by the bytes sent, which leave out all that is read by get.
+        let Settings { eager_limit, leading_bytes, stall_timeout: stall, .. } = config.settings;
+        let may_get = |rail: &FoundRail| rail.problem.is_none() && !rail.name.starts_with("tcp:");
+        if eager_limit.min(leading_bytes) == 0 && find_rails(config)?.iter().any(may_get) {
+            let name = if eager_limit == 0 { "RERAIL_EAGER_LIMIT" } else { "RERAIL_LEADING_BYTES" };
+            return Err(usage(format!("{name} must be at least 1 to cut a rail other than TCP")));
+        }
         requirements::at_most("RERAIL_STALL_TIMEOUT", stall, LONGEST_STALL_TIMEOUT, "to cut a rail")
     }
 
