@@ -17,6 +17,7 @@ use super::links::Links;
 use super::options::{PartnerOptions, RailOptions, set_peer_timeout};
 use super::outage::{Outage, OutageReport, Stage, use_two_loopback_rails};
 use super::partner::{self, Partner};
+use super::requirements;
 use super::terminal::Format;
 use super::transfer::{self, BLOCK_SIZE, Sender, Sink, Source};
 
@@ -88,11 +89,13 @@ fn demonstrate(
     mut config: Config,
     far_rails: &[RailSpec],
 ) -> anyhow::Result<Report> {
+    requirements::requests(&config, transfer::MOST_REQUESTS)?;
     let folder = tempfile::tempdir().context("cannot make a temporary folder")?;
     let copy = folder.path().join("copy");
     if config.rails.is_empty() {
         use_two_loopback_rails(&mut config)?;
     }
+    Outage::check_settings(&config)?;
     set_peer_timeout(&mut config, PEER_TIMEOUT);
     let (end, peer, mut partner) =
         Partner::start(config, far_rails, &["demo".as_ref(), "--partner".as_ref(), copy.as_ref()])?;

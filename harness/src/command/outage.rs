@@ -9,11 +9,15 @@ use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 use indicatif::HumanBytes;
-use rerail_drivers::{Config, Endpoint, LinkId, LinkReport, LinkState, PeerId};
+use rerail_drivers::{
+    Config, Endpoint, FoundRail, LinkId, LinkReport, LinkState, PeerId, Settings, find_rails,
+};
 use serde::Serialize;
 
+use super::error::usage;
 use super::links::milliseconds;
 use super::partner::Partner;
+use super::requirements;
 
 /// The rail stays cut this long after its restart, so that dials fail and back off.
 const HOLD: Duration = Duration::from_millis(700);
@@ -21,10 +25,14 @@ const HOLD: Duration = Duration::from_millis(700);
 const SPARE_LIMIT: Duration = Duration::from_secs(3);
 /// No stage takes this long unless something is broken.
 const STAGE_LIMIT: Duration = Duration::from_secs(30);
+/// A restart takes a few stall timeouts, and must come well within that limit.
+const LONGEST_STALL_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Sets `config` to two rails that every Linux host has.
 pub fn use_two_loopback_rails(config: &mut Config) -> anyhow::Result<()> {
     config.rails = vec!["tcp:127.0.0.1".parse()?, "tcp:127.0.0.2".parse()?];
+    // The minimum counts rails that leave the host, and the user did not choose these.
+    config.min_rails = 0;
     Ok(())
 }
 
@@ -120,6 +128,18 @@ pub struct Outage {
 }
 
 impl Outage {
+    /// Fails if an outage cannot be staged with `config`.
+    pub fn check_settings(config: &Config) -> anyhow::Result<()> {
+        // The outage follows the stream by the bytes sent, which leave out all that is read by get.
+        let Settings { eager_limit, leading_bytes, stall_timeout: stall, .. } = config.settings;
+        let may_get = |rail: &FoundRail| rail.problem.is_none() && !rail.name.starts_with("tcp:");
+        if eager_limit.min(leading_bytes) == 0 && find_rails(config)?.iter().any(may_get) {
+            let name = if eager_limit == 0 { "RERAIL_EAGER_LIMIT" } else { "RERAIL_LEADING_BYTES" };
+            return Err(usage(format!("{name} must be at least 1 to cut a rail other than TCP")));
+        }
+        requirements::at_most("RERAIL_STALL_TIMEOUT", stall, LONGEST_STALL_TIMEOUT, "to cut a rail")
+    }
+
     pub fn new(peer: PeerId) -> Self {
         let report = OutageReport::default();
         Self { peer, stage: Stage::Cut, since: Instant::now(), cut_link: None, report }
@@ -209,7 +229,9 @@ impl Outage {
         let address = address_of(&first).filter(|_| all_tcp && partner.shares_rails);
         let had_spare = others().any(|link| is_up(&link));
         let may_wait = address.is_some() || self.since.elapsed() < SPARE_LIMIT;
-        if may_wait && (first.link != links[0].link || (others().next().is_some() && !had_spare)) {
+        // A link that stands by is of a lower class, and will never be the first carrier.
+        let awaits_first = first.link != links[0].link && links[0].state != Standby;
+        if may_wait && (awaits_first || (others().next().is_some() && !had_spare)) {
             return Ok(());
         }
         let (rail, mapped_out) = (name(&first).into(), address.is_none());

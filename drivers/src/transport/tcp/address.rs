@@ -1,7 +1,8 @@
 //! An address of a TCP rail, as cards and hellos carry it: a mark if it has one, the IP address,
-//! and the port in little-endian. A link-local IPv6 address leaves out its first 8 bytes.
+//! and the port in little-endian. A link-local IPv6 address leaves out its first 8 bytes, and
+//! the IPv6 loopback address all 16.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
 const LINK_LOCAL_PREFIX: [u8; 8] = [0xfe, 0x80, 0, 0, 0, 0, 0, 0];
 
@@ -30,6 +31,7 @@ impl TcpAddress {
         let mut bytes = Vec::from_iter(self.mark.map(|mark| mark as u8));
         match self.socket.ip() {
             IpAddr::V4(ip) => bytes.extend(ip.octets()),
+            IpAddr::V6(Ipv6Addr::LOCALHOST) => {}
             IpAddr::V6(ip) => {
                 let octets = ip.octets();
                 bytes.extend(octets.strip_prefix(&LINK_LOCAL_PREFIX).unwrap_or(&octets));
@@ -47,7 +49,11 @@ impl TcpAddress {
             _ => return None,
         };
         let (short, port) = rest.split_last_chunk()?;
-        let ip = ip(short).or_else(|| ip(&[&LINK_LOCAL_PREFIX, short].concat()))?;
+        let ip = match short.len() {
+            0 => Ipv6Addr::LOCALHOST.into(),
+            8 => ip(&[&LINK_LOCAL_PREFIX, short].concat())?,
+            _ => ip(short)?,
+        };
         Some(Self { socket: SocketAddr::new(ip, u16::from_le_bytes(*port)), mark })
     }
 }
@@ -62,6 +68,7 @@ mod tests {
             ("10.0.0.1:12345", None, &b"\x0a\0\0\x01\x39\x30"[..]),
             ("10.0.0.1:12345", Some(Mark::Inner), b"\x01\x0a\0\0\x01\x39\x30"),
             ("[fd00::9]:12345", None, b"\xfd\0\0\0\0\0\0\0\0\0\0\0\0\0\0\x09\x39\x30"),
+            ("[::1]:12345", None, b"\x39\x30"),
             ("[fe80::9]:12345", Some(Mark::Met), b"\x02\0\0\0\0\0\0\0\x09\x39\x30"),
         ] {
             let address = TcpAddress { socket: socket.parse().unwrap(), mark };
