@@ -38,6 +38,8 @@ pub enum Cause {
     PeerEnded,
     /// Its driver found bytes that were [damaged](crate::Fault::Damaged) on the way.
     Damaged,
+    /// It was so slow that what it held would arrive far sooner over another link.
+    Slow,
 }
 
 impl From<Malformed> for Cause {
@@ -61,6 +63,7 @@ impl fmt::Display for Cause {
             Self::Dial => "its dial did not succeed",
             Self::PeerEnded => "the peer is gone",
             Self::Damaged => "it delivered damaged bytes",
+            Self::Slow => "it was far slower than another link",
         })
     }
 }
@@ -119,7 +122,7 @@ pub enum Action {
     /// its links are then restarted once in each
     /// [`silence_timeout`](crate::Settings::silence_timeout).
     Check(Connection),
-    /// A link that had failed has passed its probation, and carries data again.
+    /// A link that had failed, or was set aside, has passed its probation, and carries data again.
     Restored(Connection),
     /// A send is complete, and its buffer is free. If it succeeded the peer has the message, or has
     /// its envelope and needs no more.

@@ -48,6 +48,11 @@ impl Clock {
         }
     }
 
+    /// Returns the longest time for which a link that is up is kept from carrying data.
+    pub fn longest_probation(&self) -> Nanos {
+        8 * self.silence
+    }
+
     /// Returns a clock with the default timeouts, `millis` after its origin.
     #[cfg(test)]
     pub fn at(millis: u64) -> Self {

@@ -41,6 +41,7 @@ paths! {
     RestartOnSilence = "restart_on_silence",
     RestartOnMalformed = "restart_on_malformed",
     RestartOnDamage = "restart_on_damage",
+    RestartOnSlowness = "restart_on_slowness",
     DialFailed = "dial_failed",
     DialTimedOut = "dial_timed_out",
     Knocked = "knocked",
@@ -56,6 +57,8 @@ paths! {
     SilenceExcused = "silence_excused",
     Unreachable = "peer_unreachable",
     Restored = "link_restored",
+    Outrun = "link_outrun",
+    SetAside = "link_set_aside",
     StandbyUsed = "standby_used",
     AckedAfterFence = "counted_after_fence",
     EnvelopeReturned = "envelope_returned",
@@ -177,7 +180,7 @@ pub enum LinkState {
     MappedOut,
     /// It is being dialled.
     Dialling,
-    /// It is connected again after a failure, and not trusted yet.
+    /// It is connected again after a failure and not trusted yet, or is set aside as slow.
     Probation,
     /// It works, but a better link carries the data.
     Standby,

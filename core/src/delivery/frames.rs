@@ -160,7 +160,11 @@ impl<S: Storage> Delivery<S> {
         let control = match kind {
             Kind::Close => Control::Close,
             Kind::Suspend => Control::Suspend,
-            _ => return Some(self.post_unlogged(link, body, header)),
+            _ => {
+                let flags = Flags::from_bits_retain(self.advise(link, kind).bits());
+                let (number, header) = self.write_header(link, body, flags, header);
+                return Some(Post::Send { number, header, payload: Span::default() });
+            }
         };
         Some(self.post_bare(link, Entry::Control(control), body, Flags::URGENT, header))
     }
@@ -188,10 +192,13 @@ impl<S: Storage> Delivery<S> {
 
     pub fn on_read_done(&mut self, link: LinkIndex, read: ChunkIndex, len: u64) {
         let member = &mut self.links[link];
-        member.link.on_read_done(read.raw(), len, &self.clock);
+        let sampled = member.link.on_read_done(read.raw(), len, &self.clock);
         self.sessions[member.session].silence.on_heard();
         if member.link.health_mut().on_progress() {
             self.on_stall_ended(link);
+        }
+        if sampled {
+            self.on_sample(link);
         }
     }
 
@@ -274,6 +281,9 @@ impl<S: Storage> Delivery<S> {
         }
         if acked.stall_ended {
             self.on_stall_ended(link);
+        }
+        if acked.sampled {
+            self.on_sample(link);
         }
     }
 

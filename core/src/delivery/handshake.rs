@@ -253,6 +253,9 @@ impl<S: Storage> Delivery<S> {
         }
         self.owe(link, owed);
         self.elect(session);
+        if self.is_carrier(link) {
+            self.race_soon(session);
+        }
         self.arm_timer(session);
         true
     }

@@ -1,4 +1,4 @@
-//! Keepalives, and what a peer's links show of each other's health (rules H1 to H6, and H8).
+//! Keepalives, and what a peer's links show of each other's health (rules H1 to H6, H8 and H11).
 
 use super::Delivery;
 use super::member::LinkNotices;
@@ -10,13 +10,20 @@ use crate::report::Path;
 use crate::storage::Storage;
 use crate::table::{LinkIndex, SessionIndex};
 use crate::time::Nanos;
-use crate::wire::{Malformed, Status};
+use crate::wire::{Advice, Malformed, Status};
 
 impl<S: Storage> Delivery<S> {
     /// Sends a keepalive on a link that is up, unless one is still unanswered.
-    pub(super) fn send_keepalive(&mut self, link: LinkIndex) {
+    fn send_keepalive(&mut self, link: LinkIndex) {
         if self.link(link).is_up() && !self.link(link).health().awaits_keepalive_ack() {
             self.owe(link, Owed::KEEPALIVE);
+        }
+    }
+
+    /// Sends one on each link. The preferred link's leaves first, so that a tie goes to it (rule H9).
+    pub(super) fn send_keepalives(&mut self, session: SessionIndex) {
+        for &link in self.sessions[session].links.clone().by_preference() {
+            self.send_keepalive(link);
         }
     }
 
@@ -31,9 +38,11 @@ impl<S: Storage> Delivery<S> {
         &mut self,
         link: LinkIndex,
         status: Status,
+        advice: Advice,
     ) -> Result<(), Malformed> {
         let session = self.session_of(link);
-        if self.links[link].link.health_mut().on_keepalive_ack(&self.clock)? {
+        let took = self.links[link].link.health_mut().on_keepalive_ack(&self.clock)?;
+        if self.link(link).health().needs_round_trip() {
             self.send_keepalive(link);
         }
         if self.link(link).health().is_on_probation() {
@@ -42,11 +51,18 @@ impl<S: Storage> Delivery<S> {
         if self.link_mut(link).health_mut().on_progress() {
             self.on_stall_ended(link);
         }
+        if self.on_race_answer(link, took, advice) {
+            self.send_keepalives(session);
+        }
         for entry in status.0 {
-            if let Some(other) = self.link_between(session, rails_of(entry))
-                && self.links[other].link.is_shown_dead(entry, &self.clock)
-            {
+            let Some(other) = self.link_between(session, rails_of(entry)) else { continue };
+            if self.links[other].link.is_shown_dead(entry, &self.clock) {
                 self.restart(other, Cause::Suspicion);
+            } else if self.link(other).health().is_stalled() {
+                let rivals = self.rivals(other);
+                if self.links[other].link.is_shown_too_slow(&rivals, &self.clock) {
+                    self.restart(other, Cause::Slow);
+                }
             }
         }
         Ok(())
@@ -70,6 +86,7 @@ impl<S: Storage> Delivery<S> {
         self.took(Path::Restored);
         self.notify_link(link, LinkNotices::RESTORED);
         self.elect(self.session_of(link));
+        self.race_soon(self.session_of(link));
         None
     }
 

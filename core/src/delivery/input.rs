@@ -11,7 +11,7 @@ use crate::report::Path;
 use crate::request::PeerEnd;
 use crate::storage::Storage;
 use crate::table::LinkIndex;
-use crate::wire::{Kind, Malformed, Status};
+use crate::wire::{Advice, Kind, Malformed, Status};
 
 /// What a driver has fenced.
 pub(crate) enum Fenced {
@@ -26,7 +26,7 @@ impl<S: Storage> Delivery<S> {
     pub fn on_status_frame(
         &mut self,
         link: LinkIndex,
-        kind: Kind,
+        (kind, advice): (Kind, Advice),
         status: Status,
         client: &mut impl Client,
     ) -> Result<bool, Malformed> {
@@ -35,9 +35,10 @@ impl<S: Storage> Delivery<S> {
         if !self.link(link).is_up() {
             return Ok(false);
         }
+        self.take_advice(link, advice);
         match kind {
             Kind::Keepalive => self.on_keepalive(link),
-            Kind::KeepaliveAck => self.on_keepalive_ack(link, status)?,
+            Kind::KeepaliveAck => self.on_keepalive_ack(link, status, advice)?,
             Kind::Close => self.on_close(session),
             Kind::Suspend => self.on_suspend(link),
             _ => {}

@@ -14,6 +14,7 @@ bitflags::bitflags! {
         const CONNECT = 4;
         const CHECK = 8;
         const RESTORED = 16;
+        const SET_ASIDE = 64;
     }
 }
 

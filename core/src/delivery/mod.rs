@@ -21,6 +21,8 @@ mod schedule;
 
 mod notices;
 
+mod preference;
+
 mod frames;
 mod open;
 

@@ -89,6 +89,7 @@ impl<S: Storage> Delivery<S> {
             (LinkNotices::CHECK, Phase::Up) => Action::Check(current),
             (LinkNotices::CHECK, _) => Action::Check(dial?),
             (LinkNotices::RESTORED, Phase::Up) => Action::Restored(current),
+            (LinkNotices::SET_ASIDE, Phase::Up) => Action::SetAside(current),
             _ => return None,
         })
     }

@@ -73,8 +73,10 @@ impl<S: Storage> Delivery<S> {
                 Cause::Silence => Path::RestartOnSilence,
                 Cause::Malformed => Path::RestartOnMalformed,
                 Cause::Damaged => Path::RestartOnDamage,
+                Cause::Slow => Path::RestartOnSlowness,
                 _ => Path::RestartOnFault,
             });
+            self.demote(index);
         }
         // A Suspend speaks only for its own connection.
         self.logs.forget_control(index, Control::Suspend);

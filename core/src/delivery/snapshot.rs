@@ -14,7 +14,7 @@ stored!(flags PeerNotices);
 stored!(enum Role as Role { Dialler, Listener, Loopback });
 stored!(struct Member as Member { link, session, notices, share, peer_suspend_generation, observed; .. ready, recorded });
 stored!(struct Session as Session {
-    peer, role, mapped_out, greeting, order, activity, silence, life, suspension, notices; .. links, events
+    peer, role, mapped_out, greeting, order, activity, silence, race, life, suspension, notices; .. links, events
 });
 
 impl<S: Storage> Delivery<S> {
@@ -39,6 +39,11 @@ impl<S: Storage> Delivery<S> {
         self.links.indices().for_each(|link| self.logs.save(link, out));
         for (message, (session, sequence)) in self.reorder.iter() {
             out(Item::Early { message: message.raw(), session: session.raw(), sequence });
+        }
+        for links in self.sessions().map(|session| &self.sessions[session].links) {
+            if links.is_reordered() {
+                save_queue(Queue::PreferredLinks, links.by_preference().iter().copied(), out);
+            }
         }
         save_queue(Queue::ReadyLinks, self.ready.iter(&self.links), out);
         save_queue(Queue::LinkNotices, self.link_notices.iter(&self.links), out);
@@ -77,6 +82,10 @@ impl<S: Storage> Delivery<S> {
                 let session = SessionIndex::new(session);
                 self.reorder.insert(Key::new(message), (session, sequence)).ok()?;
                 self.sessions[session].order.add_early();
+            }
+            Item::Queued { queue: Queue::PreferredLinks, item } => {
+                let link = LinkIndex::new(item);
+                self.sessions[self.links[link].session].links.move_to_back(link);
             }
             Item::Queued { queue: Queue::ReadyLinks, item } => {
                 self.make_ready(LinkIndex::new(item))

@@ -130,6 +130,9 @@ impl<S: Storage> Delivery<S> {
         links.iter().for_each(|&link| self.watch_for_stall(link));
         let responsive = self.any_link(session, Link::is_responsive);
         let stalled = self.any_link(session, |link| link.health().is_stalled());
+        for &link in &links {
+            firing.again_by(self.poll_probation(link));
+        }
         let state = &mut self.sessions[session];
         let (keepalive_due, next) = match engaged {
             true => state.activity.poll_keepalive(&self.clock),
@@ -138,12 +141,11 @@ impl<S: Storage> Delivery<S> {
         firing.again_by(Some(next));
         firing.again_by(state.life.deadline());
         let need = if responsive { Need::Redundancy } else { Need::Contact };
+        if keepalive_due || stalled {
+            self.send_keepalives(session);
+        }
         for link in links {
-            if keepalive_due || stalled {
-                self.send_keepalive(link);
-            }
             firing.again_by(self.poll_dial(link, need));
-            firing.again_by(self.poll_probation(link));
         }
         let expecting = !responsive || self.any_link(session, Link::is_waiting);
         self.sessions[session].silence.set_expecting(expecting);

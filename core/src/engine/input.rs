@@ -101,7 +101,7 @@ impl<S: Storage> Engine<S> {
 
         if let Body::Status(kind, status) = body
             && !self.control(|delivery, services| {
-                delivery.on_status_frame(link, kind, status, services)
+                delivery.on_status_frame(link, (kind, prefix.advice()), status, services)
             })?
         {
             return Ok(Arrival::Dead);

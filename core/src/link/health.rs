@@ -13,7 +13,7 @@ const STRIKES: u8 = 2;
 /// The round trips that a returning link must make before it carries data.
 const PROBATION_ROUND_TRIPS: u8 = 2;
 
-/// A link that fails within this many silence timeouts of coming up is flapping.
+/// A link that fails within this many silence timeouts of being trusted is flapping.
 const FLAP_SPAN: u64 = 10;
 
 /// How much of a link's traffic has reached each end. Only a change has a meaning.
@@ -51,8 +51,9 @@ pub(crate) struct Health {
     waiting_since: Option<Nanos>,
     stall: Option<Stall>,
     probation: Option<Probation>,
-    /// When the link last came up, and how often in a row it has failed soon after.
-    up_at: Option<Nanos>,
+    /// When the link was last trusted, or is to be, and how often in a row it has failed before
+    /// that or soon after.
+    trusted_at: Option<Nanos>,
     flaps: u8,
     /// In this round of silence, the transport has said that it reaches the far host (rule H5).
     path_alive: bool,
@@ -79,7 +80,7 @@ impl Health {
     }
 
     pub fn has_been_up(&self) -> bool {
-        self.up_at.is_some()
+        self.trusted_at.is_some()
     }
 
     pub fn awaits_keepalive_ack(&self) -> bool {
@@ -101,8 +102,9 @@ impl Health {
         if let (None, Some(began)) = (self.rtt(), dial_began) {
             self.rtt.update((clock.now - began).min(clock.dial / 10));
         }
-        if self.up_at.replace(clock.now).is_some() {
-            let until = clock.now + backoff(2 * clock.stall, self.flaps, clock.silence);
+        if self.trusted_at.replace(clock.now).is_some() {
+            let until = clock.now + backoff(2 * clock.stall, self.flaps, clock.longest_probation());
+            self.trusted_at = Some(until);
             self.probation = Some(Probation { round_trips: PROBATION_ROUND_TRIPS, until });
         }
     }
@@ -113,24 +115,43 @@ impl Health {
         (self.stall, self.probation) = (None, None);
     }
 
+    /// Whether the link has not been trusted for long.
+    fn is_new(&self, clock: &Clock) -> bool {
+        self.trusted_at.is_some_and(|at| clock.now.saturating_sub(at) < FLAP_SPAN * clock.silence)
+    }
+
+    pub fn is_flapping(&self, clock: &Clock) -> bool {
+        self.flaps > 0 && self.is_new(clock)
+    }
+
+    /// Puts a link that works on probation for a time (rule H10).
+    pub fn set_aside(&mut self, pause: Nanos, clock: &Clock) {
+        self.probation = Some(Probation { round_trips: 0, until: clock.now + pause });
+    }
+
     /// Notes that a connection has failed, which lengthens the next probation if it was brief.
     pub fn on_failure(&mut self, cause: Cause, clock: &Clock) {
-        let brief = self.up_at.is_some_and(|up_at| clock.now - up_at < FLAP_SPAN * clock.silence);
         let blamed = u8::from(cause != Cause::Silence);
-        self.flaps = if brief { self.flaps.saturating_add(blamed) } else { 0 };
+        self.flaps = if self.is_new(clock) { self.flaps.saturating_add(blamed) } else { 0 };
     }
 
     pub fn on_keepalive_sent(&mut self, clock: &Clock) {
         self.keepalive_sent_at = Some(clock.now);
     }
 
-    /// Takes the answer to our keepalive, and says whether probation needs another at once.
-    pub fn on_keepalive_ack(&mut self, clock: &Clock) -> Result<bool, Malformed> {
-        let sent_at = self.keepalive_sent_at.take().ok_or(Malformed)?;
-        self.rtt.update((clock.now - sent_at).min(clock.dial));
-        let Some(probation) = &mut self.probation else { return Ok(false) };
-        probation.round_trips = probation.round_trips.saturating_sub(1);
-        Ok(probation.round_trips > 0)
+    /// Takes the answer to our keepalive, and returns how long that took.
+    pub fn on_keepalive_ack(&mut self, clock: &Clock) -> Result<Nanos, Malformed> {
+        let took = clock.now - self.keepalive_sent_at.take().ok_or(Malformed)?;
+        self.rtt.update(took.min(clock.dial));
+        if let Some(probation) = &mut self.probation {
+            probation.round_trips = probation.round_trips.saturating_sub(1);
+        }
+        Ok(took)
+    }
+
+    /// Whether probation needs another keepalive.
+    pub fn needs_round_trip(&self) -> bool {
+        self.probation.is_some_and(|probation| probation.round_trips > 0)
     }
 
     /// Notes that a round trip has ended on the link, and says whether that ends a stall.
@@ -198,7 +219,7 @@ stored!(struct Marks as Marks { at_peer, here });
 stored!(struct Stall as Stall { marks, since, strikes });
 stored!(struct Probation as Probation { round_trips, until });
 stored!(struct Health as Health {
-    rtt, keepalive_sent_at, progress_before, waiting_since, stall, probation, up_at, flaps, path_alive
+    rtt, keepalive_sent_at, progress_before, waiting_since, stall, probation, trusted_at, flaps, path_alive
 });
 
 #[cfg(test)]
@@ -256,10 +277,23 @@ mod tests {
             for another in [true, false] {
                 assert_eq!(health.probation_deadline(), None);
                 health.on_keepalive_sent(&clock);
-                assert_eq!(health.on_keepalive_ack(&clock), Ok(another));
+                assert_eq!(health.on_keepalive_ack(&clock), Ok(0));
+                assert_eq!(health.needs_round_trip(), another);
             }
             assert_eq!(health.probation_deadline(), Some(Clock::at(millis).now));
         }
         assert_eq!(health.on_keepalive_ack(&clock), Err(Malformed));
+    }
+
+    #[test]
+    fn h6_a_link_that_fails_soon_after_a_long_probation_stays_out_as_long_again() {
+        let mut health = Health { flaps: 20, trusted_at: Some(0), ..Health::default() };
+        health.on_up(None, &Clock::at(0));
+        let flaps = [17_999, 18_000].map(|millis| {
+            let mut health = health;
+            health.on_failure(Cause::Fault, &Clock::at(millis));
+            health.flaps
+        });
+        assert_eq!(flaps, [21, 0]);
     }
 }

@@ -6,6 +6,7 @@
 
 mod dialer;
 mod epochs;
+mod goodput;
 mod health;
 mod inline;
 mod pacer;
@@ -16,6 +17,8 @@ use self::dialer::Dialer;
 pub(crate) use self::dialer::Pace;
 use self::epochs::Epochs;
 pub(crate) use self::epochs::Phase;
+pub(crate) use self::goodput::Rival;
+use self::goodput::{Finding, Goodput, Measured};
 use self::health::{Health, Marks};
 use self::inline::InlineLog;
 pub(crate) use self::inline::{Amount, Lost};
@@ -29,6 +32,7 @@ use crate::names::{KNOCK, RailId};
 use crate::report::{LinkCounters, LinkState, Unhashed};
 use crate::settings::Rail;
 use crate::snapshot::stored;
+use crate::time::Nanos;
 use crate::wire::{Flags, Kind, LinkStatus, Prefix};
 
 bitflags::bitflags! {
@@ -44,11 +48,23 @@ bitflags::bitflags! {
     }
 }
 
+/// How much a link has in flight, and so ahead of its next frame (rule H9).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Backlog {
+    /// At most a few tiny frames, which delay nothing.
+    Negligible,
+    /// At most a few kilobytes.
+    Light,
+    Heavy,
+}
+
 /// What an acknowledgement has changed.
 pub(crate) struct Acked {
     /// A pull had found the window full.
     pub unblocked: bool,
     pub stall_ended: bool,
+    /// A timed post has finished: see [`Link::judge_goodput`].
+    pub sampled: bool,
     /// The inline frames that need no keeping any more.
     pub inline: Amount,
 }
@@ -78,6 +94,7 @@ pub(crate) struct Link {
     reads_done: u64,
     dialer: Dialer,
     health: Health,
+    goodput: Goodput,
     counters: Unhashed<LinkCounters>,
 }
 
@@ -267,10 +284,12 @@ impl Link {
     #[inline]
     pub fn on_ack(&mut self, ack: u64, clock: &Clock) -> Acked {
         let unblocked = self.window.take_blocked();
-        if matches!(self.pacer.timed(), Some(Timed::Frame(number)) if number < ack) {
+        let sampled = matches!(self.pacer.timed(), Some(Timed::Frame(number)) if number < ack);
+        if sampled {
             self.adjust_pace(clock);
         }
-        Acked { unblocked, stall_ended: self.health.on_progress(), inline: self.on_plain_ack(ack) }
+        let stall_ended = self.health.on_progress();
+        Acked { unblocked, stall_ended, sampled, inline: self.on_plain_ack(ack) }
     }
 
     /// Whether its window, its budget, a sample or a stall waits for an acknowledgement.
@@ -298,8 +317,15 @@ impl Link {
         released
     }
 
+    /// Returns the least time that a full budget should take to drain.
+    fn pace_target(&self, clock: &Clock) -> Nanos {
+        2 * (clock.tick + self.health.rtt().unwrap_or(0))
+    }
+
     fn adjust_pace(&mut self, clock: &Clock) {
-        self.pacer.adjust(clock.now, 2 * (clock.tick + self.health.rtt().unwrap_or(0)));
+        if let Some(measured) = self.pacer.adjust(clock.now, self.pace_target(clock)) {
+            self.goodput.on_sample(measured);
+        }
     }
 
     /// Notes that a post is no longer in flight, because it has arrived.
@@ -328,12 +354,67 @@ impl Link {
         self.pacer.post(Load::Read, len, Timed::Read(read), clock.now);
     }
 
-    pub fn on_read_done(&mut self, read: u32, len: u64, clock: &Clock) {
+    /// Notes that a read has finished, and says whether it was the timed post.
+    pub fn on_read_done(&mut self, read: u32, len: u64, clock: &Clock) -> bool {
         self.reads_done += 1;
         self.on_delivered(Load::Read, len);
-        if self.pacer.timed() == Some(Timed::Read(read)) {
+        let sampled = self.pacer.timed() == Some(Timed::Read(read));
+        if sampled {
             self.adjust_pace(clock);
         }
+        sampled
+    }
+}
+
+/// How a link compares with others.
+impl Link {
+    pub fn backlog(&self) -> Backlog {
+        match (self.pacer.bytes_in_flight(), self.window.awaited_frames()) {
+            (..=256, ..=4) => Backlog::Negligible,
+            (..=4096, _) => Backlog::Light,
+            _ => Backlog::Heavy,
+        }
+    }
+
+    /// Describes this link to another that is compared with it, if it has had a sample.
+    pub fn as_rival_of(&self, other: &Self) -> Option<Rival> {
+        let round_trips = other.health.rtt().zip(self.health.rtt());
+        Some(Rival {
+            sample: self.goodput.last()?,
+            head_start: round_trips.map_or(0, |(theirs, ours)| theirs.saturating_sub(ours)),
+            lacks_work: self.pacer.is_underused(),
+        })
+    }
+
+    pub fn is_set_aside(&self) -> bool {
+        self.health.is_on_probation() && self.goodput.is_struck_out()
+    }
+
+    /// Weighs the link's last sample against those of other carriers, and says whether that has set
+    /// it aside (rule H10).
+    pub fn judge_goodput(&mut self, rivals: &[Rival], clock: &Clock) -> bool {
+        let finding = self.goodput.judge(rivals, clock);
+        if let Some(sample) = self.goodput.last().filter(|_| finding != Finding::Sound) {
+            self.pacer.cut(sample, self.pace_target(clock));
+        }
+        let Finding::SetAside(pause) = finding else { return false };
+        self.health.set_aside(pause, clock);
+        true
+    }
+
+    /// Takes an answer that came on another link. Says whether this one is stalled with a backlog
+    /// that the other carriers would deliver far sooner (rule H11).
+    pub fn is_shown_too_slow(&mut self, rivals: &[Rival], clock: &Clock) -> bool {
+        let stuck =
+            self.health.is_stalled() && self.goodput.on_report() && self.pacer.has_backlog();
+        let is_slow =
+            |at_best: &Measured| rivals.iter().any(|it| it.outpaces(at_best, clock.stall));
+        let Some(at_best) = self.pacer.measure(clock.now).filter(|it| stuck && is_slow(it)) else {
+            return false;
+        };
+        self.pacer.cut(at_best, self.pace_target(clock));
+        self.goodput.on_given_up();
+        true
     }
 }
 
@@ -364,7 +445,12 @@ impl Link {
 
     /// Says whether the link has just stalled (rule H1).
     pub fn watch_for_stall(&mut self, clock: &Clock) -> bool {
-        self.health.watch_for_stall(self.window.acked() + self.reads_done, self.is_waiting(), clock)
+        let progress = self.window.acked() + self.reads_done;
+        let stalls = self.health.watch_for_stall(progress, self.is_waiting(), clock);
+        if stalls {
+            self.goodput.on_stalled();
+        }
+        stalls
     }
 
     /// Weighs the peer's report on this link, and says whether the link is dead (rule H3).
@@ -436,6 +522,7 @@ impl Link {
 }
 
 stored!(flags Owed);
+stored!(enum Backlog as Backlog { Negligible, Light, Heavy });
 stored!(struct Link as Link {
-    local, remote, capabilities, epochs, window, owed, pacer, inline, reads_done, dialer, health, counters
+    local, remote, capabilities, epochs, window, owed, pacer, inline, reads_done, dialer, health, goodput, counters
 });

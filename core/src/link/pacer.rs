@@ -2,6 +2,7 @@
 
 use core::cmp::Ordering;
 
+use super::goodput::Measured;
 use crate::snapshot::stored;
 use crate::time::Nanos;
 
@@ -41,6 +42,9 @@ pub(crate) struct Pacer {
     /// The bytes posted since the last frame that asked for a prompt acknowledgement.
     since_urgent: u64,
     sample: Option<Sample>,
+    /// The link has been found slow. Its first small chunk may still pass quickly, so the last of
+    /// the posts that leave together is timed.
+    suspect: bool,
 }
 
 impl Pacer {
@@ -119,7 +123,9 @@ impl Pacer {
     #[inline]
     pub fn on_urgent(&mut self, what: Timed, now: Nanos) {
         self.since_urgent = 0;
-        self.sample.get_or_insert(Sample { what, posted: now, bytes: self.in_flight });
+        if self.sample.is_none_or(|sample| self.suspect && sample.posted == now) {
+            self.sample = Some(Sample { what, posted: now, bytes: self.in_flight });
+        }
     }
 
     /// Notes that some posts are no longer in flight.
@@ -134,15 +140,41 @@ impl Pacer {
         self.sample.map(|sample| sample.what)
     }
 
+    pub fn is_underused(&self) -> bool {
+        self.in_flight < self.budget / 2
+    }
+
+    /// Whether more is in flight than even the slowest link is given.
+    pub fn has_backlog(&self) -> bool {
+        self.in_flight > 2 * LEAST_BUDGET
+    }
+
+    /// Returns what the timed post would measure if it finished now.
+    pub fn measure(&self, now: Nanos) -> Option<Measured> {
+        let Sample { posted, bytes, .. } = self.sample?;
+        Some(Measured { bytes, took: (now - posted).max(1), ended_at: now })
+    }
+
+    /// Returns the budget that suits a measured rate.
+    fn drains(Measured { bytes, took, .. }: Measured, target: Nanos) -> u64 {
+        bytes.saturating_mul(target + target / 2) / took
+    }
+
+    /// Cuts the budget at once to what a slow link has been measured to drain (rule H10).
+    pub fn cut(&mut self, measured: Measured, target: Nanos) {
+        self.set_budget(Self::drains(measured, target).min(self.budget));
+        self.suspect = true;
+    }
+
     /// Adjusts the budget when the timed post has finished. A full budget should take from
-    /// `target` to twice that to drain.
+    /// `target` to twice that to drain. Returns what the post has measured.
     ///
     /// A budget also grows while it is not used up. Chunks are shared out by budget, so
     /// one that grew only when full would stay small beside a large one for good.
-    pub fn adjust(&mut self, now: Nanos, target: Nanos) {
-        let Some(Sample { posted, bytes, .. }) = self.sample.take() else { return };
-        let took = (now - posted).max(1);
-        let drains = bytes.saturating_mul(target + target / 2) / took;
+    pub fn adjust(&mut self, now: Nanos, target: Nanos) -> Option<Measured> {
+        let measured @ Measured { bytes, took, .. } = self.measure(now)?;
+        (self.sample, self.suspect) = (None, false);
+        let drains = Self::drains(measured, target);
         match took / target {
             0 | 1 => self.set_budget(drains.clamp(self.budget, self.budget * 2)),
             // With so little in flight, the link's rate cannot have caused the delay.
@@ -150,12 +182,13 @@ impl Pacer {
             2 | 3 => self.set_budget(self.budget / 4 * 3),
             _ => self.set_budget(self.budget / 2),
         }
+        Some(measured)
     }
 }
 
 stored!(enum Timed as Timed { Frame(number), Read(read) });
 stored!(struct Sample as Sample { what, posted, bytes });
-stored!(struct Pacer as Pacer { in_flight, posts, budget, limit, since_urgent, sample });
+stored!(struct Pacer as Pacer { in_flight, posts, budget, limit, since_urgent, sample, suspect });
 
 #[cfg(test)]
 mod tests {
@@ -178,6 +211,16 @@ mod tests {
             }
             assert!((2..4).contains(&(pacer.budget / bytes_per_ms)), "{bytes_per_ms}: {pacer:?}");
         }
+    }
+
+    #[test]
+    fn h10_a_link_that_was_cut_has_a_whole_burst_timed() {
+        let mut pacer = Pacer::new(64 << 20);
+        pacer.cut(Measured { bytes: 64 << 10, took: 500_000_000, ended_at: 0 }, 2_000_000);
+        while !pacer.is_full() {
+            pacer.post(Load::Chunk, pacer.chunk_size(), Timed::Frame(0), 7);
+        }
+        assert_eq!(pacer.adjust(9, 2_000_000).map(|measured| measured.bytes), Some(LEAST_BUDGET));
     }
 
     #[test]

@@ -95,6 +95,11 @@ impl Window {
         self.awaited > self.acked
     }
 
+    /// Returns how many frames the peer must still acknowledge.
+    pub fn awaited_frames(&self) -> u64 {
+        self.awaited.saturating_sub(self.acked)
+    }
+
     pub fn is_ack_due(&self) -> bool {
         self.ack_due
     }

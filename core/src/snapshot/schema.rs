@@ -86,6 +86,8 @@ schema! {
     /// Where there is one of these for each peer, link or message, its item says which is meant.
     #[derive(Copy)]
     pub enum Queue {
+        /// A peer's links in their order of preference, if that has ever changed.
+        PreferredLinks,
         ReadyLinks,
         LinkNotices,
         PeerNotices,
@@ -119,7 +121,7 @@ schema! {
     pub struct Member {
         pub link: Link,
         pub session: u32,
-        /// From bit 0: restart, end the knock, connect, check, restored, resend.
+        /// From bit 0: restart, end the knock, connect, check, restored, resend, set aside.
         pub notices: u8,
         pub share: u64,
         pub peer_suspend_generation: u32,
@@ -139,6 +141,7 @@ schema! {
         pub reads_done: u64,
         pub dialer: Dialer,
         pub health: Health,
+        pub goodput: Goodput,
         pub counters: LinkCounters,
     }
 
@@ -176,6 +179,7 @@ schema! {
         pub limit: u64,
         pub since_urgent: u64,
         pub sample: Option<Sample>,
+        pub suspect: bool,
     }
 
     pub struct Sample { pub what: Timed, pub posted: u64, pub bytes: u64 }
@@ -216,10 +220,15 @@ schema! {
         pub waiting_since: Option<u64>,
         pub stall: Option<Stall>,
         pub probation: Option<Probation>,
-        pub up_at: Option<u64>,
+        pub trusted_at: Option<u64>,
         pub flaps: u8,
         pub path_alive: bool,
     }
+
+    #[derive(Default)]
+    pub struct Goodput { pub last: Option<Measured>, pub previous_at: u64, pub strikes: u8, pub reports: u8 }
+
+    pub struct Measured { pub bytes: u64, pub took: u64, pub ended_at: u64 }
 
     pub struct RttEstimator { pub estimate: Option<u64> }
 
@@ -258,6 +267,7 @@ schema! {
         pub order: Order,
         pub activity: Activity,
         pub silence: Silence,
+        pub race: Race,
         pub life: Life,
         pub suspension: Suspension,
         /// From bit 0: first use, exhausted, ended, unreachable.
@@ -290,6 +300,15 @@ schema! {
         pub refused_for: u64,
         pub unreachable_rounds: u32,
     }
+
+    #[derive(Default)]
+    pub struct Race { pub leader: Option<Leader>, pub challenger: Option<Challenger>, pub points: u8 }
+
+    pub struct Leader { pub link: u32, pub backlog: Backlog }
+
+    pub enum Backlog { Negligible, Light, Heavy }
+
+    pub struct Challenger { pub link: u32, pub took: u64, pub flapping: bool }
 
     pub enum Life {
         Live,

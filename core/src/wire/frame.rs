@@ -43,6 +43,19 @@ bitflags::bitflags! {
         /// More payload would have come with more credit.
         const SHORT = 32;
     }
+
+    /// What the flags of a frame with a Status say of the link that it travels on (rules S5 and H9).
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub(crate) struct Advice: u8 {
+        /// Its sender prefers this link, and so should its reader.
+        const PREFERRED = 2;
+        /// Its sender has set this link aside.
+        const ASIDE = 4;
+        /// At most a few kilobytes were in flight ahead of this frame.
+        const LIGHT = 8;
+        /// Next to nothing was.
+        const QUIET = 16;
+    }
 }
 
 /// The start of every frame.
@@ -61,6 +74,10 @@ impl Prefix {
     #[inline]
     pub fn flags(&self) -> Flags {
         Flags::from_bits_retain(self.flags)
+    }
+
+    pub fn advice(&self) -> Advice {
+        Advice::from_bits_truncate(self.flags)
     }
 }
 

@@ -9,7 +9,7 @@ mod status;
 
 pub(crate) use eager::{Eager, Encoded};
 pub(crate) use frame::{
-    Body, CreditTotals, EnvelopeHeader, Flags, Kind, Name, Prefix, Range, Reply,
+    Advice, Body, CreditTotals, EnvelopeHeader, Flags, Kind, Name, Prefix, Range, Reply,
 };
 pub(crate) use hello::{Hello, Verdict};
 pub(crate) use status::{LinkStatus, Status};

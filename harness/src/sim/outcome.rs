@@ -40,6 +40,7 @@ marks! {
     LargeDropped = "large_packet_dropped",
     Retransmitted = "packet_retransmitted",
     RetransmissionTimeout = "retransmission_timeout",
+    Throttled = "packet_throttled",
     HeaderDamaged = "header_damaged",
     PayloadDamaged = "payload_damaged",
     DamageLanded = "damage_landed",

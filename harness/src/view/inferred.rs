@@ -83,7 +83,7 @@ impl Link {
         Self {
             stage,
             knocking: stage == Stage::Down && stored.dialer.dial.is_some(),
-            has_been_up: stored.health.up_at.is_some(),
+            has_been_up: stored.health.trusted_at.is_some(),
             on_probation: stored.health.probation.is_some(),
             stalled: stored.health.stall.is_some(),
             ..Self::default()

@@ -27,6 +27,9 @@ pub(super) fn draw_step(step: &Step, pen: &mut Pen) {
         (_, Outcome::Action(Action::Unreachable(_))) => {
             return pen.remark("no link reaches a peer");
         }
+        (_, Outcome::Action(Action::SetAside(_))) => {
+            return pen.remark("a slow link is set aside");
+        }
         (_, Outcome::Post(_, header)) => (Kind::ControlOut, control(header.0)),
         (_, Outcome::Arrival(Arrival::Dead | Arrival::Incomplete)) => return,
         (Call::Arrive { header, .. }, _) => (Kind::ControlIn, control(header.0)),

@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 use std::sync::Mutex;
 
 use rerail_core::{PeerEnd, SendFlags};
-use rerail_harness::sim::{Frame, Step};
+use rerail_harness::sim::{Frame, Part, Step};
 
 use super::*;
 
 /// Each kind of fault, and what is counted when it has an effect.
-const KINDS: [(FaultKind, &str); 20] = {
+const KINDS: [(FaultKind, &str); 26] = {
     use FaultKind::*;
     [
         (Down, "port_down"),
@@ -20,6 +20,8 @@ const KINDS: [(FaultKind, &str); 20] = {
         (Hole(Direction::Out), "hole_one_way"),
         (Stall(Direction::Both), "packets_held"),
         (Corrupt, "header_corrupted"),
+        (Damage(Part::Header, None), "header_damaged"),
+        (Throttle(125_000), "packet_throttled"),
         (LateCompletions, "completion_late"),
         (Sleep, "peer_slept"),
         (Kill, "peer_killed"),
@@ -28,6 +30,10 @@ const KINDS: [(FaultKind, &str); 20] = {
         (RemoveRail, "rail_removed"),
         (Suspend(Duration::from_millis(10)), "suspended_to_peer"),
         (Refuse, "dial_refused"),
+        (DropDials, "dial_dropped"),
+        (DropLarge(512), "large_packet_dropped"),
+        (Damage(Part::Payload, None), "payload_damaged"),
+        (Loss(4), "packet_retransmitted"),
         (LoseHellos, "hello_lost"),
         (DelayHellos, "hello_late"),
         (SlowFence, "slow_fence"),
@@ -44,8 +50,11 @@ const INLINE: [&str; 5] = [
     "inline_to_ended_peer",
 ];
 
-/// The kinds from here on need a dial, a fence or a region to act on.
-const LATENT: usize = 15;
+/// The kinds from here on need a dial, a fence, a region, some payload or bad luck to act on.
+const LATENT: usize = 17;
+
+/// Nothing escapes the kinds from here up to those: a death, or the operator.
+const SURE: usize = 12;
 
 /// When a protocol begins. The links are up by then, except in that of connecting.
 const START: Duration = Duration::from_millis(5);
@@ -213,9 +222,8 @@ fn each_fault_at_every_step_of_each_protocol_is_survived() {
                     .flat_map(|peer| [(peer, Rails::Triggering), (peer, Rails::All)])
                 {
                     let outcome = protocol.run(&[at_step(kind, step, peer, rails)], true);
-                    // Nothing escapes a death, or the operator.
                     let sure =
-                        peer == actor && (10..LATENT).contains(&kind) && protocol.name != "close";
+                        peer == actor && (SURE..LATENT).contains(&kind) && protocol.name != "close";
                     assert!(
                         took_effect(&outcome, kind) || !sure,
                         "{} {step} {effect}",

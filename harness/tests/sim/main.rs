@@ -7,6 +7,7 @@ mod dialling;
 mod ending;
 mod every_step;
 mod files;
+mod health;
 mod matching;
 mod operations;
 mod random;

@@ -157,13 +157,13 @@ fn h5_a_peer_that_computes_for_minutes_is_not_given_up() {
 fn h6_probation_doubles_with_each_early_failure_up_to_a_cap() {
     let mut scenario = transfer(pair(&[GIGABYTE; 2], Methods::empty()), 1, 0);
     scenario.call(ms(0), 1, 1, receive(1, 0));
-    scenario.call(ms(30_000), 0, 1, send(1, 0));
-    let reset = |round: u64| fault(FaultKind::Reset, Rails::One(1), ms(2000 * round), ms(0));
+    scenario.call(ms(130_000), 0, 1, send(1, 0));
+    let reset = |round: u64| fault(FaultKind::Reset, Rails::One(1), ms(9000 * round), ms(0));
     scenario.faults = (1..=12).map(reset).collect();
     let outcome = run(&scenario);
-    let waits: Vec<_> = outcome.restored.iter().map(|(at, _)| at.as_millis() % 2000).collect();
+    let waits: Vec<_> = outcome.restored.iter().map(|(at, _)| at.as_millis() % 9000).collect();
     let (first, last) = (waits[0], waits[waits.len() - 1]);
-    assert!(waits.len() == 24 && first < 30 && (1000..1100).contains(&last), "{waits:?}");
+    assert!(waits.len() == 24 && first < 30 && (8000..8100).contains(&last), "{waits:?}");
 }
 
 #[test]

@@ -55,6 +55,10 @@ impl Activity {
         clock.now < self.prompted_until
     }
 
+    pub fn hasten_keepalive(&mut self, due: Nanos) {
+        self.keepalive_at = self.keepalive_at.min(due);
+    }
+
     /// Says whether keepalives are due now, and when the next are.
     pub fn poll_keepalive(&mut self, clock: &Clock) -> (bool, Nanos) {
         let due = clock.now >= self.keepalive_at;

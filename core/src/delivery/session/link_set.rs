@@ -1,4 +1,4 @@
-//! A peer's links, and which of them carry data.
+//! A peer's links, which of them carry data, and in which order those are preferred.
 
 use crate::names::MAX_LINKS;
 use crate::table::LinkIndex;
@@ -8,11 +8,15 @@ pub(crate) type Links = heapless::Vec<LinkIndex, MAX_LINKS>;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct LinkSet {
-    /// Both ends keep these in the same order, so that both prefer the same link, and
-    /// acknowledgements can ride on replies.
+    /// The links in an order that both ends share, and that never changes.
     links: [LinkIndex; MAX_LINKS],
+    /// The same links, the most preferred first (rule S5). Both ends prefer the same one, so that
+    /// acknowledgements can ride on replies.
+    by_preference: [LinkIndex; MAX_LINKS],
     len: u8,
-    /// A bit for each place in `links` whose link carries data (rule S1).
+    /// A link has been moved in the order of preference.
+    reordered: bool,
+    /// A bit for each place in `by_preference` whose link carries data (rule S1).
     carriers: u16,
 }
 
@@ -31,13 +35,43 @@ impl LinkSet {
 
     /// Adds a link that carries no data yet, in the order of `key`. A full set ignores it.
     pub fn insert<K: Ord>(&mut self, link: LinkIndex, key: impl Fn(LinkIndex) -> K) {
-        let place = self.all().partition_point(|&other| key(other) < key(link));
-        if !self.is_full() {
-            self.links.copy_within(place..self.len.into(), place + 1);
-            (self.links[place], self.len) = (link, self.len + 1);
-            let before = self.carriers & ((1 << place) - 1);
-            self.carriers = before | (self.carriers - before) << 1;
+        if self.is_full() {
+            return;
         }
+        let (before, len) = (self.clone(), usize::from(self.len));
+        let place = self.all().partition_point(|&other| key(other) < key(link));
+        // A newcomer does not displace a link that has earned its place.
+        let preference = if self.reordered { len } else { place };
+        for (order, place) in [(&mut self.links, place), (&mut self.by_preference, preference)] {
+            order[len] = link;
+            order[place..=len].rotate_right(1);
+        }
+        self.len += 1;
+        self.set_carriers(|link| before.is_carrier(link));
+    }
+
+    pub fn by_preference(&self) -> &[LinkIndex] {
+        &self.by_preference[..self.len.into()]
+    }
+
+    pub fn is_reordered(&self) -> bool {
+        self.reordered
+    }
+
+    pub fn move_to_front(&mut self, link: LinkIndex) {
+        self.reorder(link, |order, place| order[..=place].rotate_right(1));
+    }
+
+    pub fn move_to_back(&mut self, link: LinkIndex) {
+        self.reorder(link, |order, place| order[place..].rotate_left(1));
+    }
+
+    fn reorder(&mut self, link: LinkIndex, rotate: impl FnOnce(&mut [LinkIndex], usize)) {
+        let Some(place) = self.by_preference().iter().position(|&it| it == link) else { return };
+        let before = self.clone();
+        rotate(&mut self.by_preference[..self.len.into()], place);
+        self.reordered = true;
+        self.set_carriers(|link| before.is_carrier(link));
     }
 
     #[inline]
@@ -47,14 +81,14 @@ impl LinkSet {
 
     #[inline]
     pub fn first_carrier(&self) -> Option<LinkIndex> {
-        self.has_carrier().then(|| self.links[self.carriers.trailing_zeros() as usize])
+        self.has_carrier().then(|| self.by_preference[self.carriers.trailing_zeros() as usize])
     }
 
     #[inline]
     pub fn carriers(&self) -> impl Iterator<Item = LinkIndex> {
         let mut left = self.carriers;
         core::iter::from_fn(move || {
-            let link = *self.links.get(left.trailing_zeros() as usize)?;
+            let link = *self.by_preference.get(left.trailing_zeros() as usize)?;
             left &= left - 1;
             Some(link)
         })
@@ -67,7 +101,7 @@ impl LinkSet {
 
     pub fn set_carriers(&mut self, carries: impl Fn(LinkIndex) -> bool) {
         let bit = |(place, &link)| u16::from(carries(link)) << place;
-        self.carriers = self.all().iter().enumerate().map(bit).sum();
+        self.carriers = self.by_preference().iter().enumerate().map(bit).sum();
     }
 }
 
@@ -84,5 +118,19 @@ mod tests {
         [1, 7].map(LinkIndex::new).into_iter().for_each(|link| set.insert(link, Key::raw));
         assert_eq!(set.all(), [1, 3, 6, 7, 9].map(LinkIndex::new));
         assert!(set.carriers().eq([3, 9].map(LinkIndex::new)));
+    }
+
+    #[test]
+    fn s5_a_link_that_went_to_the_back_stays_there_when_it_carries_again() {
+        let (mut set, links) = (LinkSet::default(), [1, 2, 3].map(LinkIndex::new));
+        links.into_iter().for_each(|link| set.insert(link, Key::raw));
+        set.set_carriers(|link| link != links[0]);
+        set.move_to_back(links[0]);
+        assert!(set.carriers().eq([links[1], links[2]]));
+        set.move_to_front(links[2]);
+        set.insert(LinkIndex::new(0), Key::raw);
+        set.set_carriers(|_| true);
+        assert!(set.carriers().eq([3, 2, 1, 0].map(LinkIndex::new)));
+        assert_eq!(set.all(), [0, 1, 2, 3].map(LinkIndex::new));
     }
 }

@@ -5,6 +5,7 @@ mod greeting;
 mod life;
 mod link_set;
 mod order;
+mod race;
 mod silence;
 mod suspension;
 
@@ -14,6 +15,7 @@ pub(super) use self::life::{Evidence, Life, LifeStep};
 pub(super) use self::link_set::LinkSet;
 pub(crate) use self::link_set::Links;
 pub(crate) use self::order::Order;
+pub(super) use self::race::{Challenger, Heat, Race};
 pub(super) use self::silence::{Silence, SilenceStep};
 pub(super) use self::suspension::{SuspendState, Suspender, Suspension};
 use super::rails::RailSet;
@@ -65,6 +67,7 @@ pub(super) struct Session {
     pub order: Order,
     pub activity: Activity,
     pub silence: Silence,
+    pub race: Race,
     pub life: Life,
     pub suspension: Suspension,
     pub notices: PeerNotices,

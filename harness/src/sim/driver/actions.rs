@@ -53,6 +53,15 @@ impl Driver {
                     host.env.stats.on_link_restored(host.env.clock.elapsed(), rail);
                 }
             }
+            Action::SetAside(name) => {
+                let mut links = host
+                    .engine
+                    .link(name.link)
+                    .into_iter()
+                    .flat_map(|link| host.engine.links(link.peer));
+                let has_other = links.any(|link| link.link != name.link && link.has_been_up);
+                ensure!(has_other, Cause, "{name:?} is set aside with no other link beside it");
+            }
             Action::Resend { connection, acked } => self.hand_back(host, connection, acked)?,
             Action::FirstUse(peer) => peers.add_links(host, peer),
             _ => return Err(Violation::new(Rule::Scenario, format!("cannot simulate {action:?}"))),
@@ -102,11 +111,21 @@ impl Driver {
 
 fn is_restart_justified<S: Storage>(host: &Host<S>, index: usize, cause: Cause) -> bool {
     let end = host.fabric.end(index);
+    // On a rail above this rate, no chunk takes long enough for rule H11.
+    let is_far_slower = end.network().bandwidth < 5_000_000
+        && host
+            .env
+            .scenario
+            .rails
+            .iter()
+            .any(|rail| rail.bandwidth / 20 >= end.network().bandwidth);
     match cause {
         Cause::Malformed => end.got_corrupt_frame(),
         Cause::Damaged => end.got_damaged_frame(),
         Cause::NoMemory => false,
         Cause::Dial | Cause::PeerEnded => true,
+        // The end that finds a link too slow restarts it, and so makes the other end do the same.
+        Cause::Slow | Cause::PeerFenced | Cause::Fault if is_far_slower => true,
         _ if !end.socket().is_up() || host.env.faults.triggered() > 0 => true,
         _ => {
             let process = host.fabric.remote_end(index).process();

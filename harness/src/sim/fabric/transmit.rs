@@ -10,7 +10,7 @@ use crate::sim::env::Env;
 use crate::sim::inbox::Input;
 use crate::sim::outcome::Mark;
 use crate::sim::packet::{Packet, Piece};
-use crate::sim::scenario::Lie;
+use crate::sim::scenario::{FaultKind, Lie};
 use crate::sim::step::Frame;
 use crate::sim::violation::{Checked, ensure};
 
@@ -36,7 +36,13 @@ impl Fabric {
     /// Sends the next part of `work`, and puts the work back if more of it is left.
     fn transmit_part(&mut self, env: &mut Env, index: usize, mut work: Work) -> Checked {
         let end = &self.ends[index];
-        let (port, offset, bandwidth) = (end.port, end.offset, end.network.bandwidth);
+        let (port, offset, mut bandwidth) = (end.port, end.offset, end.network.bandwidth);
+        for kind in env.faults.between(port, self.ends[other(index)].port) {
+            if let FaultKind::Throttle(most) = kind {
+                bandwidth = bandwidth.min(most.max(1));
+            }
+        }
+        env.stats.mark_if(bandwidth < end.network.bandwidth, Mark::Throttled);
         let whole = match &work {
             Work::Frame { header, payload, .. } => header.len() as u64 + payload.len,
             Work::Write { from, .. } => from.len,

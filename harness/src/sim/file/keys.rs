@@ -18,6 +18,7 @@ use crate::sim::units::Unit;
 pub(super) const VERSION: u64 = 1;
 
 const DELAY: Form = Form::TIME.within(0, LONGEST_DELAY);
+const RATE: Form = Form::of(Unit::Rate).within(100_000, 1_000_000_000_000);
 const ONE_IN: Form = Form::COUNT.within(2, u32::MAX as u64);
 pub(super) const TIMES: Form = Form::COUNT.within(1, MOST_CALLS);
 
@@ -38,8 +39,7 @@ pub(super) fn default_rail(stream: bool) -> (Network, Rail) {
 }
 
 pub(super) fn rail(keys: &mut impl Keys, (network, port): &mut (Network, Rail)) {
-    let rate = Form::of(Unit::Rate).within(100_000, 1_000_000_000_000);
-    keys.number("bandwidth", rate, &mut network.bandwidth);
+    keys.number("bandwidth", RATE, &mut network.bandwidth);
     keys.number("latency", DELAY, &mut network.latency);
     keys.number("room", Form::COUNT.within(1, 1 << 16), &mut network.room);
     keys.number("socket_buffer", Form::SIZE.within(4 << 10, 1 << 30), &mut network.socket_buffer);
@@ -179,6 +179,7 @@ pub(super) fn fault(keys: &mut impl Keys, fault: &mut Fault) {
             keys.number("above", Form::SIZE.within(MAX_HELLO as u64, FULL_PACKET - 1), size)
         }
         FaultKind::Loss(one_in) => keys.number("one_in", ONE_IN, one_in),
+        FaultKind::Throttle(bandwidth) => keys.number("bandwidth", RATE, bandwidth),
         FaultKind::Damage(part, one_in) => {
             keys.word("part", PARTS, part);
             keys.number("one_in", ONE_IN.or("once"), one_in);

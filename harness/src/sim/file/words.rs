@@ -64,6 +64,7 @@ pub(super) const FAULTS: Words<FaultKind> = &[
     ("drop_dials", FaultKind::DropDials),
     ("drop_large", FaultKind::DropLarge(1500)),
     ("loss", FaultKind::Loss(50)),
+    ("throttle", FaultKind::Throttle(125_000)),
     ("damage", FaultKind::Damage(Part::Any, None)),
 ];
 

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use super::Generator;
-use crate::sim::scenario::{Among, Direction, Fault, FaultKind, Part, Rails, Trigger};
+use crate::sim::scenario::{
+    Among, Direction, Fault, FaultKind, Part, Peer, Port, Rails, Send, Trigger,
+};
 use crate::sim::step::{Frame, Step};
 
 impl Generator {
@@ -49,16 +51,20 @@ impl Generator {
 
     /// Adds the faults of paths that work only in part. Many are there from the start.
     pub(super) fn add_path_faults(&mut self) {
-        use FaultKind::{Damage, DropDials, DropLarge, Loss, Refuse};
+        use FaultKind::{Damage, DropDials, DropLarge, Loss, Refuse, Throttle};
         for rail in 0..self.scenario.rails.len() {
             let time = self.micros(&[100_000, 10_000_000]);
             self.scenario.rails[rail].keepalive_time = self.one_in(2).then_some(time);
+        }
+        if self.one_in(3) {
+            self.add_slow_rail_under_bulk();
         }
         for _ in 0..self.pick(&[1, 2, 4]) {
             let part = self.pick(&[Part::Header, Part::Payload, Part::Any]);
             let (one_in, size) = (self.pick(&[5, 50, 1000]), self.pick(&[600, 1500]));
             let damage = [Damage(part, None), Damage(part, Some(one_in))];
-            let others = [DropDials, DropDials, Refuse, DropLarge(size), Loss(one_in)];
+            let slow = Throttle(self.pick(&[125_000, 2_500_000]));
+            let others = [DropDials, DropDials, Refuse, DropLarge(size), Loss(one_in), slow, slow];
             let kind = if self.one_in(3) { self.pick(&damage) } else { self.pick(&others) };
             let mut fault = self.fault(kind);
             if self.one_in(2) {
@@ -66,6 +72,28 @@ impl Generator {
                 (fault.lasts, fault.flaps) = (self.up_to(&[100_000, 8_000_000]), 0);
             }
             self.scenario.faults.push(fault);
+        }
+    }
+
+    /// Adds large messages, and a rail that becomes slow while they are under way.
+    fn add_slow_rail_under_bulk(&mut self) {
+        let (at, from) = (self.moment(), self.peer());
+        let send = Send { to: self.other_than(from), tag: 6, len: 400_000, ..Send::default() };
+        self.add_pairs(at, 4, from, send);
+        let (step, skip) = (Step::Frame(Frame::Chunk), self.pick(&[0, 4]));
+        let trigger = Trigger::Step { step, skip, delay: Duration::ZERO };
+        let kind = FaultKind::Throttle(self.pick(&[125_000, 500_000, 2_500_000]));
+        let among = Among { peer: Some(from), rail: None, since: at };
+        self.scenario
+            .faults
+            .push(Fault { among, ..Fault::new(kind, trigger, Duration::from_millis(300)) });
+        // A link gets stuck behind its backlog only if it may hold large chunks, beside an equal.
+        for Peer { settings, ports, .. } in &mut self.scenario.peers {
+            (settings.chunk_size, settings.flight_limit) = (64 << 10, 1 << 20);
+            settings.max_requests = settings.max_requests.max(16);
+            for Port { capabilities, .. } in ports {
+                (capabilities.class, capabilities.max_frame) = (0, u32::MAX);
+            }
         }
     }
 

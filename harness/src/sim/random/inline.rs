@@ -68,7 +68,7 @@ impl Generator {
     }
 
     /// Adds sends with their receives.
-    fn add_pairs(&mut self, at: Duration, times: u32, from: usize, send: Send) {
+    pub(super) fn add_pairs(&mut self, at: Duration, times: u32, from: usize, send: Send) {
         let Send { to, tag, len: capacity, .. } = send;
         let receive = Receive { from: Some(from), tag, capacity, ..Receive::default() };
         let posted = at + self.up_to(&[0, 0, 2000]);

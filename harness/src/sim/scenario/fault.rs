@@ -107,6 +107,8 @@ pub enum FaultKind {
     DropLarge(u64),
     /// One packet in so many, to and from the peer, is lost and sent again by the transport.
     Loss(u32),
+    /// The peer's links carry no more than so many bytes a second, in each direction.
+    Throttle(u64),
     /// A byte in this part of a frame is changed, and only the driver's checksum shows it. That
     /// happens to one packet in so many, to and from the peer, or with `None` once on each of the
     /// peer's connections, to a frame that it sends.

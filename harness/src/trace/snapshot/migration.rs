@@ -132,6 +132,7 @@ fn session(old: &old::Session) -> new::Session {
             refused_for: old.refused_for,
             unreachable_rounds: 0,
         },
+        race: new::Race::default(),
         life: old.life.clone(),
         suspension: new::Suspension { state: old.rest.clone(), peer_generation: old.peer_rests },
         notices: old.notices,
@@ -230,6 +231,7 @@ fn link(old: &old::Link, posts: [u32; 3]) -> new::Link {
             limit: old.pace.limit,
             since_urgent: old.pace.unasked,
             sample: old.pace.sample.clone(),
+            suspect: false,
         },
         inline: new::InlineLog::default(),
         reads_done: old.reads_done,
@@ -248,10 +250,11 @@ fn link(old: &old::Link, posts: [u32; 3]) -> new::Link {
             waiting_since: old.waiting_since,
             stall: old.stalled.clone(),
             probation: old.probation.clone(),
-            up_at: old.up_at,
+            trusted_at: old.up_at,
             flaps: old.flaps,
             path_alive: old.excused,
         },
+        goodput: new::Goodput::default(),
         counters: old.counters,
     }
 }
