@@ -1,6 +1,6 @@
 //! What an endpoint is opened with.
 
-use std::net::IpAddr;
+use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 
 use rerail_core::{Methods, Settings};
@@ -41,10 +41,11 @@ pub struct Config {
     pub min_rails: u32,
     /// The ports that TCP rails may listen on. An endpoint takes one, for all its rails. Default: any.
     pub tcp_ports: Option<RangeInclusive<u16>>,
-    /// An address that its TCP rail listens on, even if that is one of many in a subnet.
+    /// The port that TCP rails take whenever it is free, and an address that its rail listens on even
+    /// if that is one of many in a subnet.
     /// For the `rerail` command. It is outside the compatibility promise.
     #[doc(hidden)]
-    pub tcp_address: Option<IpAddr>,
+    pub tcp_address: Option<SocketAddr>,
     /// What peers call this process in their logs, such as `rank 3`. Default: its process number.
     pub label: Option<String>,
     /// Classes and weights. The last that fits a rail applies. Without one, shared memory has class

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use chacha20poly1305::aead::Aead;
+use chacha20poly1305::{ChaCha20Poly1305, Nonce};
 use hmac::{Hmac, Mac};
 use sha2::Sha256;
 
@@ -25,18 +27,32 @@ impl JobKey {
     }
 
     /// The HMAC-SHA-256 of `parts`, each after its length in 8 little-endian bytes.
-    /// For the `rerail` command, whose exchange of cards uses the key of the links. It is outside
-    /// the compatibility promise.
-    #[doc(hidden)]
-    pub fn sign(&self, parts: &[&[u8]]) -> [u8; 32] {
+    pub(crate) fn sign(&self, parts: &[&[u8]]) -> [u8; 32] {
         self.mac(parts).finalize().into_bytes().into()
     }
 
     /// Whether `mac` is what [`sign`](Self::sign) gives. It compares in constant time.
+    pub(crate) fn verify(&self, parts: &[&[u8]], mac: &[u8]) -> bool {
+        self.mac(parts).verify_slice(mac).is_ok()
+    }
+
+    fn cipher(&self, parts: &[&[u8]]) -> ChaCha20Poly1305 {
+        chacha20poly1305::KeyInit::new(&self.sign(parts).into())
+    }
+
+    /// Encrypts and authenticates a short message, which makes it 16 bytes longer. The cipher's key
+    /// is the HMAC of `parts` and its nonce is zero, so no other message may have the same `parts`.
     /// For the `rerail` command. It is outside the compatibility promise.
     #[doc(hidden)]
-    pub fn verify(&self, parts: &[&[u8]], mac: &[u8]) -> bool {
-        self.mac(parts).verify_slice(mac).is_ok()
+    pub fn seal(&self, parts: &[&[u8]], message: &[u8]) -> Vec<u8> {
+        self.cipher(parts).encrypt(&Nonce::default(), message).expect("the message is short")
+    }
+
+    /// Undoes [`seal`](Self::seal), unless the key or the parts differ or the bytes were changed.
+    /// For the `rerail` command. It is outside the compatibility promise.
+    #[doc(hidden)]
+    pub fn open(&self, parts: &[&[u8]], sealed: &[u8]) -> Option<Vec<u8>> {
+        self.cipher(parts).decrypt(&Nonce::default(), sealed).ok()
     }
 }
 

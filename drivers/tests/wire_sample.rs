@@ -33,10 +33,15 @@ fn mac(key: &[u8], parts: &[&[u8]]) -> Vec<u8> {
     mac.finalize().into_bytes().to_vec()
 }
 
-/// Returns the cipher and the MAC's key for one end's proof.
-fn keys(secret: &[u8], label: &[u8], own: &[u8], far: &[u8]) -> (ChaCha20Poly1305, Vec<u8>) {
+/// Returns the cipher for one end's proof, and what makes its MAC.
+fn keys<'a>(
+    secret: &'a [u8],
+    label: &'a [u8],
+    own: &'a [u8],
+    far: &'a [u8],
+) -> (ChaCha20Poly1305, impl Fn(&[u8]) -> Vec<u8>) {
     let cipher = chacha20poly1305::KeyInit::new_from_slice(&mac(KEY, &[label, own, far, secret]));
-    (cipher.unwrap(), mac(secret, &[label, own, far]))
+    (cipher.unwrap(), move |sealed| mac(secret, &[label, own, far, sealed]))
 }
 
 fn host_hash() -> Vec<u8> {
@@ -127,14 +132,14 @@ fn meet(features: &str, after_status: &str, ways: &str) {
     .concat();
     let routes = [b"tag\0\0\x04host\x03one", &bytes(&[ways])[..]].concat();
     let greeting = [&[9; 16][..], &(hello.len() as u16).to_le_bytes(), &hello, &routes].concat();
-    let (cipher, key) = keys(secret, b"rerail link dialler", CHALLENGE, &challenge);
+    let (cipher, sign) = keys(secret, b"rerail link dialler", CHALLENGE, &challenge);
     let sealed = cipher.encrypt(&Nonce::default(), &*greeting).unwrap();
-    wire.say(&[&sealed[..], &mac(&key, &[&sealed])].concat());
+    wire.say(&[&sealed[..], &sign(&sealed)].concat());
 
     let reply = wire.hear();
     let (sealed, signature) = reply.split_at(reply.len() - 32);
-    let (cipher, key) = keys(secret, b"rerail link acceptor", &challenge, CHALLENGE);
-    assert_eq!(signature, mac(&key, &[sealed]));
+    let (cipher, sign) = keys(secret, b"rerail link acceptor", &challenge, CHALLENGE);
+    assert_eq!(signature, sign(sealed));
     let greeting = cipher.decrypt(&Nonce::default(), sealed).unwrap();
     let (hello, routes) =
         greeting[18..].split_at(u16::from_le_bytes([greeting[16], greeting[17]]).into());

@@ -47,7 +47,8 @@ impl Network {
             Process::start(command.env("RERAIL_RAILS", rails).envs(variables.iter().copied()))
         };
         let receiver = start("b", "recv --listen 10.71.0.2:7000 --no-key -");
-        let stream = Stream::start(start("a", "send --to 10.71.0.2:7000 --no-key --json -"), receiver);
+        let stream =
+            Stream::start(start("a", "send --to 10.71.0.2:7000 --no-key --json -"), receiver);
         stream.assert_flows();
         stream
     }

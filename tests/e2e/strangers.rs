@@ -64,7 +64,7 @@ fn pester(process: &Process, ports: usize) -> Vec<TcpStream> {
         b"r",
         b"GET / HTTP/1.1\r\n\r\n",
         &[0xff; 4096],
-        &[b"rerail\x01\x01".as_slice(), &[0; 50]].concat(),
+        &[b"rerail\x02\x01".as_slice(), &[0; 2000]].concat(),
         &pattern(0, 20_000),
     ];
     let mut lingering = Vec::new();
@@ -86,7 +86,7 @@ fn junk_at_every_port_disturbs_nothing() {
     let _before = pester(&receiver, 3);
     let stream = Stream::start(send(&receiver, "--json", "-"), receiver);
     stream.assert_flows();
-    let _during = [pester(&stream.receiver, 3), pester(&stream.sender, 2)];
+    let _during = [pester(&stream.receiver, 2), pester(&stream.sender, 2)];
     stream.assert_flows();
     stream.finish();
 }

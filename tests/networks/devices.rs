@@ -135,7 +135,7 @@ fn a_device_that_is_renamed_or_made_again_returns() {
     pair.exchange();
     pair.a.wait_to_say(&["rail down: lan is gone"]);
     hosts.a.cable("eth0 10.0.0.1/24", &hosts.middle, "a0");
-    hosts.a.sh("tc qdisc add dev eth0 root tbf rate 1gbit burst 128k limit 8m");
+    hosts.a.sh("tc qdisc add dev eth0 root tbf rate 800mbit burst 128k limit 8m");
     hosts.middle.sh("ip link set a0 master switch0");
     pair.assert_redundant(&hosts);
     assert_eq!((pair.a.rails(), pair.a.links().len()), (rails, 2));

@@ -28,10 +28,11 @@ impl Hosts {
         self.both().into_iter().for_each(|host| _ = change(host));
     }
 
-    /// Cables each device to the middle, at 1 Gbit/s so that one cable cannot carry all.
+    /// Cables each device to the middle, at a rate that the processor outruns even with all of them.
     /// `addresses` gives its addresses and those of its port,
     /// from its host's number, 1 or 2, and its own.
     fn wire(&self, addresses: impl Fn(usize, usize) -> (String, String)) {
+        let rate = 1600 / self.devices.max(2);
         for (number, (host, letter)) in (1..).zip(self.both().into_iter().zip(["a", "b"])) {
             for device in 0..self.devices {
                 let (own, port) = addresses(number, device);
@@ -39,7 +40,7 @@ impl Hosts {
                     [format!("eth{device} {own}"), format!("{letter}{device} {port}")];
                 host.cable(own.trim_end(), &self.middle, port.trim_end());
                 host.sh(&format!(
-                    "tc qdisc add dev eth{device} root tbf rate 1gbit burst 128k limit 8m"
+                    "tc qdisc add dev eth{device} root tbf rate {rate}mbit burst 128k limit 8m"
                 ));
             }
         }

@@ -18,8 +18,9 @@ const FIRST_LINKS: usize = MAX_LINKS / 2;
 /// Spare pairs are tried while a peer has fewer links than this. The rest is left for rails that come later.
 const LINKS_WITH_SPARES: usize = MAX_LINKS * 3 / 4;
 
-/// While another link works, one that has never been up has this long before a spare pair is tried.
-const SPARE_AFTER: Duration = Duration::from_secs(1);
+/// While another link works, one that has never been up has this long before a spare pair is
+/// tried. That is time for each of its addresses, and for a neighbour to learn one anew.
+const SPARE_AFTER: Duration = Duration::from_millis(2500);
 
 /// Merges the drivers' lists, so that every driver and every rail has a link before any has a second.
 pub(super) fn merge(lists: Vec<Vec<Pair>>) -> Vec<Pair> {

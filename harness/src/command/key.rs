@@ -108,7 +108,11 @@ mod tests {
             (b"\xff\xfe\x80\x01", b"\xff\xfe\x80\x01"),
         ];
         for (saved, key) in cases {
-            assert_eq!(key_in(saved).unwrap().sign(&[]), JobKey::new(key).sign(&[]), "{saved:?}");
+            assert_eq!(
+                key_in(saved).unwrap().seal(&[], &[]),
+                JobKey::new(key).seal(&[], &[]),
+                "{saved:?}"
+            );
         }
         assert!(key_in("\u{feff}\r\n".as_bytes()).is_none());
     }

@@ -70,7 +70,7 @@ impl Partner {
         let mut partner = Self { child, commands, replies, shares_rails };
         let mut card = [0; 64];
         partner.ask(&end.endpoint.card().to_bytes(), &mut card)?;
-        let peer = add_peer(&mut end.endpoint, &card)?;
+        let peer = add_peer(&mut end.endpoint, &card, None)?;
         Ok((end, peer, partner))
     }
 
@@ -114,7 +114,7 @@ pub fn join() -> anyhow::Result<(End, PeerId)> {
     let mut end = End::open(Config::from_env()?)?;
     let mut card = [0; 64];
     io::stdin().read_exact(&mut card).context("no card came from the first process")?;
-    let peer = add_peer(&mut end.endpoint, &card)?;
+    let peer = add_peer(&mut end.endpoint, &card, None)?;
     reply(&end.endpoint.card().to_bytes())?;
     spawn("commands", || {
         if let Err(error) = serve_commands() {

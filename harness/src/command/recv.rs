@@ -27,12 +27,13 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let (config, trust) = args.peer.config(Some(args.listen))?;
+    let (mut config, trust) = args.peer.config(Some(args.listen))?;
     requirements::requests(&config, transfer::MOST_REQUESTS)?;
+    let listener = bootstrap::bind(args.listen, &mut config)?;
     let mut end = End::open(config)?.catch_signals()?;
     let sink = Sink::create(&args.out)?;
     let takes_stdout = sink.is_standard_output();
-    let sender = bootstrap::listen(&mut end, args.listen, Purpose::Transfer, trust)?;
+    let sender = bootstrap::listen(&mut end, listener, Purpose::Transfer, trust)?;
     let report = transfer::receive(&mut end, sender, sink)?;
     if takes_stdout {
         args.format.write(io::stderr(), &report)?;

@@ -14,7 +14,7 @@ use super::transfer::{self, Source};
 pub struct Args {
     /// What to send; - is standard input, which is passed on as it comes.
     file: PathBuf,
-    /// Where the receiver listens. Only address cards go there: the data takes the rails.
+    /// Where the receiver listens. The data takes every rail that works.
     #[arg(long, value_name = "HOST:PORT")]
     to: String,
     #[command(flatten)]

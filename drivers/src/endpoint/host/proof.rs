@@ -3,12 +3,10 @@
 //! A *proof* is a sealed [`Greeting`], and then a MAC of that. The MAC's key is the secret on the
 //! acceptor's card, and the seal's key follows from that secret and the job key. So a stranger can
 //! neither make one nor read one, and an end can tell a wrong job key from a wrong card. Both
-//! challenges enter both keys, so a proof is of no use on another connection.
+//! challenges enter the seal and the MAC, so a proof is of no use on another connection.
 
 use std::fmt;
 
-use chacha20poly1305::aead::Aead;
-use chacha20poly1305::{ChaCha20Poly1305, KeyInit, Nonce};
 use rerail_core::{Fault, MAX_HELLO};
 
 use crate::JobKey;
@@ -74,69 +72,68 @@ impl fmt::Display for Rejection {
     }
 }
 
-/// The keys of the proof that one end sends.
-struct Keys {
-    mac: JobKey,
-    seal: [u8; 32],
+/// The end that sends a proof.
+#[derive(Clone, Copy)]
+struct Sender {
+    label: &'static [u8],
+    own: Challenge,
+    far: Challenge,
+}
+
+impl Sender {
+    /// Returns what an HMAC of its proof covers.
+    fn parts<'a>(&'a self, last: &'a [u8]) -> [&'a [u8]; 4] {
+        [self.label, &self.own, &self.far, last]
+    }
 }
 
 /// Makes one end's proof, and opens the other's.
 pub(super) struct Prover {
-    ours: Keys,
-    theirs: Keys,
-}
-
-impl Keys {
-    fn new(job: &JobKey, secret: Secret, label: &[u8], own: &Challenge, far: &Challenge) -> Self {
-        let mac = JobKey::new(&secret.key().sign(&[label, own, far]));
-        Self { mac, seal: job.sign(&[label, own, far, &secret.0]) }
-    }
-
-    /// A key seals just one message, so the nonce can be zero.
-    fn cipher(&self) -> (ChaCha20Poly1305, Nonce) {
-        (ChaCha20Poly1305::new(&self.seal.into()), Nonce::default())
-    }
-
-    fn with_mac(&self, mut sealed: Vec<u8>) -> Vec<u8> {
-        sealed.extend(self.mac.sign(&[&sealed]));
-        sealed
-    }
+    job: JobKey,
+    /// The secret on the acceptor's card.
+    secret: Secret,
+    us: Sender,
+    them: Sender,
 }
 
 impl Prover {
     /// `secret` is the one on the acceptor's card.
-    pub fn dialler(job: &JobKey, secret: Secret, own: &Challenge, far: &Challenge) -> Self {
-        let ours = Keys::new(job, secret, DIALLER, own, far);
-        Self { ours, theirs: Keys::new(job, secret, ACCEPTOR, far, own) }
+    pub fn dialler(job: &JobKey, secret: Secret, &own: &Challenge, &far: &Challenge) -> Self {
+        let them = Sender { label: ACCEPTOR, own: far, far: own };
+        Self { job: job.clone(), secret, us: Sender { label: DIALLER, own, far }, them }
     }
 
     pub fn acceptor(job: &JobKey, secret: Secret, own: &Challenge, far: &Challenge) -> Self {
-        let Self { ours, theirs } = Self::dialler(job, secret, far, own);
-        Self { ours: theirs, theirs: ours }
+        let dialler = Self::dialler(job, secret, far, own);
+        Self { us: dialler.them, them: dialler.us, ..dialler }
+    }
+
+    fn with_mac(&self, mut sealed: Vec<u8>) -> Vec<u8> {
+        sealed.extend(self.secret.key().sign(&self.us.parts(&sealed)));
+        sealed
     }
 
     /// Returns our proof. It must be called at most once.
     pub fn seal(&self, hello: &[u8], secret: Secret, routes: &Routes) -> Vec<u8> {
         let len = (hello.len() as u16).to_le_bytes();
         let greeting = [&secret.0[..], &len, hello, routes.as_bytes()].concat();
-        let (cipher, nonce) = self.ours.cipher();
-        self.ours.with_mac(cipher.encrypt(&nonce, &*greeting).expect("a greeting is short"))
+        self.with_mac(self.job.seal(&self.us.parts(&self.secret.0), &greeting))
     }
 
     /// Returns the answer to a proof that does not hold. Only a holder of our card is told anything.
     pub fn refuse(&self, rejection: Rejection) -> Vec<u8> {
         match rejection {
             Rejection::WrongCard => Vec::new(),
-            Rejection::WrongKey => self.ours.with_mac(Vec::new()),
+            Rejection::WrongKey => self.with_mac(Vec::new()),
         }
     }
 
     pub fn open(&self, proof: &[u8]) -> Result<Greeting, Rejection> {
-        let holds =
-            |(sealed, mac): &(&[u8], &[u8; MAC_LEN])| self.theirs.mac.verify(&[sealed], *mac);
-        let (sealed, _) = proof.split_last_chunk().filter(holds).ok_or(Rejection::WrongCard)?;
-        let (cipher, nonce) = self.theirs.cipher();
-        let greeting = cipher.decrypt(&nonce, sealed).ok();
+        let (sealed, mac) = proof.split_last_chunk::<MAC_LEN>().ok_or(Rejection::WrongCard)?;
+        if !self.secret.key().verify(&self.them.parts(sealed), mac) {
+            return Err(Rejection::WrongCard);
+        }
+        let greeting = self.job.open(&self.them.parts(&self.secret.0), sealed);
         greeting.as_deref().and_then(Greeting::parse).ok_or(Rejection::WrongKey)
     }
 }

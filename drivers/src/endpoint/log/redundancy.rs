@@ -16,8 +16,8 @@ const PATIENCE: Duration = Duration::from_millis(400);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Shortfall {
-    /// This rail of ours has a link that does not come up.
-    NoLink(RailId),
+    /// The link between these rails, ours first, does not come up.
+    NoLink(RailId, RailId),
     SharedDevice,
 }
 
@@ -46,15 +46,26 @@ impl RedundancyLog {
         let failures = host.attempts.failures(link.link);
         let lasts = failures.is_some_and(|it| it.count > 1 && host.now() >= it.since + PATIENCE);
         if (lasts && is_needed && !working.is_empty() && leaves_the_host(host, link))
-            && self.tell(host, link.peer, Shortfall::NoLink(link.local))
+            && self.tell(host, link.peer, Shortfall::NoLink(link.local, link.remote))
         {
             let answers = answers(host, drivers, link).join("; ");
             line!(warn, Names::of_link(host, drivers, link), "link stays down: {answers}");
         }
     }
 
-    /// Logs it if a peer has several links, and one device carries them all.
+    /// Looks at a peer's links when one may have come up.
     pub fn on_hello(&mut self, host: &Host, drivers: &Drivers, peer: PeerId) {
+        let Some(tag) = host.directory.of(peer).map(|routes| routes.origin().tag) else { return };
+        for link in host.engine.links(peer).filter(works) {
+            if self.told.remove(&(tag, Shortfall::NoLink(link.local, link.remote))) {
+                line!(info, Names::of_link(host, drivers, &link), "link up");
+            }
+        }
+        self.check_sharing(host, drivers, peer);
+    }
+
+    /// Logs it if a peer has several links, and one device carries them all.
+    fn check_sharing(&mut self, host: &Host, drivers: &Drivers, peer: PeerId) {
         let may_work = |link: &LinkReport| {
             works(link) || host.attempts.failures(link.link).is_none() && link.frames_taken == 0
         };

@@ -34,14 +34,18 @@ pub(super) struct Listener {
 pub(super) struct Listeners {
     all: Slab<Listener>,
     allowed: Option<RangeInclusive<u16>>,
+    /// The port to try before any other.
+    preferred: Option<u16>,
     /// The port that the first listener had. It outlives them, so that an old card holds after a resume.
     port: Option<u16>,
     paused_until: Option<Duration>,
 }
 
 impl Listeners {
-    pub fn new(allowed: Option<RangeInclusive<u16>>) -> Self {
-        Self { all: Slab::new(), allowed, port: None, paused_until: None }
+    pub fn new(allowed: Option<RangeInclusive<u16>>, preferred: Option<u16>) -> Self {
+        let preferred =
+            preferred.filter(|port| allowed.as_ref().is_none_or(|it| it.contains(port)));
+        Self { all: Slab::new(), allowed, preferred, port: None, paused_until: None }
     }
 
     pub fn get(&self, token: usize) -> Option<&Listener> {
@@ -103,8 +107,9 @@ impl Listeners {
         let allowed = self.allowed.clone().unwrap_or(0..=0);
         let is_taken = |error: &io::Error| error.kind() == io::ErrorKind::AddrInUse;
         let mut tries = self
-            .port
+            .preferred
             .into_iter()
+            .chain(self.port)
             .chain(allowed.clone())
             .map(|port| socket::listen((ip, port).into(), device));
         tries.find(|listening| !listening.as_ref().is_err_and(is_taken)).unwrap_or_else(|| {

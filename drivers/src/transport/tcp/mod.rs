@@ -64,11 +64,14 @@ impl Tcp {
     pub fn new(config: &Config) -> Self {
         Self {
             specs: Vec::new(),
-            wanted_address: config.tcp_address,
+            wanted_address: config.tcp_address.map(|address| address.ip()),
             network: Network::default(),
             changes: None,
             rails: Vec::new(),
-            listeners: Listeners::new(config.tcp_ports.clone()),
+            listeners: Listeners::new(
+                config.tcp_ports.clone(),
+                config.tcp_address.map(|it| it.port()),
+            ),
             streams: Streams::of_sockets(socket::medium),
         }
     }
@@ -124,7 +127,10 @@ impl Tcp {
             (Some(Trouble::NoAnswer), Some(ip)) => {
                 // The answer may have gone to another of our devices.
                 rail.announce(&self.network, host, ip);
-                if let Some(subnet) = rail.interface().deaf_to().filter(|_| ip.is_ipv4()) {
+                // An ICMP error does not always end a dial.
+                if let Ok(Some(error)) = socket.take_error() {
+                    host.explain(connection, error);
+                } else if let Some(subnet) = rail.interface().deaf_to().filter(|_| ip.is_ipv4()) {
                     let text =
                         "no answer, and strict rp_filter drops what arrives on our device from";
                     host.explain(connection, format_args!("{text} {subnet}"));

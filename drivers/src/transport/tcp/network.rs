@@ -99,14 +99,12 @@ impl Network {
         self.devices.iter().find(|device| device.index == index)
     }
 
-    pub fn addresses(&self) -> impl Iterator<Item = (&Device, IpAddr)> {
-        let devices = self.devices.iter();
-        devices.flat_map(|device| device.addresses.iter().map(move |it| (device, it.net.addr())))
-    }
-
     /// Whether this host has an address itself.
     pub fn has(&self, address: IpAddr) -> bool {
-        self.addresses().any(|(_, own)| own == address)
+        self.devices
+            .iter()
+            .flat_map(|device| &device.addresses)
+            .any(|own| own.net.addr() == address)
     }
 
     /// Returns the bond or the bridge that takes all of a device's input.

@@ -6,7 +6,7 @@ use rerail_core::{Rail, RailId};
 
 use super::address::{Mark, TcpAddress};
 use super::interface::Interface;
-use super::network::Network;
+use super::network::{Device, Network};
 use super::socket;
 use super::strays::Strays;
 use crate::driver::{Host, RailOffer};
@@ -111,16 +111,13 @@ impl TcpRail {
         admitted
     }
 
-    /// Tells its neighbours which device has `address`, unless it has just done so.
+    /// Tells its neighbours which device has `address`, unless it has just done so or there is no other.
     pub fn announce(&mut self, network: &Network, host: &Host, address: IpAddr) {
-        let others = network
-            .addresses()
-            .filter(|(it, _)| it.index != self.interface.index && !it.has_no_way_out());
+        let is_other = |it: &Device| it.index != self.interface.index && !it.has_no_way_out();
         if let IpAddr::V4(address) = address
-            && let Some(IpAddr::V4(other)) = others.map(|(_, ip)| ip).find(IpAddr::is_ipv4)
-            && self.interface.is_bound
+            && (self.interface.is_bound && network.devices().iter().any(is_other))
             && self.strays.take_announcement(host.now())
-            && let Err(error) = socket::announce(address, self.interface.index, other)
+            && let Err(error) = socket::announce(address, self.interface.index)
         {
             tracing::debug!(%error, device = self.interface.device, "cannot announce an address");
         }

@@ -1,7 +1,7 @@
 //! The sockets of a rail.
 
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV4};
 use std::num::NonZeroU32;
 use std::os::fd::AsRawFd;
 use std::sync::Once;
@@ -140,12 +140,14 @@ pub(super) fn reset_on_close(socket: &Socket) {
 /// Linux answers ARP for all its addresses on all its devices, so where two are on one switch, a
 /// neighbour may have learnt the wrong one. It learns the right one from any ARP request that it
 /// overhears. A process without privilege can cause one only by sending a packet. This one is for
-/// `other`, an address that this host has on another device, so nobody answers and it never leaves.
-pub(super) fn announce(address: Ipv4Addr, index: u32, other: Ipv4Addr) -> io::Result<()> {
-    const DISCARD: u16 = 9;
+/// the address that RFC 7600 keeps from every host, so nobody answers and it never leaves.
+pub(super) fn announce(address: Ipv4Addr, index: u32) -> io::Result<()> {
+    const NOBODY: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(192, 0, 0, 8), 9);
     let socket = Socket::new(Domain::IPV4, Type::DGRAM.nonblocking(), None)?;
     socket.bind_device_by_index_v4(NonZeroU32::new(index))?;
     socket.bind(&SocketAddr::from((address, 0)).into())?;
-    rustix::net::sendto(&socket, &[], SendFlags::DONTROUTE, &SocketAddr::from((other, DISCARD)))?;
+    // A router that answers ARP for all addresses must not pass it on.
+    socket.set_ttl_v4(1)?;
+    rustix::net::sendto(&socket, &[], SendFlags::DONTROUTE, &NOBODY)?;
     Ok(())
 }

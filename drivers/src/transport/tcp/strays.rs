@@ -11,7 +11,7 @@ use std::time::Duration;
 const ANNOUNCE_EVERY: Duration = Duration::from_secs(1);
 
 /// A neighbour that goes on straying for this long will not learn.
-const PATIENCE: Duration = Duration::from_secs(3);
+const PATIENCE: Duration = Duration::from_secs(4);
 
 #[derive(Debug, Default)]
 pub(super) struct Strays {
@@ -54,7 +54,7 @@ mod tests {
     #[test]
     fn a_neighbour_may_stray_only_to_a_rail_that_nobody_reaches() {
         let mut strays = Strays::default();
-        let admitted = [5, 7, 8].map(|seconds| strays.admit(true, Duration::from_secs(seconds)));
+        let admitted = [5, 8, 9].map(|seconds| strays.admit(true, Duration::from_secs(seconds)));
         assert_eq!(admitted, [false, false, true]);
         strays.on_proper_call();
         assert!(!strays.admit(true, Duration::from_secs(9)) && strays.admit(false, Duration::ZERO));

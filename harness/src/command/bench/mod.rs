@@ -191,7 +191,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         let (end, peer) = partner::join()?;
         return follower::follow(end, peer).map(|()| ExitCode::SUCCESS);
     }
-    let (config, trust) = args.peer.config(args.listen)?;
+    let (mut config, trust) = args.peer.config(args.listen)?;
     requirements::requests(&config, MOST_REQUESTS)?;
     if plan.idle {
         let idle = config.settings.idle_timeout;
@@ -203,8 +203,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         )?;
     }
     if let Some(address) = args.listen {
+        let listener = bootstrap::bind(address, &mut config)?;
         let mut end = End::open(config)?;
-        let peer = bootstrap::listen(&mut end, address, Purpose::Bench, trust)?;
+        let peer = bootstrap::listen(&mut end, listener, Purpose::Bench, trust)?;
         follower::follow(end, peer)?;
     } else if let Some(follower) = &args.to {
         args.format.print(&on_two_hosts(&plan, config, follower, trust)?)?;

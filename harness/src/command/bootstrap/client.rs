@@ -1,7 +1,7 @@
 //! The end of the bootstrap that connects.
 
 use std::io::{self, Read, Write};
-use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
+use std::net::{IpAddr, SocketAddr, TcpStream, ToSocketAddrs};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -10,7 +10,7 @@ use rerail_drivers::PeerId;
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::owner::{is_loopback, is_own_user};
-use super::protocol::{Greeting, Greetings, Purpose, Request, SignedCard, add_peer, status};
+use super::protocol::{Greeting, Greetings, Purpose, Request, SealedCard, Sender, add_peer};
 use crate::command::end::End;
 use crate::command::error::usage;
 use crate::command::key::Trust;
@@ -21,7 +21,8 @@ const STEP_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The result of one attempt.
 enum Outcome {
-    Accepted([u8; 64]),
+    /// The server's card, where it was dialled, and the address at which it took the call.
+    Accepted(Vec<u8>, (SocketAddr, IpAddr)),
     /// Another attempt cannot help.
     Failed(anyhow::Error),
     Retry(io::Error),
@@ -35,7 +36,7 @@ pub fn connect(
     trust: Trust,
 ) -> anyhow::Result<PeerId> {
     let deadline = Instant::now() + end.peer_timeout;
-    let client = Client { trust, card: end.endpoint.card().to_bytes(), purpose };
+    let client = Client { trust, card: end.endpoint.card().to_vec(), purpose };
     let target = host_and_port.to_owned();
     let outcomes = end.spawn_worker("client", move |outbox| {
         let mut addresses = match target.to_socket_addrs() {
@@ -66,7 +67,9 @@ pub fn connect(
         end.sleep(Some(left))?;
         for outcome in outcomes.try_iter() {
             match outcome {
-                Outcome::Accepted(card) => return add_peer(&mut end.endpoint, &card),
+                Outcome::Accepted(card, met) => {
+                    return add_peer(&mut end.endpoint, &card, Some(met));
+                }
                 Outcome::Failed(error) => return Err(error),
                 Outcome::Retry(error) => last_error = error,
             }
@@ -78,7 +81,7 @@ pub fn connect(
 
 struct Client {
     trust: Trust,
-    card: [u8; 64],
+    card: Vec<u8>,
     purpose: Purpose,
 }
 
@@ -93,22 +96,26 @@ impl Client {
         let failed = |problem: &str| Ok(Outcome::Failed(anyhow!("{address} {problem}")));
 
         let (ours, theirs) = (Greeting::new(self.purpose)?, read::<Greeting>(&mut stream)?);
-        if let Some(problem) = ours.mismatch(&theirs) {
-            return failed(problem);
+        if theirs.is_from_a_rail() {
+            let (client, _) = self.purpose.names();
+            return Err(io::Error::other(format!("it is busy with another {client}")));
+        } else if let Some(problem) = ours.mismatch(&theirs) {
+            return failed(&problem);
         }
         if matches!(self.trust, Trust::OwnUser) && !is_own_user(&stream) {
             return failed(&format!("does not belong to this user, so {}", self.key_advice()));
         }
         let key = self.trust.key().unwrap_or_default();
-        let greetings = Greetings { server: &theirs, client: &ours };
-        let signed = greetings.sign(&key, status::REQUEST, self.card);
-        stream.write_all(Request { greeting: ours, signed }.as_bytes())?;
+        let greetings = Greetings { server: theirs, client: ours };
+        let card = greetings.seal(&key, Sender::Client, &self.card, stream.local_addr()?.ip());
+        stream.write_all(Request { greeting: ours, card }.as_bytes())?;
 
-        let reply = read::<SignedCard>(&mut stream)?;
-        match (reply.status, greetings.verify(&key, &reply)) {
-            (status::ACCEPTED, true) => Ok(Outcome::Accepted(reply.card)),
-            (status::BUSY, true) => {
-                Err(io::Error::other(format!("it is busy with another {}", self.purpose.names().0)))
+        // A server that has accepted us takes no second call, so its reply must not be given up.
+        stream.set_read_timeout(None)?;
+        match greetings.open(&key, Sender::Server, &read::<SealedCard>(&mut stream)?) {
+            Some((card, called)) => {
+                let dialled = SocketAddr::new(address.ip().to_canonical(), address.port());
+                Ok(Outcome::Accepted(card, (dialled, called)))
             }
             _ if self.trust.key().is_none() => failed(&format!(
                 "has another job key, or is for one user, so {}",

@@ -1,12 +1,15 @@
 //! The messages of the bootstrap, and the use of the card that it yields.
 
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+
 use anyhow::Context;
 use rerail_drivers::{Card, Endpoint, JobKey, PeerId};
-use zerocopy::{FromBytes, Immutable, IntoBytes};
+use zerocopy::little_endian::U16;
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 const MAGIC: [u8; 6] = *b"rerail";
 /// This version also covers what the two commands say to each other after the bootstrap.
-const VERSION: u8 = 1;
+const VERSION: u8 = 2;
 
 type Challenge = [u8; 16];
 
@@ -45,109 +48,159 @@ impl Greeting {
     }
 
     /// Returns why the end that sent `other` is incompatible, if it is.
-    pub fn mismatch(&self, other: &Self) -> Option<&'static str> {
+    pub fn mismatch(&self, other: &Self) -> Option<String> {
         if other.magic != self.magic {
-            Some("is not the port of a rerail command")
+            Some("is not the port of a rerail command".into())
         } else if other.version != self.version {
-            Some("runs another version of rerail")
+            Some(format!(
+                "has version {} of rerail's wire, and this end has {VERSION}",
+                other.version
+            ))
         } else if other.purpose != self.purpose {
-            Some("runs another rerail command")
+            Some("runs another rerail command".into())
         } else {
             None
         }
     }
+
+    /// Whether it is really the start of a link's challenge, which follows its length. A server
+    /// gives its port to its rails when it has a client.
+    pub fn is_from_a_rail(&self) -> bool {
+        self.as_bytes()[size_of::<u32>()..].starts_with(&MAGIC)
+    }
 }
 
-/// The values of [`SignedCard::status`].
-pub(super) mod status {
-    /// The client always sends this value.
-    pub const REQUEST: u8 = 0;
-    pub const ACCEPTED: u8 = 1;
-    /// This reply has no card and no MAC.
-    pub const WRONG_KEY: u8 = 2;
-    /// The server has accepted another client.
-    pub const BUSY: u8 = 3;
+/// Which end of the bootstrap seals a card.
+#[derive(Clone, Copy)]
+pub(super) enum Sender {
+    Client,
+    Server,
 }
 
+/// A card, and its sender's own address on the connection that carries it.
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-pub(super) struct SignedCard {
-    pub status: u8,
-    pub card: [u8; 64],
-    pub mac: [u8; 32],
+struct Contents {
+    address: [u8; 16],
+    len: U16,
+    card: [u8; Card::MAX_LEN],
 }
+
+/// [`Contents`] under the job key. A server that refuses a client sends zeros instead.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub(super) struct SealedCard([u8; size_of::<Contents>() + 16]);
 
 /// The message that the client sends once it has the server's greeting.
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub(super) struct Request {
     pub greeting: Greeting,
-    pub signed: SignedCard,
+    pub card: SealedCard,
 }
 
-/// The two greetings of one connection, which every MAC on it covers.
-pub(super) struct Greetings<'a> {
-    pub server: &'a Greeting,
-    pub client: &'a Greeting,
+/// The two greetings of one connection, on which every seal on it depends.
+#[derive(Clone, Copy)]
+pub(super) struct Greetings {
+    pub server: Greeting,
+    pub client: Greeting,
 }
 
-impl Greetings<'_> {
-    fn parts<'a>(&'a self, status: &'a u8, card: &'a [u8]) -> [&'a [u8]; 5] {
-        [b"card swap", self.server.as_bytes(), self.client.as_bytes(), status.as_bytes(), card]
+impl Greetings {
+    fn parts(&self, sender: Sender) -> [&[u8]; 3] {
+        let label: &[u8] = match sender {
+            Sender::Client => b"client's card",
+            Sender::Server => b"server's card",
+        };
+        [label, self.server.as_bytes(), self.client.as_bytes()]
     }
 
-    pub fn sign(&self, key: &JobKey, status: u8, card: [u8; 64]) -> SignedCard {
-        SignedCard { status, card, mac: key.sign(&self.parts(&status, &card)) }
+    pub fn seal(&self, key: &JobKey, sender: Sender, card: &[u8], address: IpAddr) -> SealedCard {
+        let mut contents = Contents::new_zeroed();
+        contents.address = match address {
+            IpAddr::V4(address) => address.to_ipv6_mapped().octets(),
+            IpAddr::V6(address) => address.octets(),
+        };
+        contents.len = (card.len() as u16).into();
+        contents.card[..card.len()].copy_from_slice(card);
+        let sealed = key.seal(&self.parts(sender), contents.as_bytes());
+        SealedCard::read_from_bytes(&sealed).expect("sealing adds 16 bytes")
     }
 
-    pub fn verify(&self, key: &JobKey, signed: &SignedCard) -> bool {
-        key.verify(&self.parts(&signed.status, &signed.card), &signed.mac)
+    /// Returns the card and its sender's address, if it was sealed with this key.
+    pub fn open(
+        &self,
+        key: &JobKey,
+        sender: Sender,
+        sealed: &SealedCard,
+    ) -> Option<(Vec<u8>, IpAddr)> {
+        let contents =
+            Contents::read_from_bytes(&key.open(&self.parts(sender), &sealed.0)?).ok()?;
+        let card = contents.card.get(..contents.len.into())?;
+        Some((card.into(), Ipv6Addr::from(contents.address).to_canonical()))
     }
 }
 
-/// Makes the owner of `card` known to `endpoint`.
-pub fn add_peer(endpoint: &mut Endpoint, card: &[u8]) -> anyhow::Result<PeerId> {
+/// Makes the owner of `card` known to `endpoint`. `met` is where we have dialled it, if we have,
+/// and the address at which it took that call.
+pub fn add_peer(
+    endpoint: &mut Endpoint,
+    card: &[u8],
+    met: Option<(SocketAddr, IpAddr)>,
+) -> anyhow::Result<PeerId> {
     Card::from_bytes(card)
+        .map(|card| met.map_or(card, |(dialled, called)| card.met_at(dialled, called)))
         .and_then(|card| endpoint.add_peer(&card))
         .context("cannot use the other end's address card")
 }
 
 #[cfg(test)]
 mod tests {
+    use sha2::{Digest, Sha256};
+
     use super::*;
 
+    const ADDRESS: IpAddr = IpAddr::V4(std::net::Ipv4Addr::new(10, 0, 0, 1));
+
     #[test]
-    fn a_signed_card_holds_only_for_its_key_challenges_and_status() {
+    fn a_sealed_card_opens_only_for_its_key_challenges_and_sender() {
         let [server, client, later] = [(); 3].map(|()| Greeting::new(Purpose::Transfer).unwrap());
-        let (key, greetings) =
-            (JobKey::new(b"key"), Greetings { server: &server, client: &client });
-        let signed = greetings.sign(&key, status::REQUEST, [7; 64]);
-        assert!(greetings.verify(&key, &signed));
-        assert!(!greetings.verify(&JobKey::default(), &signed));
-        assert!(!Greetings { server: &later, ..greetings }.verify(&key, &signed));
-        assert!(!Greetings { client: &later, ..greetings }.verify(&key, &signed));
-        assert!(!greetings.verify(&key, &SignedCard { status: status::ACCEPTED, ..signed }));
-        assert!(!greetings.verify(&key, &SignedCard { card: [8; 64], ..signed }));
+        let (key, greetings) = (JobKey::new(b"key"), Greetings { server, client });
+        let sealed = greetings.seal(&key, Sender::Client, b"a card", ADDRESS);
+        assert_eq!(
+            greetings.open(&key, Sender::Client, &sealed),
+            Some((b"a card".into(), ADDRESS))
+        );
+        assert_eq!(greetings.open(&JobKey::default(), Sender::Client, &sealed), None);
+        assert_eq!(greetings.open(&key, Sender::Server, &sealed), None);
+        for other in [Greetings { server: later, client }, Greetings { server, client: later }] {
+            assert_eq!(other.open(&key, Sender::Client, &sealed), None);
+        }
     }
 
     #[test]
-    fn version_1_keeps_its_bytes() {
+    fn version_2_keeps_its_bytes() {
         let greeting = |purpose, letter| Greeting {
             challenge: [letter; _],
             ..Greeting::new(purpose).unwrap()
         };
-        assert_eq!(greeting(Purpose::Bench, b'L').as_bytes(), b"rerail\x01\x02LLLLLLLLLLLLLLLL");
+        assert_eq!(greeting(Purpose::Bench, b'L').as_bytes(), b"rerail\x02\x02LLLLLLLLLLLLLLLL");
         let [server, client] = [b'L', b'C'].map(|letter| greeting(Purpose::Transfer, letter));
-        let greetings = Greetings { server: &server, client: &client };
-        let signed = greetings.sign(&JobKey::new(b"key"), status::REQUEST, [7; 64]);
-        let sample: [&[u8]; 5] = [
-            b"rerail\x01\x01CCCCCCCCCCCCCCCC",
-            b"\0",
+        let card = Greetings { server, client }.seal(
+            &JobKey::new(b"key"),
+            Sender::Client,
             &[7; 64],
-            b"\x4b\xe0\x37\x71\x77\x5a\x22\x4d\x20\xd3\x3e\x0e\x32\x40\xc9\x0d",
-            b"\x48\x7f\x58\xec\xe6\x9e\xd2\x85\x7c\x78\x13\xb8\xff\xcf\xdc\xd1",
-        ];
-        assert_eq!(Request { greeting: client, signed }.as_bytes(), sample.concat());
-        assert_eq!([status::ACCEPTED, status::WRONG_KEY, status::BUSY], [1, 2, 3]);
+            ADDRESS,
+        );
+        let request = Request { greeting: client, card };
+        assert_eq!(request.as_bytes().len(), 1120);
+        assert_eq!(format!("{:.16x}", Sha256::digest(request.as_bytes())), "bd3a8ac8a00e3301");
+    }
+
+    #[test]
+    fn another_version_is_named() {
+        let ours = Greeting::new(Purpose::Bench).unwrap();
+        let problem = ours.mismatch(&Greeting { version: 1, ..ours }).unwrap();
+        assert_eq!(problem, "has version 1 of rerail's wire, and this end has 2");
     }
 }

@@ -7,13 +7,13 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
-use rerail_drivers::{JobKey, PeerId};
+use rerail_drivers::{Config, JobKey, PeerId};
 use rustix::event::{PollFd, PollFlags};
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::invitation::invitation;
 use super::owner::is_own_user;
-use super::protocol::{Greeting, Greetings, Purpose, Request, SignedCard, add_peer, status};
+use super::protocol::{Greeting, Greetings, Purpose, Request, SealedCard, Sender, add_peer};
 use crate::command::end::{End, Outbox};
 use crate::command::key::Trust;
 use crate::command::terminal::note;
@@ -24,31 +24,39 @@ const MOST_PENDING: usize = 128;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(10);
 
 enum Arrival {
-    Accepted([u8; 64]),
+    Accepted(Box<Client>),
     /// The text says what is wrong with the client, as in "it has no job key".
     Refused(SocketAddr, &'static str),
 }
 
-/// Waits at `address` for one client that it can `trust`, until the peer timeout has passed.
-/// The port stays open afterwards, to answer that client again and to turn others away.
+/// Listens at `address`, and has an endpoint with this `config` take that port over from [`listen`].
+pub fn bind(address: SocketAddr, config: &mut Config) -> anyhow::Result<TcpListener> {
+    let listener =
+        TcpListener::bind(address).with_context(|| format!("cannot listen at {address}"))?;
+    listener.set_nonblocking(true)?;
+    config.tcp_address = Some(listener.local_addr()?);
+    Ok(listener)
+}
+
+/// Waits for one client that it can `trust`, until the peer timeout has passed. The rails then
+/// listen on the same port, so a firewall need admit no other.
 pub fn listen(
     end: &mut End,
-    address: SocketAddr,
+    listener: TcpListener,
     purpose: Purpose,
     trust: Trust,
 ) -> anyhow::Result<PeerId> {
     let deadline = Instant::now() + end.peer_timeout;
-    let listener =
-        TcpListener::bind(address).with_context(|| format!("cannot listen at {address}"))?;
-    listener.set_nonblocking(true)?;
     let address = listener.local_addr()?;
     note(format_args!("listening at {address}"));
     if let Trust::NewKey(key) = &trust {
         note(invitation(&listener, &end.endpoint, purpose, key)?);
     }
-    let card = end.endpoint.card().to_bytes();
-    let server = Server { listener, trust, card, purpose, accepted: None };
-    let arrivals = end.spawn_worker("listener", |outbox| server.run(outbox))?;
+    let key = trust.key().unwrap_or_default();
+    let server = Server { listener, trust, purpose };
+    let arrivals = end.spawn_worker("listener", |outbox| {
+        outbox.post(Arrival::Accepted(server.run(outbox).into()))
+    })?;
 
     let (client, _) = purpose.names();
     let mut stranger = None;
@@ -56,7 +64,7 @@ pub fn listen(
         end.sleep(Some(left))?;
         for arrival in arrivals.try_iter() {
             match arrival {
-                Arrival::Accepted(card) => return add_peer(&mut end.endpoint, &card),
+                Arrival::Accepted(client) => return welcome(end, &key, *client),
                 Arrival::Refused(from, why) => {
                     if stranger.replace((from.ip(), why)) != Some((from.ip(), why)) {
                         note(format_args!("refused a {client} at {from}: {why}; still waiting"));
@@ -72,6 +80,24 @@ pub fn listen(
     }
 }
 
+/// A client that has proved itself, and waits for our card.
+struct Client {
+    stream: TcpStream,
+    greetings: Greetings,
+    card: Vec<u8>,
+}
+
+/// Moves the rails to the port that the client has called, and gives it their card.
+fn welcome(end: &mut End, key: &JobKey, mut client: Client) -> anyhow::Result<PeerId> {
+    end.endpoint.suspend(Duration::ZERO);
+    end.endpoint.resume(None)?;
+    let (card, called) = (end.endpoint.card().to_vec(), client.stream.local_addr()?.ip());
+    let reply = client.greetings.seal(key, Sender::Server, &card, called);
+    // The reply fits any socket's buffer.
+    client.stream.write_all(reply.as_bytes()).context("cannot answer the other end")?;
+    add_peer(&mut end.endpoint, &client.card, None)
+}
+
 /// A connection that has been greeted, and has not sent its whole request.
 struct Pending {
     stream: TcpStream,
@@ -84,14 +110,12 @@ struct Pending {
 struct Server {
     listener: TcpListener,
     trust: Trust,
-    card: [u8; 64],
     purpose: Purpose,
-    /// This is the card of the client that was accepted.
-    accepted: Option<[u8; 64]>,
 }
 
 impl Server {
-    fn run(mut self, outbox: &Outbox<Arrival>) {
+    /// Returns the first client that it trusts. The port is free by then.
+    fn run(self, outbox: &Outbox<Arrival>) -> Client {
         let mut connections = VecDeque::<Pending>::new();
         loop {
             let streams =
@@ -101,7 +125,16 @@ impl Server {
             // An interrupted wait costs only an extra round, as nothing below blocks.
             let _ = rustix::event::poll(&mut watched, None);
 
-            connections.retain_mut(|pending| would_block(&self.serve(pending, outbox)));
+            for _ in 0..connections.len() {
+                let Some(mut pending) = connections.pop_front() else { break };
+                match self.serve(&mut pending, outbox) {
+                    Ok(Some((greetings, card))) => {
+                        return Client { stream: pending.stream, greetings, card };
+                    }
+                    failure if would_block(&failure) => connections.push_back(pending),
+                    _ => {}
+                }
+            }
             match self.greet() {
                 Ok(pending) => connections.push_back(pending),
                 failure if would_block(&failure) => {}
@@ -122,43 +155,34 @@ impl Server {
         Ok(Pending { stream, address, greeting, request: Request::new_zeroed(), received: 0 })
     }
 
-    /// Reads a request and answers it. Any outcome but `WouldBlock` ends the connection.
-    fn serve(&mut self, pending: &mut Pending, outbox: &Outbox<Arrival>) -> io::Result<()> {
+    /// Reads a request, and returns the client's card unless it refuses that. Any outcome but `WouldBlock` is final.
+    fn serve(
+        &self,
+        pending: &mut Pending,
+        outbox: &Outbox<Arrival>,
+    ) -> io::Result<Option<(Greetings, Vec<u8>)>> {
         let Pending { stream, address, greeting, request, received } = pending;
         while *received < size_of::<Request>() {
             match stream.read(&mut request.as_mut_bytes()[*received..])? {
-                0 => return Ok(()),
+                0 => return Ok(None),
                 more => *received += more,
             }
         }
-        if greeting.mismatch(&request.greeting).is_some()
-            || request.signed.status != status::REQUEST
-        {
-            return Ok(());
+        if greeting.mismatch(&request.greeting).is_some() {
+            return Ok(None);
         }
-        let greetings = Greetings { server: greeting, client: &request.greeting };
-        let key = self.trust.key().unwrap_or_default();
-        let objection = if greetings.verify(&key, &request.signed) {
-            let is_stranger = matches!(self.trust, Trust::OwnUser) && !is_own_user(stream);
-            is_stranger.then_some("it does not belong to this user, and there is no job key")
-        } else if greetings.verify(&JobKey::default(), &request.signed) {
-            Some("it has no job key")
-        } else {
-            Some("it has another job key")
+        let greetings = Greetings { server: *greeting, client: request.greeting };
+        let open = |key| greetings.open(&key, Sender::Client, &request.card);
+        let why = match open(self.trust.key().unwrap_or_default()) {
+            Some(_) if matches!(self.trust, Trust::OwnUser) && !is_own_user(stream) => {
+                "it does not belong to this user, and there is no job key"
+            }
+            Some((card, _)) => return Ok(Some((greetings, card))),
+            None if open(JobKey::default()).is_some() => "it has no job key",
+            None => "it has another job key",
         };
-        if let Some(why) = objection {
-            outbox.post(Arrival::Refused(*address, why));
-            let refusal = SignedCard { status: status::WRONG_KEY, ..SignedCard::new_zeroed() };
-            return stream.write_all(refusal.as_bytes());
-        }
-        let card = request.signed.card;
-        if self.accepted.is_some_and(|accepted| accepted != card) {
-            return stream.write_all(greetings.sign(&key, status::BUSY, [0; 64]).as_bytes());
-        }
-        stream.write_all(greetings.sign(&key, status::ACCEPTED, self.card).as_bytes())?;
-        self.accepted = Some(card);
-        outbox.post(Arrival::Accepted(card));
-        Ok(())
+        outbox.post(Arrival::Refused(*address, why));
+        stream.write_all(SealedCard::new_zeroed().as_bytes()).map(|()| None)
     }
 }
 
