@@ -8,7 +8,10 @@
 #   network.sh NAME cut N HOW       HOW is down, drop, drop-forth (a to b), drop-back or reset
 #   network.sh NAME cut-after N BYTES
 #                                   drop-forth, from when b has received so much more on rail N
-#   network.sh NAME mend N
+#   network.sh NAME damage N        changes two bytes in every 50th large packet from a on rail N
+#   network.sh NAME lose N PERCENT  drops so many of the packets on rail N, at random
+#   network.sh NAME slow N RATE     limits rail N in both directions
+#   network.sh NAME mend N          undoes a cut, or losses
 #   network.sh NAME move N HOST     gives host a or b another IPv4 address on rail N: 10 higher
 #   network.sh NAME twin            gives each host a bridge of its own at 172.17.0.1
 #   network.sh NAME control         adds the veth control, never cut: a is 10.71.9.1 and b 10.71.9.2
@@ -83,6 +86,27 @@ cut_rail() {
     esac
 }
 
+# A veth has no use for TCP's checksum, so nothing notices this.
+damage_rail() {
+    ip netns exec "$a" nft "add chain inet cuts damage { type filter hook postrouting priority 0; };
+        add rule inet cuts damage oifname rail$1 meta l4proto tcp meta length gt 1400 \
+            numgen inc mod 50 == 0 @th,8000,16 set 0x5a5a"
+}
+
+lose_packets() {
+    local host
+    for host in "$a" "$b"; do
+        stop_arrivals "$host" "$1" numgen random mod 100 lt "$2" drop
+    done
+}
+
+slow_down() {
+    local host
+    for host in "$a" "$b"; do
+        tc -n "$host" qdisc replace dev "rail$1" root tbf rate "$2" burst 16k latency 400ms
+    done
+}
+
 mend_rail() {
     local rail=$1 host
     ip -n "$a" link set "rail$rail" up
@@ -136,6 +160,9 @@ case $2 in
 create) create "${@:3}" ;;
 cut) cut_rail "$3" "$4" ;;
 cut-after) stop_arrivals "$b" "$3" quota over "$4" bytes drop ;;
+damage) damage_rail "$3" ;;
+lose) lose_packets "$3" "$4" ;;
+slow) slow_down "$3" "$4" ;;
 mend) mend_rail "$3" ;;
 move) move_address "$3" "$4" ;;
 twin) add_twin_subnets ;;

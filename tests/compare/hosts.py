@@ -2,12 +2,16 @@
 
 import ctypes
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from comparison import HERE, skip
-from processes import Command, MeasurementError, output_of
+import speed
+from comparison import HERE, Figures, skip
+from processes import Command, MeasurementError, output_of, serve_and_call, two_processors
+from setting import Setting
+from speed import Speed
+from stacks import OpenMpi
 
 # Host b's address on each rail.
 ADDRESSES = ["10.71.0.2", "10.71.1.2"]
@@ -15,6 +19,9 @@ PORT = 7000
 PLACE = f"{ADDRESSES[0]}:{PORT}"
 RAILS = ["tcp:rail0", "tcp:rail1"]
 RAIL_OPTIONS = [f"--rail={rail}" for rail in RAILS]
+# What the launchers run in place of ssh, and the hosts' addresses on the control veth.
+AGENT = HERE.parent / "mpi/on_host.sh"
+CONTROL = ["10.71.9.1", "10.71.9.2"]
 NAME = f"rerail-compare-{os.getpid()}"
 CLONE_NEWNET = 0x4000_0000
 
@@ -40,6 +47,32 @@ def network(*action: str | int) -> None:
 def on(host: str, *command: str | Path) -> Command:
     """The command line that runs a command on host a or b."""
     return ["ip", "netns", "exec", f"{NAME}-{host}", *command]
+
+
+def launcher(stack: OpenMpi) -> Command:
+    """The start of a command that runs one rank on each host. It needs the control veth."""
+    return [
+        *("env", f"NETWORK={NAME}", AGENT, CONTROL[0], "exec"),
+        *stack.mpirun(device="control", binding="none"),
+        *stack.launcher_setting("plm_rsh_agent" if stack.is_4 else "plm_ssh_agent", AGENT),
+        *("--host", ",".join(CONTROL)),
+    ]
+
+
+def bench(
+    setting: Setting, speeds: Sequence[Speed], rails: Sequence[str] = RAILS, to: str = ADDRESSES[0]
+) -> Figures:
+    """`rerail bench` from host a to host b, each on a processor of its own."""
+    options = [str(setting.rerail), "bench", "--no-key", *(f"--rail={rail}" for rail in rails)]
+    leader, follower = (
+        on(host, "taskset", "-c", processor, *options)
+        for host, processor in zip("ab", two_processors(), strict=True)
+    )
+
+    def lead(*command: str | Path) -> str:
+        return serve_and_call([*follower, "--listen", f"{to}:{PORT}"], PORT, command)[1]
+
+    return speed.bench([*leader, "--to", f"{to}:{PORT}"], speeds, setting.seconds, lead)
 
 
 @contextmanager

@@ -13,13 +13,13 @@ from pathlib import Path
 import comparison
 from comparison import attempt, skip
 from hosts import level_loopback
-from parts import load, matching, mpi, resent, scale, shm, stall, striping, tcp
+from parts import checksums, load, matching, mpi, resent, scale, shm, stall, striping, tcp, uneven
 from setting import Setting
 from stacks import Mpich, OpenMpi
 
 PARTS = {
     part.__name__.removeprefix("parts."): part
-    for part in (tcp, shm, matching, mpi, striping, stall, load, resent, scale)
+    for part in (tcp, checksums, shm, matching, mpi, striping, uneven, stall, load, resent, scale)
 }
 
 

@@ -12,9 +12,9 @@ from speed import Transport
 UCX_TRANSPORTS: dict[Transport, str] = {"TCP": "tcp,self", "shared memory": "posix,cma,self"}
 
 
-def ucx_variables(transport: Transport) -> list[str]:
-    """What keeps UCX on one transport of this host."""
-    return [f"UCX_TLS={UCX_TRANSPORTS[transport]}", "UCX_NET_DEVICES=lo"]
+def ucx_variables(transport: Transport, device: str = "lo") -> list[str]:
+    """What keeps UCX on one transport and device."""
+    return [f"UCX_TLS={UCX_TRANSPORTS[transport]}", f"UCX_NET_DEVICES={device}"]
 
 
 def ucx_version(prefix: Path) -> str:
@@ -91,10 +91,10 @@ class OpenMpi(Stack):
         placement = ["-np", str(ranks), "--bind-to", binding]
         return [self.prefix / "bin/mpirun", "--allow-run-as-root", *placement, *launcher]
 
-    def over_ob1(self, transport: Transport) -> Command:
+    def over_ob1(self, transport: Transport, device: str = "lo") -> Command:
         """The flags for Open MPI's own transports."""
         if transport == "TCP":
-            return mca(pml="ob1", btl="tcp,self", btl_tcp_if_include="lo")
+            return mca(pml="ob1", btl="tcp,self", btl_tcp_if_include=device)
         return mca(pml="ob1", btl="vader,self" if self.is_4 else "sm,self")
 
     @cached_property
@@ -105,10 +105,10 @@ class OpenMpi(Stack):
         has_tools = (self.prefix / "bin/ucx_info").exists()
         return f"{self.name} on UCX" + (f" {ucx_version(self.prefix)}" if has_tools else "")
 
-    def over_ucx(self, transport: Transport) -> Command:
+    def over_ucx(self, transport: Transport, device: str = "lo") -> Command:
         """The flags for UCX."""
         settings = mca(pml="ucx", btl="self", pml_ucx_tls="any", pml_ucx_devices="any")
-        return [*settings, *exported(*ucx_variables(transport))]
+        return [*settings, *exported(*ucx_variables(transport, device))]
 
     def over_rerail(self, provider: Path, rails: str) -> Command:
         """The flags for the provider in that folder."""
@@ -127,9 +127,13 @@ class Mpich(Stack):
         """With its version."""
         return f"MPICH {version_in(output_of(self.prefix / self.MARK))}"
 
+    @staticmethod
+    def variables(transport: Transport, device: str = "lo") -> list[str]:
+        """What keeps it on one transport and device."""
+        variables = ["MPIR_CVAR_CH4_NETMOD=ofi", "FI_PROVIDER=tcp", f"FI_TCP_IFACE={device}"]
+        return [*variables, f"MPIR_CVAR_NOLOCAL={int(transport == 'TCP')}"]
+
     def mpirun(self, transport: Transport) -> Command:
         """A command up to its program."""
-        variables = ["MPIR_CVAR_CH4_NETMOD=ofi", "FI_PROVIDER=tcp", "FI_TCP_IFACE=lo"]
-        variables.append(f"MPIR_CVAR_NOLOCAL={int(transport == 'TCP')}")
         launch = "-launcher fork -hosts 127.0.0.1 -localhost 127.0.0.1 -np 2 -bind-to core"
-        return ["env", *variables, self.prefix / "bin/mpiexec", *launch.split()]
+        return ["env", *self.variables(transport), self.prefix / "bin/mpiexec", *launch.split()]

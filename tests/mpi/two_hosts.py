@@ -155,6 +155,33 @@ def computes(setup: Setup) -> None:
         program.finish(job)
 
 
+def damaged(setup: Setup) -> None:
+    """One rail changes bytes that TCP takes for good. The program checks every byte."""
+    program = programs.ours(setup, "jobs", "stream")
+    line = r'link down: it delivered damaged bytes.* device="rail0" host="host1" label="rank 0"'
+    with hosts():
+        network("damage", 0)
+        with start(setup, program, setup.over_rerail()) as job:
+            job.runs_until(lambda: len(re.findall(line, job.read("log"))) >= 3, "damage", 60)
+            (job.folder / "stop").touch()
+            program.finish(job)
+
+
+def outlasts_resets(setup: Setup) -> None:
+    """Every rail answers with resets for longer than an endpoint's own refusal timeout."""
+    program = programs.ours(setup, "jobs", "stream")
+    with hosts(), start(setup, program, setup.over_rerail()) as job:
+        require(RAILS.carries(job, 0, "before its cut"), "it ended early")
+        for rail in (0, 1):
+            network("cut", rail, "reset")
+        time.sleep(70)
+        require("Connection refused" in job.read("log"), "no dial was refused")
+        network("mend", 1)
+        require(RAILS.carries(job, 1, "after its repair"), "the job was ended")
+        (job.folder / "stop").touch()
+        program.finish(job)
+
+
 def cuts(setup: Setup) -> Iterator[Test]:
     """The whole suite."""
     chosen = [
@@ -167,5 +194,8 @@ def cuts(setup: Setup) -> Iterator[Test]:
     yield "each_end_logs_once", partial(logs_once, setup)
     yield "with_shared_memory_in_each_host", partial(mixed, setup)
     yield "a_sender_computes", partial(computes, setup)
+    yield "a_rail_damages_bytes", partial(damaged, setup)
+    if setup.full:
+        yield "resets_for_over_a_minute", partial(outlasts_resets, setup)
     for way in WAYS if setup.full else ("drop", "reset"):
         yield f"ob1_fails_{way}", partial(ob1_fails, setup, way)

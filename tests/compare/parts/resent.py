@@ -7,8 +7,8 @@ the cut: it drops all that arrives on one rail once that has carried an eighth o
 import re
 from statistics import median
 
-from comparison import HERE, Figures, in_turn
-from hosts import NAME, RAILS, network, two_hosts
+from comparison import Figures, in_turn
+from hosts import RAILS, launcher, network, two_hosts
 from processes import MeasurementError, Process
 from setting import Setting
 from stacks import exported
@@ -19,8 +19,6 @@ SIZES = {f"{size_text(size)} message": size for size in (16 << 20, 4 << 30)}
 MEGABITS = 4000
 # In MiB. Whole chunks are sent again, so figures that differ by one chunk are the same.
 GOAL = Goal("at most", 1)
-AGENT = HERE.parent / "mpi/on_host.sh"
-CONTROL = ["10.71.9.1", "10.71.9.2"]
 
 
 def total(counter: str, log: str) -> int:
@@ -32,10 +30,7 @@ def sent_twice(setting: Setting, size: int) -> float:
     """In MiB, for one message on a new network."""
     stack = setting.open_mpis[0]
     command = [
-        *("env", f"NETWORK={NAME}", AGENT, CONTROL[0], "exec"),
-        *stack.mpirun(device="control", binding="none"),
-        *stack.launcher_setting("plm_rsh_agent" if stack.is_4 else "plm_ssh_agent", AGENT),
-        *("--host", ",".join(CONTROL)),
+        *launcher(stack),
         *stack.over_rerail(setting.provider(), ",".join(RAILS)),
         *exported("RERAIL_LOG=info,rerail::totals=debug"),
         *(stack.program("mpi_message"), str(size)),

@@ -6,11 +6,10 @@ rails is what a plain connection on each carries, and rerail's own headers count
 
 import sys
 from functools import partial
-from pathlib import Path
 
 import speed
 from comparison import HERE, Contender, Figures, in_turn
-from hosts import ADDRESSES, PLACE, PORT, RAIL_OPTIONS, on, two_hosts
+from hosts import ADDRESSES, PORT, bench, on, two_hosts
 from processes import serve_and_call
 from setting import Setting
 from speed import Speed
@@ -25,16 +24,6 @@ PLAIN = "plain TCP on both"
 PAYLOAD_SHARE = 1448 / 1514
 
 
-def rerail(setting: Setting) -> Figures:
-    """`rerail bench` from host a to host b."""
-    bench = [str(setting.rerail), "bench", *RAIL_OPTIONS, "--no-key"]
-
-    def lead(*command: str | Path) -> str:
-        return serve_and_call(on("b", *bench, "--listen", PLACE), PORT, command)[1]
-
-    return speed.bench(on("a", *bench, "--to", PLACE), SPEEDS, setting.seconds, lead)
-
-
 def plain() -> Figures:
     """A stream has no messages, so its one figure stands in every column."""
     flood = [sys.executable, str(HERE / "flood.py")]
@@ -45,7 +34,7 @@ def plain() -> Figures:
 
 def run(setting: Setting) -> None:
     """Measures and prints."""
-    contenders: dict[str, Contender] = {RERAIL: partial(rerail, setting), PLAIN: plain}
+    contenders: dict[str, Contender] = {RERAIL: partial(bench, setting, SPEEDS), PLAIN: plain}
     for shape in SHAPES:
         title = f"rails of {shape[0]:,} and {shape[1]:,} Mbit/s"
         with two_hosts(*shape):
