@@ -60,7 +60,7 @@ impl<S: Storage> Delivery<S> {
             (None, _) => {
                 let link = self.dialling(connection)?;
                 self.took(Path::DialFailed);
-                // Only an answer of the far host's is a refusal. These two are the path's doing.
+                // Only an answer of the far host's is a refusal. These two are the path's doing (rule W4).
                 let refused = !matches!(fault, Fault::Broken | Fault::Damaged);
                 self.end_dial(link, refused.then_some(fault));
             }

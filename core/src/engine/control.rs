@@ -135,7 +135,7 @@ impl<S: Storage> Engine<S> {
     ///
     /// Over a network, pad both hellos to a full-sized packet. A path that drops large packets then
     /// never becomes a link, where it would otherwise come up and fail by turns. The engine ignores
-    /// whatever follows a hello.
+    /// whatever follows a hello (rule C5).
     ///
     /// The engine believes a hello. Where strangers can connect, authenticate it first.
     pub fn hello(&self, connection: Connection, hello: &mut [u8; MAX_HELLO]) -> Option<usize> {

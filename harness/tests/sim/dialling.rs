@@ -79,6 +79,7 @@ fn r11_an_idle_end_learns_from_its_transport_of_links_that_were_dropped_unheard(
 #[test]
 fn r11_an_idle_end_dials_a_dead_peer_seldom_and_does_not_give_it_up() {
     let mut scenario = pair(&[GIGABYTE], Methods::empty());
+    scenario.peers[0].settings.refusal_timeout = ms(100);
     message(&mut scenario, ms(0), 0, 8);
     scenario
         .faults

@@ -105,9 +105,10 @@ impl Silence {
         !self.heard && clock.peer.is_some_and(|limit| self.total >= limit)
     }
 
-    /// Adds `elapsed` to the time that the peer has refused dials, and returns that.
+    /// Adds `elapsed` to the time that the peer has refused dials, and returns that. Time in which
+    /// nothing was expected of the peer does not count (rule R11).
     pub fn on_refusing(&mut self, elapsed: Nanos) -> Nanos {
-        self.refused_for += elapsed;
+        self.refused_for += if self.expecting { elapsed } else { 0 };
         self.refused_for
     }
 
