@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use rerail_core::Access;
 
+use super::selection::Query;
 use crate::driver::Host;
 use crate::{Error, FoundRail, RdmaSettings};
 
-/// The most private data that a dial or its acceptance carries.
-pub(crate) const MAX_PRIVATE: usize = 16;
+/// The most private data that a dial, its acceptance or its rejection carries.
+pub(crate) const MAX_PRIVATE: usize = 32;
 
 /// The longest that a stopped queue is waited for. After that, the keys that it could use are revoked.
 pub(crate) const STOP_LIMIT: Duration = Duration::from_secs(3);
@@ -18,17 +19,35 @@ pub(crate) const STOP_LIMIT: Duration = Duration::from_secs(3);
 /// The driver's name for a queue pair or a DAT endpoint. It is used again after [`Adapter::destroy`].
 pub(crate) type Key = usize;
 
-/// How much a list of rails wants one.
+/// A rail of this host, usable or not.
+pub(crate) struct Found {
+    /// Its `device` is `DEVICE:PORT`, as far as those are known.
+    pub rail: FoundRail,
+    /// Its problem is one that an admin can repair while the job runs, such as a port that is down.
+    pub may_mend: bool,
+}
+
+/// Why a rail cannot be used.
+pub(crate) enum Problem {
+    Lasting(String),
+    Repairable(String),
+}
+
+impl Found {
+    pub fn new(mut rail: FoundRail, verdict: Result<(), Problem>) -> Self {
+        let may_mend = matches!(verdict, Err(Problem::Repairable(_)));
+        rail.problem = verdict.err().map(|(Problem::Lasting(it) | Problem::Repairable(it))| it);
+        Self { rail, may_mend }
+    }
+}
+
+/// The order in which an adapter's writes must reach some registered memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Selection {
-    /// The list leaves it out, so it need not be examined.
-    None,
-    /// The list asks for nothing in particular.
-    Default,
-    /// The list asks for its driver.
-    Driver,
-    /// The list names it. It is then usable even if it does not work yet.
-    Named,
+pub(crate) enum Order {
+    /// The memory is polled, so bytes must not land any less in order than they otherwise would.
+    Strict,
+    /// The memory is read only after a completion. Some hosts need this for their full bandwidth.
+    Relaxed,
 }
 
 /// What an adapter says of itself.
@@ -93,8 +112,8 @@ pub(crate) enum Outcome {
     Received(u32),
     /// A receive was used up by a write with immediate data.
     Written,
-    /// Work of any kind failed or was flushed.
-    Failed,
+    /// Work of any kind failed or was flushed, with a [status](Adapter::describe_status).
+    Failed(u32),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -105,14 +124,23 @@ pub(crate) struct Completion {
     pub outcome: Outcome,
 }
 
-/// Anything but a completion. None names a queue that has been destroyed.
+/// What the far end sends with a dial or with its acceptance.
+#[derive(Debug)]
+pub(crate) struct Introduction {
+    pub private: Vec<u8>,
+    /// This is the [origin](Adapter::origin) to which our queue would be connected.
+    pub origin: Vec<u8>,
+}
+
+/// Anything but a completion. None names a queue that has been destroyed. Each text is for the log.
 #[derive(Debug)]
 pub(crate) enum PortEvent<Caller> {
-    /// Somebody dials us, with this private data. It is accepted or rejected at once.
-    Caller(Caller, Vec<u8>),
-    /// Our dial was accepted, with this private data. The end that accepts hears nothing: it
-    /// posts no send until one has come.
-    Connected(Key, Vec<u8>),
+    /// Somebody dials us. The caller is accepted, rejected or dropped at once.
+    Caller(Caller, Introduction),
+    /// Our dial was accepted. The end that accepts hears nothing: it posts no send until one has come.
+    Accepted(Key, Introduction),
+    /// The process at the far end has rejected our dial, with this private data.
+    Rejected(Key, Vec<u8>),
     /// The far host answered our dial, but nobody listens there.
     #[cfg_attr(
         not(feature = "udapl"),
@@ -120,23 +148,38 @@ pub(crate) enum PortEvent<Caller> {
     )]
     Refused(Key),
     /// A dial or a connection has failed in any other way, or the far end has left.
-    Broken(Key),
+    Broken(Key, &'static str),
     /// A queue that was stopped will take no more from its shared receive queue.
     #[cfg_attr(not(feature = "verbs"), expect(dead_code, reason = "DAT shares no receives"))]
     Quiet(Key),
-    /// Every connection has failed. Whether new ones can be made is for [`Adapter::is_up`] to say.
-    Down,
+    /// Somebody has sent us another version of the adapter's own messages.
+    #[cfg_attr(not(feature = "verbs"), expect(dead_code, reason = "DAT's messages are not ours"))]
+    OtherVersion { theirs: u8, ours: u8 },
+    /// Every connection has failed. Whether new ones can be made is for [`Adapter::why_down`] to say.
+    Down(String),
     /// The port works again, or its address has changed.
     Changed,
     /// The adapter is of no more use. It is dropped, and opened anew when it is found again.
-    Gone,
+    Gone(String),
 }
+
+/// This is the cause of a failure, and the problem of a rail, when the port is not active.
+pub(crate) const PORT_DOWN: &str = "its port is down";
+
+/// This is the cause of a failure when the far end has said that it stops.
+pub(crate) const FAR_END_CLOSED: &str = "the far end has closed the connection";
 
 /// Whether one of our rails and one of a peer's should have a link. Less is better.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Distance {
     /// They share a subnet. The number is the same at both ends: the exclusive or of the addresses, say.
     Subnet(u128),
+    /// They have the same place in their hosts, and so are likely to be cabled to the same fabric.
+    #[cfg_attr(
+        not(any(feature = "verbs", test)),
+        expect(dead_code, reason = "DAT's addresses do not say")
+    )]
+    Counterpart,
     /// Only dialling can tell.
     Unknown,
 }
@@ -169,11 +212,8 @@ pub(crate) trait Adapter: Sized + Send + 'static {
     type Registration: Registration;
     type Caller: Send;
 
-    /// All rails of this kind, each named `NAME:DEVICE` or `NAME:DEVICE:PORT`. `selection` takes such a name.
-    fn find(
-        settings: &RdmaSettings,
-        selection: &dyn Fn(&str) -> Selection,
-    ) -> Result<Vec<FoundRail>, Error>;
+    /// Lists the rails of this kind, but for any that the query [skips](Query::skips).
+    fn find(settings: &RdmaSettings, query: Query) -> Result<Vec<Found>, Error>;
 
     /// Opens a rail, at its `former` address if it can. It adds its descriptors to `host` with `token`.
     fn open(
@@ -190,7 +230,10 @@ pub(crate) trait Adapter: Sized + Send + 'static {
     /// A name for the rail with this address, which comes from the wire.
     fn describe(address: &[u8]) -> Option<String>;
 
-    /// The address of the rail. A card has 43 bytes for all rails, and 3 of them go to each.
+    /// Says what the status of [failed](Outcome::Failed) work means.
+    fn describe_status(status: u32) -> String;
+
+    /// The address of the rail. A short card has about 40 bytes for all rails.
     fn address(&self) -> Vec<u8>;
 
     /// `None` if this rail cannot reach that address, which comes from the wire.
@@ -198,7 +241,8 @@ pub(crate) trait Adapter: Sized + Send + 'static {
 
     fn limits(&self) -> Limits;
 
-    fn is_up(&self) -> bool;
+    /// Says why the port can make no connections now, if it cannot.
+    fn why_down(&self) -> Option<String>;
 
     /// Registers `len` bytes, at least one. The adapter touches them only when work names them,
     /// ours or, with remote `access`, a peer's.
@@ -207,6 +251,7 @@ pub(crate) trait Adapter: Sized + Send + 'static {
         start: NonNull<u8>,
         len: usize,
         access: Access,
+        order: Order,
     ) -> io::Result<Self::Registration>;
 
     fn create_shared(&mut self, depth: u32) -> io::Result<Self::Shared>;
@@ -221,8 +266,27 @@ pub(crate) trait Adapter: Sized + Send + 'static {
         shared: Option<&Self::Shared>,
     ) -> io::Result<Self::Queue>;
 
+    /// Returns the address by which the far end connects to this queue, if the adapter itself sends
+    /// that. Private data is signed with it, so that a copy is of no use from another place.
+    fn origin(&self, _queue: &Self::Queue) -> Vec<u8> {
+        Vec::new()
+    }
+
     /// Begins to connect. It goes on until an event tells of it or the queue is stopped.
     fn dial(&mut self, queue: &Self::Queue, address: &[u8], private: &[u8]) -> io::Result<()>;
+
+    /// Says how far a dial has got that no event has told of.
+    fn why_unanswered(&self, queue: &Self::Queue) -> String;
+
+    /// Connects a queue whose dial has been [accepted](PortEvent::Accepted), unless the library has.
+    fn establish(&mut self, _queue: &Self::Queue) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// Returns whether a caller can be answered yet. If not, it is dropped, and calls again by itself.
+    fn can_answer(&mut self, _caller: &Self::Caller) -> bool {
+        true
+    }
 
     /// After an error the caller has been rejected.
     fn accept(
@@ -232,9 +296,9 @@ pub(crate) trait Adapter: Sized + Send + 'static {
         private: &[u8],
     ) -> io::Result<()>;
 
-    fn reject(&mut self, caller: Self::Caller);
+    fn reject(&mut self, caller: Self::Caller, private: &[u8]);
 
-    /// The far end of a connected queue has proved itself, so it may now read and write by RDMA.
+    /// The far end of a connected queue has finished the handshake, so it may now read and write by RDMA.
     /// Returns how many of our own reads may be under way at once.
     fn admit(&mut self, queue: &Self::Queue) -> io::Result<u32>;
 

@@ -1,5 +1,6 @@
 //! One reliable connection, from its dial to its fence.
 
+use std::fmt::Display;
 use std::io;
 use std::mem::MaybeUninit;
 use std::time::Duration;
@@ -11,6 +12,7 @@ use super::adapter::Adapter;
 use super::counters::Counters;
 use super::outbox::Outbox;
 use super::packet::{RING_OFFER, RingOffer, STREAM, Trailer};
+use super::private_data::Exchange;
 use super::ring::{Demand, Ring};
 use crate::driver::Host;
 
@@ -37,6 +39,8 @@ pub(super) struct Channel<A: Adapter> {
     pub connection: Option<Connection>,
     /// The restart that waits for its end.
     pub fences: Option<Connection>,
+    /// A dial keeps this until it is accepted.
+    pub dial: Option<Box<Exchange>>,
     /// It has been up, so it may have reached the memory of requests.
     pub trusted: bool,
     /// It will take nothing more from a shared receive queue.
@@ -66,6 +70,7 @@ impl<A: Adapter> Channel<A> {
             connection: outbox.stream.connection(),
             stage: Stage::Greeting,
             fences: None,
+            dial: None,
             trusted: false,
             quiet: false,
             checking: false,
@@ -171,13 +176,14 @@ impl<A: Adapter> Channel<A> {
     }
 
     /// Ends the open packet, adds those that the connection itself owes, and posts the chain.
+    /// Says whether there was anything to post.
     #[inline]
     pub fn post(
         &mut self,
         adapter: &mut A,
         window: usize,
         counters: &mut Counters,
-    ) -> io::Result<()> {
+    ) -> io::Result<bool> {
         let packets = &mut self.outbox.packets;
         packets.close(counters);
         self.unoffered.take_if(|ring| packets.offer(*ring, counters));
@@ -185,8 +191,33 @@ impl<A: Adapter> Channel<A> {
         if self.checking || matches!(self.stage, Stage::Lingering(_)) {
             packets.queue.mark();
         }
-        counters.posts += u64::from(!packets.queue.chain.is_empty());
+        let any = !packets.queue.chain.is_empty();
+        counters.posts += u64::from(any);
+        self.post_chain(adapter).map(|()| any)
+    }
+
+    /// Posts a [tail loss probe](super::loss), if anything could have been lost.
+    pub fn probe(&mut self, adapter: &mut A, counters: &mut Counters) -> io::Result<()> {
+        let is_needed = self.may_post() && self.outbox.is_in_flight();
+        if is_needed && self.outbox.packets.add_probe(counters) {
+            counters.loss_probes += 1;
+        }
         self.post_chain(adapter)
+    }
+
+    /// Says what the channel is waiting for, if it is waiting for the far end.
+    pub fn why_stuck(&self, adapter: &A) -> Option<String> {
+        let is_idle = self.outbox.packets.queue.is_idle();
+        match self.stage {
+            Stage::Greeting if self.dial.is_some() => Some(adapter.why_unanswered(&self.queue)),
+            Stage::Greeting if is_idle => {
+                Some("the far end has taken the dial, but has not finished the handshake".into())
+            }
+            Stage::Greeting | Stage::Up(_) if !is_idle => Some(
+                "the far adapter does not acknowledge; the path loses packets, or the peer has no free receives".into(),
+            ),
+            _ => None,
+        }
     }
 
     #[inline]
@@ -203,8 +234,9 @@ impl<A: Adapter> Channel<A> {
     }
 
     /// Tells the engine of a failure, unless it has done with this connection.
-    pub fn report(&self, host: &mut Host, fault: Fault) {
+    pub fn report(&self, host: &mut Host, fault: Fault, cause: &dyn Display) {
         if let (Stage::Greeting | Stage::Up(_), Some(connection)) = (&self.stage, self.connection) {
+            host.explain(connection, cause);
             host.report(Event::Failed(connection, fault));
         }
     }

@@ -3,10 +3,9 @@
 use std::io;
 use std::time::Duration;
 
-use rerail_core::{Access, Connection, Event};
-use zerocopy::IntoBytes;
+use rerail_core::{Access, Connection, Event, Fault, Identity};
 
-use super::adapter::{Adapter, Key, PortEvent};
+use super::adapter::{Adapter, Introduction, Key, Order, PortEvent};
 use super::block::Block;
 use super::channel::{Channel, Stage};
 use super::outbox::Outbox;
@@ -14,6 +13,7 @@ use super::packet::Parameters;
 use super::packets::Packets;
 use super::pool::{Owner, Pool};
 use super::port::Port;
+use super::private_data::{self, Rejection, Secrets};
 use super::send_queue::SendQueue;
 use super::staging::Staging;
 use crate::driver::FAIR_CHANCE;
@@ -50,7 +50,8 @@ impl<A: Adapter> Port<A> {
     fn try_create(&mut self, host: &mut Host, role: Role) -> io::Result<Key> {
         let (key, sizes) = (self.channels.vacant_key(), self.sizes);
         let stream = Stream::new(role)?;
-        let register = |start, len, access| self.adapter.register(start, len, access);
+        let register =
+            |start, len, access| self.adapter.register(start, len, access, Order::Relaxed);
         let staging = Block::new((4 * sizes.slot).next_power_of_two(), Access::empty(), register);
         let staging = Staging::new(staging.inspect_err(|error| self.regions.warn(error))?);
         let place = self.find_pool(key).inspect_err(|error| self.regions.warn(error))?;
@@ -74,56 +75,100 @@ impl<A: Adapter> Port<A> {
         })
     }
 
-    /// After an error the engine has not been told.
+    /// Dials the endpoint `callee`. An error says why it cannot, and the engine has not been told.
     pub fn connect(
         &mut self,
         host: &mut Host,
         connection: Connection,
+        callee: Identity,
         address: &[u8],
-    ) -> io::Result<()> {
-        if self.gone || !self.adapter.is_up() {
-            return Err(io::ErrorKind::NetworkDown.into());
-        }
-        let (key, parameters) = (self.create(host, Role::Dialler(connection))?, self.parameters());
+    ) -> Result<(), String> {
+        self.gone.clone().or_else(|| self.adapter.why_down()).map_or(Ok(()), Err)?;
+        let exchange = Secrets::new(callee, &self.job_key).dial().map_err(|it| it.to_string())?;
+        let key = self.create(host, Role::Dialler(connection));
+        let key = key.map_err(|error| format!("cannot create a queue pair: {error}"))?;
         self.keys.insert(connection, key);
-        if let Err(error) =
-            self.adapter.dial(&self.channels[key].queue, address, parameters.as_bytes())
-        {
+        let (parameters, channel) = (self.parameters(), &mut self.channels[key]);
+        let private = exchange.sign_dial(parameters, &self.adapter.origin(&channel.queue));
+        channel.dial = Some(Box::new(exchange));
+        if let Err(error) = self.adapter.dial(&channel.queue, address, &private) {
             self.fail(host, key, &error);
         }
         Ok(())
     }
 
-    fn accept(&mut self, host: &mut Host, caller: A::Caller, private: &[u8]) {
-        let has_room = !self.callers.is_full() || self.drop_oldest_caller(host.now(), FAIR_CHANCE);
-        let Some(far) = Parameters::parse(private).filter(|_| has_room && !self.gone) else {
-            return self.adapter.reject(caller);
+    /// Nothing is spent on a caller, not even a look-up of its address, until it has proved itself.
+    fn on_caller(&mut self, host: &mut Host, caller: A::Caller, dial: &Introduction) {
+        let (exchange, far) = match Secrets::new(host.identity(), &self.job_key).check_dial(dial) {
+            Ok(proved) => proved,
+            Err(rejection) => return self.turn_away(host, caller, rejection),
         };
-        let key = match self.create(host, Role::Acceptor(self.id)) {
+        if !self.adapter.can_answer(&caller) {
+            return;
+        }
+        let key = match self.create_for_caller(host) {
             Ok(key) => key,
-            Err(error) => {
-                tracing::debug!(%error, rail = host.rail_name(self.id), "cannot accept a connection");
-                return self.adapter.reject(caller);
-            }
+            Err(rejection) => return self.adapter.reject(caller, &rejection.to_bytes()),
         };
-        self.callers.add(key, host.now());
-        self.channels[key].outbox.packets.agree(far);
-        let parameters = self.parameters();
-        if let Err(error) =
-            self.adapter.accept(&self.channels[key].queue, caller, parameters.as_bytes())
-        {
+        let (parameters, channel) = (self.parameters(), &mut self.channels[key]);
+        channel.outbox.packets.agree(far);
+        let private = exchange.sign_acceptance(parameters, &self.adapter.origin(&channel.queue));
+        if let Err(error) = self.adapter.accept(&channel.queue, caller, &private) {
+            tracing::debug!(%error, rail = host.rail_name(self.id), "cannot accept a connection");
             self.fail(host, key, &error);
         }
     }
 
-    fn connected(&mut self, host: &mut Host, key: Key, private: &[u8]) {
+    fn create_for_caller(&mut self, host: &mut Host) -> Result<Key, Rejection> {
+        if self.gone.is_some() {
+            return Err(Rejection::NoResources);
+        } else if self.callers.is_full() && !self.drop_oldest_caller(host.now(), FAIR_CHANCE) {
+            return Err(Rejection::TooManyCallers);
+        }
+        let key = self.create(host, Role::Acceptor(self.id)).map_err(|error| {
+            tracing::debug!(%error, rail = host.rail_name(self.id), "cannot create a queue pair");
+            Rejection::NoResources
+        })?;
+        self.callers.add(key, host.now());
+        Ok(key)
+    }
+
+    /// A stranger gets an answer only where a dial to nobody would get one too.
+    fn turn_away(&mut self, host: &Host, caller: A::Caller, rejection: Rejection) {
+        if let Rejection::Version(theirs) = rejection {
+            self.warn_of_version(host, theirs, private_data::VERSION);
+        }
+        tracing::debug!(rail = host.rail_name(self.id), ?rejection, "turned a caller away");
+        if A::REFUSES || rejection == Rejection::WrongKey {
+            self.adapter.reject(caller, &rejection.to_bytes());
+        }
+    }
+
+    /// Anyone can claim a version, so only the first is logged.
+    fn warn_of_version(&mut self, host: &Host, theirs: u8, ours: u8) {
+        if !std::mem::replace(&mut self.has_met_other_version, true) {
+            tracing::warn!(
+                rail = host.rail_name(self.id),
+                "a caller speaks version {theirs} of rerail's RDMA protocol, and this end version {ours}"
+            );
+        }
+    }
+
+    fn on_accepted(&mut self, host: &mut Host, key: Key, acceptance: &Introduction) {
         let Some(channel) = self.channels.get_mut(key) else { return };
-        let (Stage::Greeting, Some(connection)) = (&channel.stage, channel.connection) else {
+        let (Stage::Greeting, Some(connection), Some(exchange)) =
+            (&channel.stage, channel.connection, channel.dial.take())
+        else {
             return;
         };
-        let Some(far) = Parameters::parse(private) else {
-            return self.fail(host, key, &io::ErrorKind::InvalidData.into());
+        let far = match exchange.check_acceptance(acceptance) {
+            Ok(far) => far,
+            Err(rejection) => return self.fail_with(host, key, rejection.fault(), &rejection),
         };
+        if let Err(error) = self.adapter.establish(&channel.queue) {
+            let cause = format_args!("cannot connect the queue pair: {error}");
+            return self.fail_with(host, key, Fault::Broken, &cause);
+        }
         channel.outbox.packets.agree(far);
         host.report(Event::Reached(connection));
         self.list(key);
@@ -132,24 +177,34 @@ impl<A: Adapter> Port<A> {
     #[cold]
     pub(super) fn on_event(&mut self, host: &mut Host, event: PortEvent<A::Caller>) {
         match event {
-            PortEvent::Caller(caller, private) => self.accept(host, caller, &private),
-            PortEvent::Connected(key, private) => self.connected(host, key, &private),
-            PortEvent::Refused(key) => {
-                self.fail(host, key, &io::ErrorKind::ConnectionRefused.into())
+            PortEvent::Caller(caller, dial) => self.on_caller(host, caller, &dial),
+            PortEvent::Accepted(key, acceptance) => self.on_accepted(host, key, &acceptance),
+            PortEvent::Rejected(key, private) => {
+                let rejection = Rejection::from_bytes(&private);
+                self.fail_with(host, key, rejection.fault(), &rejection);
             }
-            PortEvent::Broken(key) => self.fail(host, key, &io::ErrorKind::ConnectionReset.into()),
+            PortEvent::Refused(key) => {
+                self.fail_with(host, key, Fault::Refused, &"nobody listens at that address");
+            }
+            PortEvent::Broken(key, cause) => self.fail_with(host, key, Fault::Broken, &cause),
             PortEvent::Quiet(key) => {
                 // A queue can reach its last receive by an error that no work of ours has shown.
-                self.fail(host, key, &io::ErrorKind::ConnectionAborted.into());
+                self.fail_with(host, key, Fault::Broken, &"the adapter has stopped the queue pair");
                 self.channels.get_mut(key).into_iter().for_each(|channel| channel.quiet = true);
             }
+            PortEvent::OtherVersion { theirs, ours } => self.warn_of_version(host, theirs, ours),
             PortEvent::Changed => self.changed = true,
-            PortEvent::Down | PortEvent::Gone => {
-                self.gone |= matches!(event, PortEvent::Gone);
-                self.regions.forget_all();
-                self.fail_all(host, &io::ErrorKind::NetworkDown.into(), |_| true);
+            PortEvent::Down(cause) => self.on_down(host, &cause),
+            PortEvent::Gone(cause) => {
+                self.on_down(host, &cause);
+                self.gone = Some(cause);
             }
         }
+    }
+
+    fn on_down(&mut self, host: &mut Host, cause: &str) {
+        self.regions.forget_all();
+        self.fail_all(host, &cause, |_| true);
     }
 
     /// Files a channel under the stage that its handshake has led to.

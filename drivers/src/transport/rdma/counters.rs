@@ -10,6 +10,8 @@ pub(super) struct Counters {
     pub ring_packets_early: u64,
     /// Calls that posted a chain of work.
     pub posts: u64,
+    /// Packets that were sent only to show whether an earlier one was lost.
+    pub loss_probes: u64,
     /// Payload whose RDMA write, or read, has completed.
     pub bytes_put: u64,
     pub bytes_got: u64,
@@ -27,6 +29,7 @@ impl Counters {
             ("ring_packets", self.ring_packets),
             ("ring_packets_early", self.ring_packets_early),
             ("posts", self.posts),
+            ("loss_probes", self.loss_probes),
             ("bytes_put", self.bytes_put),
             ("bytes_got", self.bytes_got),
             ("registrations", self.registrations),

@@ -26,6 +26,11 @@ impl<A: Adapter> Port<A> {
     ) -> bool {
         let Some(key) = self.keys.remove(connection) else { return false };
         let channel = &mut self.channels[key];
+        if matches!(cause, Cause::Dial | Cause::Suspicion | Cause::Silence)
+            && let Some(reason) = channel.why_stuck(&self.adapter)
+        {
+            host.explain(connection, reason);
+        }
         channel.connection = None;
         channel.outbox.stream.close(host);
         if channel.trusted {
@@ -78,14 +83,16 @@ impl<A: Adapter> Port<A> {
     pub fn deadline(&self, patience: Duration) -> Option<Duration> {
         let closing = self.closing.iter().map(|&key| self.due(key));
         let closing = closing.map(|(until, ready)| if ready { Duration::ZERO } else { until });
-
-        closing.chain(self.callers.deadline(patience)).chain(self.adapter.deadline()).min()
+        let others =
+            [self.callers.deadline(patience), self.probes.deadline(), self.adapter.deadline()];
+        closing.chain(others.into_iter().flatten()).min()
     }
 
     #[inline]
     pub fn tick(&mut self, host: &mut Host, patience: Duration, counters: &mut Counters) {
         while self.drop_oldest_caller(host.now(), patience) {}
         self.regions.forget_unmapped();
+        self.send_probes(host, counters);
         let is_due = |port: &Self, now, key| matches!(port.due(key), (until, ready) if ready || now >= until);
         while let Some(&key) = self.closing.iter().find(|&&key| is_due(self, host.now(), key)) {
             match self.channels[key].stage {

@@ -10,32 +10,38 @@ mod channel;
 mod connecting;
 mod counters;
 mod fencing;
+mod loss;
 mod outbox;
 mod packet;
 mod packets;
 mod pairing;
 mod pool;
 mod port;
+mod private_data;
 mod rails;
 mod regions;
 mod ring;
+mod search;
+pub(crate) mod selection;
 mod send_queue;
 mod sizes;
 mod staging;
+pub(crate) mod sysfs;
 mod unmaps;
 
-use std::io;
 use std::time::Duration;
 
 use rerail_core::{Cause, Connection, Event, Fault, InlineFrame, PeerId, RailId, RegionId};
 
 use self::adapter::Adapter;
 use self::counters::Counters;
+use self::pairing::Pairs;
 use self::port::Port;
 use self::rails::Rail;
+use self::search::Search;
 use crate::card::Routes;
 use crate::driver::{Driver, Host, Inlined, Interest};
-use crate::{Config, Error, FoundRail, RailSpec, RdmaSettings};
+use crate::{Config, Error, FoundRail, JobKey, RailSpec, RdmaSettings};
 
 pub(crate) struct Rdma<A: Adapter> {
     /// The place of each is its token.
@@ -43,10 +49,13 @@ pub(crate) struct Rdma<A: Adapter> {
     /// How many share the limit on locked memory.
     rail_count: usize,
     settings: RdmaSettings,
+    key: JobKey,
     /// How long a caller has to prove itself.
     patience: Duration,
-    /// When to look for adapters that have vanished.
-    search_at: Option<Duration>,
+    /// These select the rails, those that come later too.
+    specs: Vec<RailSpec>,
+    /// This is `None` while the driver is not open.
+    search: Option<Search>,
     counters: Counters,
 }
 
@@ -61,14 +70,26 @@ impl<A: Adapter> Rdma<A> {
             rails: Vec::new(),
             rail_count: 0,
             settings: config.rdma.clone(),
+            key: config.key.clone().unwrap_or_default(),
             patience: config.settings.patience,
-            search_at: None,
+            specs: Vec::new(),
+            search: None,
             counters: Counters::default(),
         }
     }
 
     fn ports(&self) -> impl Iterator<Item = &Port<A>> {
         self.rails.iter().filter_map(|rail| rail.port.as_ref())
+    }
+
+    fn pairs(&self, host: &Host, routes: &Routes) -> Pairs {
+        let same_host = host.is_near(routes);
+        let candidates = self.ports().flat_map(|port| {
+            host.rails_in(routes).filter_map(move |(rail, address)| {
+                Some((port.adapter.distance(address, same_host)?, (port.id, rail)))
+            })
+        });
+        pairing::pair(candidates.collect())
     }
 }
 
@@ -98,13 +119,11 @@ impl<A: Adapter> Driver for Rdma<A> {
     }
 
     fn pair(&self, host: &Host, routes: &Routes) -> Vec<(RailId, RailId)> {
-        let same_host = host.is_near(routes);
-        let candidates = self.ports().flat_map(|port| {
-            host.rails_in(routes).filter_map(move |(rail, address)| {
-                Some((port.adapter.distance(address, same_host)?, (port.id, rail)))
-            })
-        });
-        pairing::pair(candidates.collect())
+        self.pairs(host, routes).chosen
+    }
+
+    fn spare_pairs(&self, host: &Host, routes: &Routes) -> Vec<(RailId, RailId)> {
+        self.pairs(host, routes).spare
     }
 
     fn connect(
@@ -115,15 +134,17 @@ impl<A: Adapter> Driver for Rdma<A> {
         local: RailId,
         remote: RailId,
     ) {
-        // Nobody listens on a rail that the peer no longer has.
-        let Some(address) = host.address_of(peer, remote).map(<[u8]>::to_vec) else {
+        let address = host.address_of(peer, remote).map(<[u8]>::to_vec);
+        let Some((address, callee)) = address.zip(host.identity_of(peer)) else {
+            host.explain(connection, "the peer no longer has that rail");
             return host.report(Event::Failed(connection, Fault::Refused));
         };
-        let port = ports(&mut self.rails)
-            .find(|port| port.id == local)
-            .ok_or(io::ErrorKind::NetworkDown.into());
-        if let Err(error) = port.and_then(|port| port.connect(host, connection, &address)) {
-            tracing::debug!(%error, rail = host.rail_name(local), "cannot dial");
+        let dialled = match ports(&mut self.rails).find(|port| port.id == local) {
+            Some(port) => port.connect(host, connection, callee, &address),
+            None => Err("its adapter has gone".into()),
+        };
+        if let Err(cause) = dialled {
+            host.explain(connection, cause);
             host.report(Event::Failed(connection, Fault::Broken));
         }
     }
@@ -181,7 +202,8 @@ impl<A: Adapter> Driver for Rdma<A> {
     }
 
     fn deadline(&self) -> Option<Duration> {
-        self.ports().filter_map(|port| port.deadline(self.patience)).chain(self.search_at).min()
+        let search = self.search.as_ref().map(Search::deadline);
+        self.ports().filter_map(|port| port.deadline(self.patience)).chain(search).min()
     }
 
     fn tick(&mut self, host: &mut Host) {

@@ -129,6 +129,13 @@ impl<A: Adapter> Outbox<A> {
         }
     }
 
+    /// Returns whether some work is not known to have reached the far end.
+    pub fn is_in_flight(&self) -> bool {
+        let all_arrived =
+            self.packets.is_acked() && self.puts.is_empty() && self.reading.is_empty();
+        !all_arrived && !self.packets.queue.is_idle()
+    }
+
     /// Whether a completion may let it go on.
     pub fn is_waiting(&self) -> bool {
         self.more || !self.reads.is_empty() || !self.is_packed()

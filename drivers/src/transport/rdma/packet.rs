@@ -4,8 +4,6 @@
 use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::adapter::MAX_PRIVATE;
-
 /// Kinds of packet. None is 0, which marks an empty slot of a ring.
 pub(super) const STREAM: u8 = 1;
 pub(super) const RING_OFFER: u8 = 2;
@@ -31,31 +29,23 @@ impl Trailer {
     }
 }
 
-/// The private data of a dial, and of its acceptance: what its sender can receive.
+/// What an end can receive. It says so in the private data of its dial or its acceptance.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub(super) struct Parameters {
-    magic: [u8; 4],
     /// How many packets may be on their way.
     pub window: U16,
     /// The longest of them.
     pub slot: U16,
 }
 
-const _: () = assert!(size_of::<Parameters>() <= MAX_PRIVATE);
-
 impl Parameters {
-    const MAGIC: [u8; 4] = *b"rrl\x01";
-
     pub fn new(window: usize, slot: usize) -> Self {
-        Self { magic: Self::MAGIC, window: (window as u16).into(), slot: (slot as u16).into() }
+        Self { window: (window as u16).into(), slot: (slot as u16).into() }
     }
 
-    /// A transport may pad private data.
-    pub fn parse(private: &[u8]) -> Option<Self> {
-        let (parameters, _) = Self::read_from_prefix(private).ok()?;
-        let sane = (4..=1 << 14).contains(&parameters.window.get()) && parameters.slot.get() >= 256;
-        (parameters.magic == Self::MAGIC && sane).then_some(parameters)
+    pub fn is_sane(self) -> bool {
+        (4..=1 << 14).contains(&self.window.get()) && self.slot.get() >= 256
     }
 }
 
@@ -74,8 +64,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn version_1_keeps_its_bytes() {
-        assert_eq!(Parameters::new(32, 8192).as_bytes(), b"rrl\x01\x20\0\0\x20");
+    fn version_2_keeps_its_bytes() {
         let (body, trailer) = Trailer::split(b"..abc\x03\0\x07\x01\x02").unwrap();
         assert_eq!((body, trailer.taken.get(), trailer.kind), (&b"abc"[..], 263, RING_OFFER));
         let offer = RingOffer { address: 1.into(), key: 2.into(), slots: 3.into(), slot: 4.into() };
@@ -86,16 +75,10 @@ mod tests {
     fn nonsense_is_refused() {
         assert!(Trailer::split(b"ab\x03\0\0\0\x01").is_none());
         assert!(Trailer::split(b"\0\0\0\x01").is_none());
-        assert_eq!(Parameters::parse(b"rrl\x01\x20\0\0\x20\0\0"), Some(Parameters::new(32, 8192)));
-        for bad in
-            [&b"rrl\x02\x20\0\0\x20"[..], b"rrl\x01\x03\0\0\x20", b"rrl\x01\x20\0\x10\0", b"rrl"]
-        {
-            assert_eq!(Parameters::parse(bad), None);
-        }
     }
 
     #[test]
-    fn version_1_keeps_its_stream() {
+    fn version_2_keeps_its_stream() {
         let (body, trailer) = Trailer::split(b"\x03\0\0\0abc\x07\0\x09\0\x01").unwrap();
         assert_eq!((&body[4..], trailer.taken.get(), trailer.kind), (&b"abc"[..], 9, STREAM));
     }

@@ -122,6 +122,22 @@ impl<R: Registration> Packets<R> {
         }
     }
 
+    /// Returns whether the peer has said that it has every packet.
+    pub fn is_acked(&self) -> bool {
+        self.acked == self.sent
+    }
+
+    /// Adds work that carries nothing, and says whether there was room. No packet may be open.
+    pub fn add_probe(&mut self, counters: &mut Counters) -> bool {
+        if !self.signals_all {
+            return self.queue.try_keepalive();
+        }
+        // The peer may not allow a write yet.
+        let opened = self.open(1);
+        self.close(counters);
+        opened
+    }
+
     /// Says whether there was room for the offer. No packet may be open.
     pub fn offer(&mut self, ring: RingOffer, counters: &mut Counters) -> bool {
         let opened = self.open(1);

@@ -4,7 +4,7 @@ use std::io;
 
 use rerail_core::Access;
 
-use super::adapter::{Adapter, Key, Piece, Receives};
+use super::adapter::{Adapter, Key, Order, Piece, Receives};
 use super::block::Block;
 
 /// The id of a receive has this bit, then the place of its pool, and in its low 16 bits its slot.
@@ -44,7 +44,7 @@ impl<A: Adapter> Pool<A> {
         slots: usize,
         slot: usize,
     ) -> io::Result<Self> {
-        let register = |start, len, access| adapter.register(start, len, access);
+        let register = |start, len, access| adapter.register(start, len, access, Order::Relaxed);
         let block = Block::new(slots * slot, Access::LOCAL_WRITE, register)?;
         let mut pool = Self { owner, block, place, slot, idle: Vec::new(), users: 0, lost: 0 };
         (0..slots).for_each(|slot| _ = pool.give_back(slot));

@@ -1,22 +1,24 @@
 //! One open rail: its connections and their traffic.
 
+use std::fmt::Display;
 use std::io;
 use std::mem::take;
 
-use rerail_core::{Access, Connection, Event, Fault, InlineFrame, RailId};
+use rerail_core::{Access, Connection, Event, Fault, InlineFrame, RailId, Settings};
 use slab::Slab;
 
-use super::adapter::{Adapter, Completion, Key, Outcome, PortEvent};
+use super::adapter::{Adapter, Completion, Key, Order, Outcome, PortEvent};
 use super::block::Block;
 use super::channel::{Channel, Stage};
 use super::counters::Counters;
+use super::loss::LossProbes;
 use super::pool::{Owner, Pool, receive_of};
 use super::regions::Regions;
 use super::ring::Ring;
 use super::sizes::Sizes;
-use crate::RdmaSettings;
 use crate::driver::Callers;
 use crate::driver::{ByConnection, Host};
+use crate::{JobKey, RdmaSettings};
 
 /// Its fields are dropped in order: first what can reach memory, then the memory.
 pub(super) struct Port<A: Adapter> {
@@ -29,6 +31,10 @@ pub(super) struct Port<A: Adapter> {
     pub shares_receives: bool,
     pub keys: ByConnection<Key>,
     pub callers: Callers<Key>,
+    pub job_key: JobKey,
+    /// The log has told of a caller that speaks another version.
+    pub has_met_other_version: bool,
+    pub probes: LossProbes,
     /// Channels that linger or are being fenced.
     pub closing: Vec<Key>,
     /// Channels whose ring is polled, and how many more may get a ring.
@@ -42,12 +48,22 @@ pub(super) struct Port<A: Adapter> {
     pub ready: bool,
     /// The port has returned or has another address. The driver clears this.
     pub changed: bool,
-    /// The adapter is of no more use.
-    pub gone: bool,
+    /// Why the adapter is of no more use, if it is not.
+    pub gone: Option<String>,
 }
 
 impl<A: Adapter> Port<A> {
-    pub fn new(adapter: A, id: RailId, sizes: Sizes, settings: &RdmaSettings) -> Self {
+    pub fn new(
+        adapter: A,
+        id: RailId,
+        sizes: Sizes,
+        settings: &RdmaSettings,
+        protocol: &Settings,
+        job_key: &JobKey,
+    ) -> Self {
+        // A probe must have done its work before the engine takes the link for stalled.
+        // An adapter that does not acknowledge runs on TCP, which has probes of its own.
+        let probe_period = adapter.limits().acknowledges.then_some(protocol.stall_timeout / 5);
         Self {
             channels: Slab::new(),
             pools: Slab::new(),
@@ -58,6 +74,9 @@ impl<A: Adapter> Port<A> {
             shares_receives: settings.shared_receives && sizes.shared > 0,
             keys: ByConnection::default(),
             callers: Callers::default(),
+            job_key: job_key.clone(),
+            has_met_other_version: false,
+            probes: LossProbes::new(probe_period),
             closing: Vec::new(),
             polled: Vec::new(),
             rings_left: if sizes.rings { settings.rings } else { 0 },
@@ -67,7 +86,7 @@ impl<A: Adapter> Port<A> {
             events: Vec::new(),
             ready: false,
             changed: false,
-            gone: false,
+            gone: None,
         }
     }
 
@@ -121,7 +140,9 @@ impl<A: Adapter> Port<A> {
             }
             None => _ = channel.outbox.pack(host, counters),
         }
-        channel.post(&mut self.adapter, self.sizes.window, counters)?;
+        if channel.post(&mut self.adapter, self.sizes.window, counters)? {
+            self.probes.on_post(key, host.now());
+        }
         let packets = &mut channel.outbox.packets;
         if channel.checking && packets.queue.is_idle() {
             channel.checking = false;
@@ -129,7 +150,8 @@ impl<A: Adapter> Port<A> {
         }
         let most = packets.window_bytes().min(self.sizes.window * self.sizes.slot);
         if take(&mut packets.staging_full) && packets.staging.capacity() < most {
-            let register = |start, len, access| self.adapter.register(start, len, access);
+            let register =
+                |start, len, access| self.adapter.register(start, len, access, Order::Relaxed);
             // If this fails, the smaller one will do.
             if let Ok(block) = Block::new(2 * packets.staging.capacity(), Access::empty(), register)
             {
@@ -137,6 +159,16 @@ impl<A: Adapter> Port<A> {
             }
         }
         Ok(())
+    }
+
+    #[inline]
+    pub fn send_probes(&mut self, host: &mut Host, counters: &mut Counters) {
+        for key in self.probes.take_due(host.now()) {
+            let channel = self.channels.get_mut(key);
+            if let Some(Err(error)) = channel.map(|it| it.probe(&mut self.adapter, counters)) {
+                self.fail(host, key, &error);
+            }
+        }
     }
 
     /// Takes all input, and says whether there was any.
@@ -224,9 +256,9 @@ impl<A: Adapter> Port<A> {
                     channel.outbox.complete(host, id, live, counters);
                     Ok(())
                 }
-                (Outcome::Failed, None) => {
+                (Outcome::Failed(status), None) => {
                     channel.outbox.complete(host, id, None, counters);
-                    Err(io::Error::other("its work failed"))
+                    Err(io::Error::other(A::describe_status(status)))
                 }
                 _ if stopped => Ok(()),
                 (Outcome::Written, Some(_)) => channel.receive(host, &mut self.adapter, None),
@@ -235,7 +267,10 @@ impl<A: Adapter> Port<A> {
                     let packet = unsafe { self.pools[pool].packet(slot, len as usize) };
                     channel.receive(host, &mut self.adapter, Some(packet.unwrap_or_default()))
                 }
-                _ => Err(io::Error::other("a receive failed")),
+                (Outcome::Failed(status), Some(_)) => {
+                    Err(io::Error::other(A::describe_status(status)))
+                }
+                _ => Err(io::Error::other("the adapter has completed work that was not posted")),
             };
             if slot.is_some() && channel.ring.is_none() && channel.demand.note(host.now()) {
                 self.offer_ring(key);
@@ -310,15 +345,15 @@ impl<A: Adapter> Port<A> {
     /// A channel is of no more use.
     #[cold]
     pub fn fail(&mut self, host: &mut Host, key: Key, error: &io::Error) {
-        let Some(channel) = self.channels.get(key) else { return };
-        if !matches!(channel.stage, Stage::Fencing(_)) {
-            tracing::debug!(%error, rail = host.rail_name(self.id), connection = ?channel.connection, "a connection failed");
-            let refused = !channel.trusted
-                && matches!(
-                    error.kind(),
-                    io::ErrorKind::ConnectionRefused | io::ErrorKind::InvalidData
-                );
-            channel.report(host, if refused { Fault::Refused } else { Fault::Broken });
+        let is_greeting = self.channels.get(key).is_some_and(|channel| !channel.trusted);
+        let refused = is_greeting && error.kind() == io::ErrorKind::InvalidData;
+        self.fail_with(host, key, if refused { Fault::Refused } else { Fault::Broken }, error);
+    }
+
+    #[cold]
+    pub fn fail_with(&mut self, host: &mut Host, key: Key, fault: Fault, cause: &dyn Display) {
+        if let Some(channel) = self.channels.get(key) {
+            channel.report(host, fault, cause);
             self.stop(host.now(), key);
         }
     }
@@ -327,7 +362,7 @@ impl<A: Adapter> Port<A> {
     pub fn fail_all(
         &mut self,
         host: &mut Host,
-        error: &io::Error,
+        cause: &dyn Display,
         which: impl Fn(&Channel<A>) -> bool,
     ) {
         let keys: Vec<_> = self
@@ -336,6 +371,6 @@ impl<A: Adapter> Port<A> {
             .filter(|(_, channel)| which(channel))
             .map(|(key, _)| key)
             .collect();
-        keys.into_iter().for_each(|key| self.fail(host, key, error));
+        keys.into_iter().for_each(|key| self.fail_with(host, key, Fault::Broken, cause));
     }
 }

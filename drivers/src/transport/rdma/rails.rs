@@ -1,13 +1,12 @@
-//! The driver's rails: choosing them, and following adapters that vanish and come back.
-
-use std::io;
-use std::time::Duration;
+//! The driver's rails: opening them, at the start or when they come, and closing those that vanish.
 
 use rerail_core::{Rail as Capabilities, RailId};
 
 use super::Rdma;
-use super::adapter::{Adapter, Selection};
+use super::adapter::{Adapter, Found};
 use super::port::Port;
+use super::search::{Scope, Search};
+use super::selection::{Query, Selection, names};
 use super::sizes::{Sizes, lock_limit};
 use crate::driver::{Host, RailOffer};
 use crate::{Error, FoundRail, RailSpec, RdmaSettings};
@@ -17,9 +16,6 @@ const WINDOW: u16 = 4096;
 
 /// RDMA is preferred to TCP.
 const CLASS: u8 = 1;
-
-/// How often an adapter that has vanished is looked for.
-const SEARCH: Duration = Duration::from_millis(500);
 
 pub(super) struct Rail<A: Adapter> {
     /// It has none until its adapter has first been opened.
@@ -51,96 +47,121 @@ impl<A: Adapter> Rail<A> {
     }
 }
 
-/// Whether a spec means this rail by its name, with or without the port.
-fn names(spec: &RailSpec, name: &str) -> bool {
-    let rest = name.strip_prefix(spec.to_string().trim_start_matches('^'));
-    !spec.is_bare() && rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(':'))
-}
-
-fn is_named(specs: &[RailSpec], name: &str) -> bool {
-    specs.iter().any(|spec| !spec.excludes && names(spec, name))
-}
-
-fn selection(specs: &[RailSpec], name: &str) -> Selection {
-    if specs.iter().any(|spec| spec.excludes && names(spec, name)) {
-        Selection::None
-    } else if is_named(specs, name) {
-        Selection::Named
-    } else if specs.iter().any(RailSpec::is_bare) {
-        Selection::Driver
-    } else if specs.iter().all(|spec| spec.excludes) {
-        Selection::Default
-    } else {
-        Selection::None
+/// Leaves at most `room` of the rails usable.
+fn limit(found: &mut [Found], room: usize, settings: &RdmaSettings) {
+    for found in found.iter_mut().filter(|found| found.rail.problem.is_none()).skip(room) {
+        found.rail.problem = Some(format!("`max_rails` allows only {}", settings.max_rails));
     }
-}
-
-/// Those of `all` that `specs` select, of which at most `most` are usable.
-fn select(mut all: Vec<FoundRail>, specs: &[RailSpec], most: u32) -> Result<Vec<FoundRail>, Error> {
-    let exists = |spec: &RailSpec| spec.is_bare() || all.iter().any(|rail| names(spec, &rail.name));
-    if let Some(spec) = specs.iter().find(|spec| !spec.excludes && !exists(spec)) {
-        return Err(Error::NoSuchRail { name: spec.to_string(), existing: Vec::new() });
-    }
-    all.retain(|rail| selection(specs, &rail.name) != Selection::None);
-    for rail in all.iter_mut().filter(|rail| rail.problem.is_none()).skip(most as usize) {
-        rail.problem = Some(format!("`max_rails` allows only {most}"));
-    }
-    Ok(all)
 }
 
 impl<A: Adapter> Rdma<A> {
+    /// Returns the rails that `query` selects, and the specs that name none.
+    fn examine<'a>(&self, query: Query<'a>) -> Result<(Vec<Found>, Vec<&'a RailSpec>), Error> {
+        let mut found = A::find(&self.settings, query)?;
+        let absent = query.absent(&found.iter().map(|it| &*it.rail.name).collect::<Vec<_>>());
+        found.retain(|found| query.selection(&found.rail.name) != Selection::None);
+        Ok((found, absent))
+    }
+
     pub(super) fn find_rails(&self, specs: &[RailSpec]) -> Result<Vec<FoundRail>, Error> {
-        let all = A::find(&self.settings, &|name| selection(specs, name))?;
-        select(all, specs, self.settings.max_rails)
+        let (mut found, absent) = self.examine(Query::new(specs, None))?;
+        if let Some(spec) = absent.first() {
+            return Err(Error::NoSuchRail { name: spec.to_string(), existing: Vec::new() });
+        }
+        limit(&mut found, self.settings.max_rails as usize, &self.settings);
+        Ok(found.into_iter().map(|found| found.rail).collect())
     }
 
     pub(super) fn open_rails(&mut self, host: &mut Host, specs: &[RailSpec]) -> Result<(), Error> {
-        let mut found = self.find_rails(specs)?;
-        for FoundRail { name, problem, .. } in &found {
-            if let Some(problem) = problem.as_deref().filter(|_| is_named(specs, name)) {
-                let error = Error::system(format_args!("use {name}"))(io::Error::other(problem));
-                if found.iter().all(|rail| rail.problem.is_some()) {
-                    return Err(error);
-                }
-                tracing::warn!("{error}");
-            }
+        let (mut search, query) = (Search::new(host.now()), Query::new(specs, None));
+        let (found, absent) = self.examine(query)?;
+        for spec in &absent {
+            tracing::warn!(rail = %spec, "not in use until it comes: this host has no such rail");
         }
-        found.retain(|rail| rail.problem.is_none());
-        self.rail_count = found.len();
-        for FoundRail { name, device, .. } in &found {
-            // A rail that was not found again gives up its number, and so its links, to a new one.
-            let is_spare =
-                |rail: &Rail<A>| !rail.wanted && found.iter().all(|other| other.name != rail.name);
-            let same = self.rails.iter().position(|rail| rail.name == *name);
-            let place =
-                same.or_else(|| self.rails.iter().position(is_spare)).unwrap_or(self.rails.len());
-            let id = self.rails.get(place).and_then(|rail| rail.id);
-            let address = same.and_then(|same| self.rails[same].address.take());
-            let rail = Rail {
-                id,
-                name: name.clone(),
-                device: device.clone(),
-                address,
-                wanted: false,
-                port: None,
-            };
-            self.rails.splice(place..self.rails.len().min(place + 1), [rail]);
-            match self.open_rail(host, place) {
-                Err(error) if !is_named(specs, name) => tracing::warn!("{error}"),
-                result => result?,
-            }
+        let named = found.iter().filter(|it| query.selection(&it.rail.name) == Selection::Named);
+        for Found { rail, .. } in named.filter(|found| !found.may_mend) {
+            rail.problem.iter().for_each(|it| tracing::warn!(rail = rail.name, "not in use: {it}"));
         }
+        let expected = found.iter().filter(|it| it.rail.problem.is_none() || it.may_mend).count();
+        self.rail_count = (expected + absent.len()).min(self.settings.max_rails as usize);
+        self.take_up(host, query, found, &mut search);
+        (self.specs, self.search) = (specs.to_vec(), Some(search));
         Ok(())
     }
 
+    /// Opens the rails that are usable and not open yet, and returns their names. It has `search`
+    /// wait for those that may be repaired.
+    fn take_up(
+        &mut self,
+        host: &mut Host,
+        query: Query,
+        mut found: Vec<Found>,
+        search: &mut Search,
+    ) -> Vec<String> {
+        found.retain(|Found { rail: new, .. }| {
+            // Two entries of DAT's registry can lead to one port.
+            let is_named = query.selection(&new.name) == Selection::Named;
+            let is_same =
+                |rail: &Rail<A>| rail.name == new.name || (rail.device == new.device && !is_named);
+            let is_open = self.rails.iter().any(|rail| rail.port.is_some() && is_same(rail));
+            if is_open {
+                search.settle(&new.name);
+            }
+            !is_open
+        });
+        let room = (self.settings.max_rails as usize).saturating_sub(self.ports().count());
+        limit(&mut found, room, &self.settings);
+        let mut opened = Vec::new();
+        for Found { rail, may_mend } in &found {
+            let problem = match &rail.problem {
+                Some(problem) => may_mend.then(|| problem.clone()),
+                None => {
+                    let place = self.find_place(rail, &found);
+                    let result = self.open_rail(host, place);
+                    opened.extend(result.is_ok().then(|| rail.name.clone()));
+                    result.err().map(|error| error.to_string())
+                }
+            };
+            match problem {
+                None => search.settle(&rail.name),
+                Some(problem) => {
+                    if search.wait_for(FoundRail { problem: Some(problem.clone()), ..rail.clone() })
+                    {
+                        tracing::warn!(rail = rail.name, "not in use until it works: {problem}");
+                    }
+                }
+            }
+        }
+        opened
+    }
+
+    /// Returns the place of a rail that is about to be opened, which is one of those `found`.
+    fn find_place(&mut self, new: &FoundRail, found: &[Found]) -> usize {
+        // A rail that was not found again gives up its number, and so its links, to a new one.
+        let is_spare =
+            |rail: &Rail<A>| !rail.wanted && found.iter().all(|it| it.rail.name != rail.name);
+        if let Some(same) = self.rails.iter().position(|rail| rail.name == new.name) {
+            self.rails[same].device.clone_from(&new.device);
+            return same;
+        }
+        let place = self.rails.iter().position(is_spare).unwrap_or(self.rails.len());
+        let (id, name) = (self.rails.get(place).and_then(|rail| rail.id), new.name.clone());
+        let device = new.device.clone();
+        let rail = Rail { id, name, device, address: None, wanted: false, port: None };
+        self.rails.splice(place..self.rails.len().min(place + 1), [rail]);
+        place
+    }
+
     fn open_rail(&mut self, host: &mut Host, place: usize) -> Result<(), Error> {
+        self.rail_count = self.rail_count.max(self.ports().count() + 1);
         let rail = &mut self.rails[place];
         let opened =
             A::open(&rail.name, rail.address.as_deref(), &self.settings, host, place as u64);
         let mut adapter = opened.map_err(Error::system(format_args!("open {}", rail.name)))?;
         let id = rail.offer(host, &adapter, &self.settings).inspect_err(|_| adapter.close(host))?;
         let sizes = Sizes::new(adapter.limits(), lock_limit(), self.rail_count);
-        (rail.port, rail.wanted) = (Some(Port::new(adapter, id, sizes, &self.settings)), true);
+        let port = Port::new(adapter, id, sizes, &self.settings, host.settings(), &self.key);
+        (rail.port, rail.wanted) = (Some(port), true);
         Ok(())
     }
 
@@ -165,66 +186,51 @@ impl<A: Adapter> Rdma<A> {
             self.close_rail(host, place);
             self.rails[place].wanted = false;
         }
-        self.search_at = None;
+        self.search = None;
     }
 
     #[inline]
     pub(super) fn follow_adapters(&mut self, host: &mut Host) {
         for place in 0..self.rails.len() {
-            let Some(port) = &mut self.rails[place].port else { continue };
-            if port.gone && port.channels.is_empty() {
-                tracing::warn!(rail = self.rails[place].name, "its adapter has failed or gone");
+            let Rail { port: Some(port), name, .. } = &mut self.rails[place] else { continue };
+            if let Some(cause) = port.gone.as_ref().filter(|_| port.channels.is_empty()) {
+                tracing::warn!(rail = name, "its adapter has failed or gone: {cause}");
                 self.close_rail(host, place);
-                self.search_at.get_or_insert(host.now() + SEARCH);
+                self.search.iter_mut().for_each(|search| search.on_change(host.now()));
             } else if std::mem::take(&mut port.changed)
                 && let Err(error) = self.publish(host, place)
             {
                 tracing::warn!("cannot follow a change of address: {error}");
             }
         }
-        if self.search_at.take_if(|due| host.now() >= *due).is_some() {
-            self.search(host);
+        if let Some(mut search) = self.search.take_if(|search| host.now() >= search.deadline()) {
+            self.search_again(host, &mut search);
+            self.search = Some(search);
         }
     }
 
     #[cold]
-    fn search(&mut self, host: &mut Host) {
-        for place in 0..self.rails.len() {
-            if self.rails[place].wanted && self.rails[place].port.is_none() {
-                match self.open_rail(host, place) {
-                    Ok(()) => tracing::info!(rail = self.rails[place].name, "its adapter is back"),
-                    Err(_) => self.search_at = Some(host.now() + SEARCH),
-                }
-            }
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn usable(specs: &str, most: u32) -> Result<String, Error> {
-        let found = |name: &str| FoundRail {
-            name: format!("verbs:{name}"),
-            device: name.into(),
-            address: String::new(),
-            problem: None,
-            ports: Vec::new(),
+    fn search_again(&mut self, host: &mut Host, search: &mut Search) {
+        let only = match search.poll(host.now()) {
+            None => return,
+            Some(Scope::All) => None,
+            Some(Scope::Only(rails)) => Some(rails),
         };
-        let all = ["mlx5_1:1", "mlx5_1:2", "mlx5_10:1"].map(found).to_vec();
-        let specs: Vec<RailSpec> =
-            specs.split_whitespace().map(|spec| spec.parse().unwrap()).collect();
-        let usable = select(all, &specs, most)?.into_iter().filter(|rail| rail.problem.is_none());
-        Ok(usable.map(|rail| rail.device).collect::<Vec<_>>().join(" "))
-    }
-
-    #[test]
-    fn specs_include_and_exclude_up_to_the_maximum() {
-        assert_eq!(usable("verbs:mlx5_1", 8).unwrap(), "mlx5_1:1 mlx5_1:2");
-        assert_eq!(usable("verbs:mlx5_1:2 verbs:mlx5_10", 8).unwrap(), "mlx5_1:2 mlx5_10:1");
-        assert_eq!(usable("^verbs:mlx5_1", 8).unwrap(), "mlx5_10:1");
-        assert_eq!(usable("verbs ^verbs:mlx5_1:1", 1).unwrap(), "mlx5_1:2");
-        assert!(matches!(usable("verbs:mlx5", 8), Err(Error::NoSuchRail { .. })));
+        let specs = self.specs.clone();
+        let query = Query::new(&specs, only.as_deref());
+        let found = match self.examine(query) {
+            Ok((found, _)) => found,
+            Err(error) => {
+                tracing::debug!(%error, "cannot look for rails");
+                return search.on_change(host.now());
+            }
+        };
+        // A device that has gone is not waited for, as its return changes the list of devices.
+        let gone =
+            only.iter().flatten().filter(|it| found.iter().all(|new| new.rail.name != it.name));
+        gone.for_each(|rail| search.settle(&rail.name));
+        for rail in self.take_up(host, query, found, search) {
+            tracing::info!(rail, "taken into use");
+        }
     }
 }

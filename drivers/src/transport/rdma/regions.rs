@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use rerail_core::{Access, RegionId, RemoteKey, Span};
 
-use super::adapter::{Adapter, Piece, Registration};
+use super::adapter::{Adapter, Order, Piece, Registration};
 use super::cache::Cache;
 use super::counters::Counters;
 use super::sizes::lock_limit;
@@ -42,7 +42,7 @@ impl<A: Adapter> Regions<A> {
                 registration
             }
             None => {
-                let register = |access| adapter.register(start, len, access);
+                let register = |access| adapter.register(start, len, access, Order::Relaxed);
                 let registered = self.cache.add(address..address + len, access, register);
                 counters.registrations += u64::from(registered.is_ok());
                 counters.registrations_failed += u64::from(registered.is_err());

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use rerail_core::Access;
 
-use super::adapter::Adapter;
+use super::adapter::{Adapter, Order};
 use super::block::Block;
 use super::packet::{RingOffer, TRAILER};
 
@@ -45,8 +45,8 @@ pub(super) struct Ring<A: Adapter>(Block<A::Registration>);
 impl<A: Adapter> Ring<A> {
     pub fn new(adapter: &A) -> io::Result<Self> {
         let access = Access::LOCAL_WRITE | Access::REMOTE_WRITE;
-        Block::new(SLOTS * SLOT, access, |start, len, access| adapter.register(start, len, access))
-            .map(Self)
+        let register = |start, len, access| adapter.register(start, len, access, Order::Strict);
+        Block::new(SLOTS * SLOT, access, register).map(Self)
     }
 
     pub fn offer(&self) -> RingOffer {

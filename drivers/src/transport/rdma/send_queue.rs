@@ -62,6 +62,16 @@ impl SendQueue {
         }
     }
 
+    /// Adds an empty write unless the queue is full, and says whether it did. It may take the entry
+    /// that is kept for a [`mark`](Self::mark), as it serves as one too.
+    pub fn try_keepalive(&mut self) -> bool {
+        let fits = self.pending.len() < self.depth;
+        if fits {
+            self.post_keepalive();
+        }
+        fits
+    }
+
     /// Adds an empty write, which needs no key and no receive. There must be room, or the entry for a mark.
     pub fn post_keepalive(&mut self) {
         let nothing = Operation::Write { to: Target::default(), immediate: false };
@@ -91,6 +101,7 @@ mod tests {
             assert!((1..=6).contains(&signalled), "{signalled} of {depth}");
             queue.mark();
             queue.mark();
+            while queue.try_keepalive() {}
             let last = *queue.chain.last().unwrap();
             assert!(last.signalled && queue.chain.len() <= depth);
             assert_eq!(queue.retire(last.id + 1), None);

@@ -195,8 +195,13 @@ impl Unmaps {
             pagemap,
             generation,
         };
-        let works = unmaps.register(unmaps.sentinel()) && unmaps.is_settled();
-        if works { Ok(unmaps) } else { Err(io::Error::last_os_error()) }
+        if unmaps.register(unmaps.sentinel()) && unmaps.is_settled() {
+            return Ok(unmaps);
+        }
+        let error = io::Error::last_os_error();
+        Err(io::Error::other(format!(
+            "this kernel lacks its write-protect mode, which arm64 has only from Linux 6.10: {error}"
+        )))
     }
 
     fn sentinel(&self) -> Range<usize> {

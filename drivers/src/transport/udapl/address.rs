@@ -85,7 +85,9 @@ impl Address {
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let provider = ["dat", "cma", "scm"][self.provider as usize];
-        write!(f, "{provider}@{}", self.host)
+        write!(f, "{provider}@{}", self.host)?;
+        let port = self.port.filter(|&port| port != self.host);
+        port.map_or(Ok(()), |port| write!(f, " (RDMA port {port})"))
     }
 }
 

@@ -88,6 +88,21 @@ fn preset_errno() {
     unsafe { *libc::__errno_location() = libc::EIO };
 }
 
+/// Explains the status of a completion that has failed.
+pub(super) fn describe_status(status: u32) -> String {
+    let meaning = match status {
+        DAT_DTO_SUCCESS => return "the provider has completed work out of order".into(),
+        DAT_DTO_ERR_FLUSHED => return "the connection has ended, and its work was flushed".into(),
+        DAT_DTO_ERR_TRANSPORT => "the far adapter does not acknowledge",
+        DAT_DTO_ERR_RECEIVER_NOT_READY => "the far end has no free receives",
+        DAT_DTO_ERR_REMOTE_ACCESS | DAT_DTO_ERR_REMOTE_RESPONDER => {
+            "the far adapter has refused some work"
+        }
+        _ => "some work has failed",
+    };
+    format!("{meaning} (DAT completion status {status})")
+}
+
 impl Endpoint {
     /// # Safety
     /// `handle` must be a new endpoint that stays live until [`stop`](Self::stop) is called.
@@ -303,7 +318,7 @@ impl Endpoint {
         self.has_failed |= completion.status != DAT_DTO_SUCCESS;
         self.awaits_first_receive &= !cookie.is_receive() || self.has_failed;
         if completion.status != DAT_DTO_SUCCESS || !cookie.is_for(id) {
-            return Some((id, Outcome::Failed));
+            return Some((id, Outcome::Failed(completion.status)));
         }
         signalled.then_some((id, outcome))
     }

@@ -16,6 +16,7 @@ use super::library::{self, lock};
 use super::mailbox::{Notice, PortState};
 use super::routes::Routes;
 use super::system;
+use crate::transport::rdma::sysfs;
 
 /// A connection request is rejected once it has waited this long for the event loop.
 pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
@@ -178,7 +179,7 @@ impl Shared {
             Err(_) => PortState::Gone,
             Ok(Attributes { is_up: None, .. }) if is_catastrophic => PortState::Gone,
             Ok(Attributes { is_up: None | Some(true), .. }) => PortState::Up,
-            Ok(attributes) if system::devices().contains(&attributes.device) => PortState::Down,
+            Ok(attributes) if sysfs::devices().contains(&attributes.device) => PortState::Down,
             Ok(_) => PortState::Gone,
         };
         let old = *lock(&self.port);

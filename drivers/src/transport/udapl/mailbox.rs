@@ -43,6 +43,13 @@ impl ConnectionRequest {
         // SAFETY: the request is unanswered, and the caller keeps the endpoint live.
         unsafe { dat_cr_accept(request.0, endpoint, len, data) }.check("dat_cr_accept")
     }
+
+    pub fn reject(self, private_data: &mut [u8]) {
+        let request = mem::ManuallyDrop::new(self);
+        let (len, data) = (private_data.len() as i32, private_data.as_mut_ptr().cast());
+        // SAFETY: the request is unanswered, and the provider copies the data.
+        unsafe { dat_cr_reject(request.0, len, data) };
+    }
 }
 
 impl Drop for ConnectionRequest {
@@ -69,17 +76,20 @@ pub(super) enum Notice {
     Established(usize, Option<PrivateData>),
     /// The provider reported at this time that nobody listens where the endpoint dialled.
     Refused(usize, Instant),
-    /// A dial or a connection has ended in any other way.
-    Disconnected(usize),
+    /// The process that was dialled has rejected the request.
+    Rejected(usize, Option<PrivateData>),
+    /// A dial or a connection has ended in any other way, for this reason.
+    Disconnected(usize, &'static str),
     Port(PortState),
 }
 
 impl Notice {
     pub fn is_about(&self, endpoint: usize) -> bool {
         match *self {
-            Self::Established(index, _) | Self::Refused(index, _) | Self::Disconnected(index) => {
-                index == endpoint
-            }
+            Self::Established(index, _)
+            | Self::Refused(index, _)
+            | Self::Rejected(index, _)
+            | Self::Disconnected(index, _) => index == endpoint,
             Self::Request(..) | Self::Port(_) => false,
         }
     }

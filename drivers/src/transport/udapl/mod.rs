@@ -40,14 +40,17 @@ use self::address::{Address, Provider};
 use self::device::Device;
 use self::mailbox::{ConnectionRequest, Notice, PortState};
 use self::memory::Registration;
+use self::private_data::PrivateData;
 use self::queue::Queue;
 use self::rail::Rail;
 use self::registry::Entry;
 use crate::driver::{Host, Interest};
 use crate::transport::rdma::adapter::{
-    Adapter, Completion, Distance, Key, Limits, Piece, PortEvent, Receives, Selection, Work,
+    Adapter, Completion, Distance, Found, Introduction, Key, Limits, Order, PORT_DOWN, Piece,
+    PortEvent, Receives, Work,
 };
-use crate::{Error, FoundRail, RdmaSettings};
+use crate::transport::rdma::selection::Query;
+use crate::{Error, RdmaSettings};
 
 /// Closing a rail waits this long for its endpoints to be freed.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -55,6 +58,8 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 /// The scm provider reports a refusal whenever its TCP connection fails. If the report takes longer
 /// than this, the real cause was that the host did not answer.
 const SLOWEST_REFUSAL: Duration = Duration::from_secs(2);
+
+const GONE: &str = "the provider has reported that the device is dead or removed";
 
 pub(crate) struct Udapl {
     rail: Arc<Rail>,
@@ -71,6 +76,11 @@ pub(crate) struct Caller {
     _rail: Arc<Rail>,
 }
 
+/// The provider sends the addresses of its queue pairs itself, so the private data has no origin.
+fn introduction(data: PrivateData) -> Introduction {
+    Introduction { private: data.payload, origin: Vec::new() }
+}
+
 impl Udapl {
     /// Applies a notice from another thread, and returns what the driver needs to know of it.
     #[cold]
@@ -80,15 +90,17 @@ impl Udapl {
             Notice::Request(request, data, _) => {
                 let caller =
                     Caller { request, max_reads: data.max_reads, _rail: self.rail.clone() };
-                PortEvent::Caller(caller, data.payload)
+                PortEvent::Caller(caller, introduction(data))
             }
             Notice::Established(index, data) => {
                 let (key, endpoint) = (tracker.key(index)?, tracker.endpoint_mut(index));
-                // A peer that sends no private data is not rerail, and will fail the handshake.
+                // A peer that sends no private data is not rerail, and the driver will end the connection.
                 let (data, dialled) = (data.unwrap_or_default(), endpoint.is_dialling());
                 match endpoint.on_established(data.max_reads) {
-                    Ok(()) => dialled.then_some(PortEvent::Connected(key, data.payload))?,
-                    Err(_) => PortEvent::Broken(key),
+                    Ok(()) => dialled.then_some(PortEvent::Accepted(key, introduction(data)))?,
+                    Err(_) => {
+                        PortEvent::Broken(key, "the provider takes no work for the new connection")
+                    }
                 }
             }
             Notice::Refused(index, at) => {
@@ -96,15 +108,22 @@ impl Udapl {
                 let is_certain = self.address.provider != Provider::Scm
                     || at - endpoint.started_at()? < SLOWEST_REFUSAL;
                 let refused = is_certain && endpoint.is_dialling();
-                if refused { PortEvent::Refused(key) } else { PortEvent::Broken(key) }
+                if refused {
+                    PortEvent::Refused(key)
+                } else {
+                    PortEvent::Broken(key, routes::UNREACHABLE)
+                }
             }
-            Notice::Disconnected(index) => PortEvent::Broken(tracker.key(index)?),
+            Notice::Rejected(index, data) => {
+                PortEvent::Rejected(tracker.key(index)?, data.unwrap_or_default().payload)
+            }
+            Notice::Disconnected(index, cause) => PortEvent::Broken(tracker.key(index)?, cause),
             Notice::Port(port) => {
                 self.port = port;
                 match port {
                     PortState::Up => PortEvent::Changed,
-                    PortState::Down => PortEvent::Down,
-                    PortState::Gone => PortEvent::Gone,
+                    PortState::Down => PortEvent::Down(PORT_DOWN.into()),
+                    PortState::Gone => PortEvent::Gone(GONE.into()),
                 }
             }
         })
@@ -121,11 +140,8 @@ impl Adapter for Udapl {
     type Registration = Registration;
     type Caller = Caller;
 
-    fn find(
-        _: &RdmaSettings,
-        selection: &dyn Fn(&str) -> Selection,
-    ) -> Result<Vec<FoundRail>, Error> {
-        discovery::find_rails(selection).map_err(Error::system("read DAT's registry"))
+    fn find(_: &RdmaSettings, query: Query) -> Result<Vec<Found>, Error> {
+        discovery::find_rails(query).map_err(Error::system("read DAT's registry"))
     }
 
     fn open(
@@ -145,7 +161,7 @@ impl Adapter for Udapl {
         let rail = Arc::new(Rail::open(device, former)?);
         let port = rail.device().events().port_state();
         if port == PortState::Gone {
-            return Err(io::Error::other("its adapter has failed or gone"));
+            return Err(io::Error::other(GONE));
         }
         let subnet = match attributes.provider {
             Provider::Cma => system::subnet_of_address(ip),
@@ -163,6 +179,10 @@ impl Adapter for Udapl {
 
     fn describe(address: &[u8]) -> Option<String> {
         Some(format!("udapl:{}", Address::from_bytes(address)?))
+    }
+
+    fn describe_status(status: u32) -> String {
+        endpoint::describe_status(status)
     }
 
     fn address(&self) -> Vec<u8> {
@@ -184,11 +204,18 @@ impl Adapter for Udapl {
         }
     }
 
-    fn is_up(&self) -> bool {
-        self.port == PortState::Up
+    fn why_down(&self) -> Option<String> {
+        (self.port != PortState::Up).then(|| PORT_DOWN.into())
     }
 
-    fn register(&self, start: NonNull<u8>, len: usize, access: Access) -> io::Result<Registration> {
+    /// DAT cannot ask for relaxed ordering.
+    fn register(
+        &self,
+        start: NonNull<u8>,
+        len: usize,
+        access: Access,
+        _: Order,
+    ) -> io::Result<Registration> {
         self.rail.zone().register(start, len, access)
     }
 
@@ -212,14 +239,25 @@ impl Adapter for Udapl {
         queue.dial(address.ok_or(io::ErrorKind::InvalidInput)?, private)
     }
 
+    fn why_unanswered(&self, _: &Queue) -> String {
+        let network = match self.address.provider {
+            Provider::Scm => "the provider's TCP network",
+            _ => "the path",
+        };
+        format!("no answer to the connection request; {network} is cut, or the peer is busy")
+    }
+
     fn accept(&mut self, queue: &Queue, caller: Caller, private: &[u8]) -> io::Result<()> {
         queue.accept(caller.request, caller.max_reads, private)
     }
 
-    fn reject(&mut self, _: Caller) {}
+    fn reject(&mut self, caller: Caller, private: &[u8]) {
+        caller
+            .request
+            .reject(&mut PrivateData { max_reads: 0, payload: private.into() }.to_bytes());
+    }
 
-    /// DAT cannot forbid RDMA until a peer is admitted. Only the memory keys keep a stranger out, as
-    /// it is never told them.
+    /// DAT allows RDMA from the moment that an endpoint is connected.
     fn admit(&mut self, queue: &Queue) -> io::Result<u32> {
         Ok(queue.agreed_reads())
     }

@@ -123,7 +123,9 @@ impl Queue {
             rail.device().events().with_routes(|routes| {
                 routes.notify(handle, |index| match accepted {
                     Ok(()) => Notice::Established(index, None),
-                    Err(_) => Notice::Disconnected(index),
+                    Err(_) => {
+                        Notice::Disconnected(index, "the provider cannot accept the connection")
+                    }
                 })
             });
             is_accepting.store(false, Ordering::SeqCst);

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::{env, fs, io};
 
 use super::dat::*;
-use super::system;
+use crate::transport::rdma::sysfs;
 
 pub(super) const ABSENT: &str = "its device is absent";
 
@@ -59,7 +59,7 @@ impl Entry {
     pub fn of_rail(rail: &str) -> io::Result<Self> {
         let entry = entries()?.into_iter().find(|entry| entry.rail_name() == rail);
         match entry.ok_or(io::ErrorKind::NotFound)? {
-            entry if entry.is_absent(&system::devices()) => Err(io::Error::other(ABSENT)),
+            entry if entry.is_absent(&sysfs::devices()) => Err(io::Error::other(ABSENT)),
             entry => Ok(entry),
         }
     }

@@ -7,6 +7,10 @@ use std::time::Instant;
 use super::dat::*;
 use super::mailbox::{ConnectionRequest, Mailbox, Notice};
 use super::private_data::PrivateData;
+use crate::transport::rdma::adapter::FAR_END_CLOSED;
+
+/// This is the cause of a dial that the far host has not answered.
+pub(super) const UNREACHABLE: &str = "the provider cannot reach the far host";
 
 pub(super) struct Routes {
     listeners: HashMap<Handle, Arc<Mailbox>>,
@@ -88,17 +92,22 @@ impl Routes {
 
     fn deliver_change(&self, number: DAT_EVENT_NUMBER, change: DAT_CONNECTION_EVENT_DATA) {
         let (data, len) = (change.private_data, change.private_data_size);
+        // SAFETY: the endpoint owns the private data. It is live, as only a route leads to this call.
+        let private_data = || unsafe { PrivateData::read(data, len) };
         self.notify(change.ep_handle, |index| match number {
-            DAT_CONNECTION_EVENT_ESTABLISHED => {
-                // SAFETY: the endpoint owns the private data, and is live while it has a route.
-                Notice::Established(index, unsafe { PrivateData::read(data, len) })
-            }
+            DAT_CONNECTION_EVENT_ESTABLISHED => Notice::Established(index, private_data()),
+            DAT_CONNECTION_EVENT_PEER_REJECTED => Notice::Rejected(index, private_data()),
             // libdapl recognises a rejection by the listener only from InfiniBand's code for it.
             // On iWARP, such a rejection differs from a refusal only in that it carries data.
             DAT_CONNECTION_EVENT_NON_PEER_REJECTED if !self.is_iwarp || len <= 0 => {
                 Notice::Refused(index, Instant::now())
             }
-            _ => Notice::Disconnected(index),
+            DAT_CONNECTION_EVENT_NON_PEER_REJECTED => Notice::Rejected(index, None),
+            DAT_CONNECTION_EVENT_DISCONNECTED => Notice::Disconnected(index, FAR_END_CLOSED),
+            DAT_CONNECTION_EVENT_TIMED_OUT | DAT_CONNECTION_EVENT_UNREACHABLE => {
+                Notice::Disconnected(index, UNREACHABLE)
+            }
+            _ => Notice::Disconnected(index, "the provider has reported the connection broken"),
         });
     }
 }

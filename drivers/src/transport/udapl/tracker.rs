@@ -188,8 +188,11 @@ impl Tracker {
     /// Marks a stopped endpoint as one that will not touch memory again, and fails its remaining work.
     pub fn quiesce(&mut self, index: usize) {
         let Slot { endpoint, key, .. } = &mut self.slots[index];
-        let failures =
-            endpoint.quiesce().map(|id| Completion { id, key: *key, outcome: Outcome::Failed });
+        let failures = endpoint.quiesce().map(|id| Completion {
+            id,
+            key: *key,
+            outcome: Outcome::Failed(DAT_DTO_ERR_FLUSHED),
+        });
         self.ready.extend(failures.filter(|_| key.is_some()));
     }
 

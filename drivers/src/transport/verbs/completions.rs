@@ -2,10 +2,11 @@
 //! another, twice as large, is added when the peers need it.
 
 use std::collections::BTreeMap;
+use std::ffi::CStr;
 use std::io;
 use std::sync::Arc;
 
-use ibverbs_sys::{self as sys, ibv_wc_opcode as Opcode};
+use ibverbs_sys::{self as sys, ibv_wc_opcode as Opcode, ibv_wc_status as Status};
 
 use super::objects::{CompletionQueue, Domain, Reservation};
 use crate::transport::rdma::adapter::{Completion, Key, Outcome};
@@ -28,12 +29,24 @@ fn outcome(completion: &sys::ibv_wc) -> Outcome {
         Ok(Opcode::IBV_WC_RECV) => Outcome::Received(completion.len() as u32),
         Ok(Opcode::IBV_WC_RECV_RDMA_WITH_IMM) => Outcome::Written,
         Ok(_) => Outcome::Done,
-        Err((sys::ibv_wc_status::IBV_WC_WR_FLUSH_ERR, _)) => Outcome::Failed,
-        Err((status, vendor_error)) => {
-            tracing::debug!(status, vendor_error, queue_pair = completion.qp_num, "work failed");
-            Outcome::Failed
-        }
+        Err((status, vendor_error)) => Outcome::Failed(vendor_error << 8 | status & 0xff),
     }
+}
+
+/// Explains the status of [`Outcome::Failed`], which has the vendor's code above the low byte.
+pub(super) fn describe_status(status: u32) -> String {
+    let (vendor_error, status) = (status >> 8, status & 0xff);
+    let meaning = match status {
+        Status::IBV_WC_WR_FLUSH_ERR => return "the adapter has stopped the queue pair".into(),
+        Status::IBV_WC_RETRY_EXC_ERR => "the far adapter does not acknowledge",
+        Status::IBV_WC_REM_ACCESS_ERR
+        | Status::IBV_WC_REM_INV_REQ_ERR
+        | Status::IBV_WC_REM_OP_ERR => "the far adapter has refused some work",
+        _ => "some work has failed",
+    };
+    // SAFETY: the call returns a constant string for any number.
+    let name = unsafe { CStr::from_ptr(sys::ibv_wc_status_str(status)) }.to_string_lossy();
+    format!("{meaning}: {name} (status {status}, vendor error {vendor_error:#x})")
 }
 
 impl Completions {

@@ -11,6 +11,7 @@ use rerail_core::Access;
 use super::chains::{Chains, scatter};
 use super::objects::{AddressHandle, CompletionQueue, Domain, Region};
 use super::queue_pair::{QUEUE_KEY, QueuePair};
+use crate::transport::rdma::adapter::Order;
 use crate::transport::rdma::block::Block;
 
 /// A receive begins with room for a global header.
@@ -27,6 +28,7 @@ pub(super) struct Datagrams {
     completions: Arc<CompletionQueue>,
     block: Block<Region>,
     port: u8,
+    pkey_index: u16,
     /// The outstanding sends keep their address handles alive here, oldest first.
     sending: VecDeque<Arc<AddressHandle>>,
     sent: usize,
@@ -34,7 +36,7 @@ pub(super) struct Datagrams {
 }
 
 impl Datagrams {
-    pub fn new(domain: &Arc<Domain>, port: u8) -> io::Result<Self> {
+    pub fn new(domain: &Arc<Domain>, port: u8, pkey_index: u16) -> io::Result<Self> {
         let slots = RECEIVES + SENDS;
         let completions = CompletionQueue::new(domain, slots as u32)?;
         let reservation = completions.reserve(slots as u32).ok_or(io::ErrorKind::OutOfMemory)?;
@@ -49,14 +51,21 @@ impl Datagrams {
             )?,
             completions,
             block: Block::new(slots * SLOT, Access::LOCAL_WRITE, |start, len, access| {
-                Region::new(domain, start, len, access)
+                Region::new(domain, start, len, access, Order::Strict)
             })?,
             port,
+            pkey_index,
             sending: VecDeque::new(),
             sent: 0,
             chains: Chains::default(),
         };
         datagrams.start().map(|()| datagrams)
+    }
+
+    /// Moves the queue pair to the partition at this index, which it can do only as it starts.
+    pub fn set_partition(&mut self, pkey_index: u16) -> io::Result<()> {
+        let is_same = std::mem::replace(&mut self.pkey_index, pkey_index) == pkey_index;
+        if is_same { Ok(()) } else { self.restart() }
     }
 
     /// Any failed work stops a queue pair, so this starts it again at the same address.
@@ -68,7 +77,7 @@ impl Datagrams {
     }
 
     fn start(&mut self) -> io::Result<()> {
-        self.pair.start_datagrams(self.port)?;
+        self.pair.start_datagrams(self.port, self.pkey_index)?;
         self.completions.notify()?;
         self.post_receives(0..RECEIVES)
     }

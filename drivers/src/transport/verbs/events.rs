@@ -8,7 +8,8 @@ use super::objects::{Context, Domain, check};
 
 /// An asynchronous event. A `u32` is the number of a queue pair, and an `i32` that of a port.
 pub(super) enum AsyncEvent {
-    QueuePairFailed(u32),
+    /// A queue pair has failed, for this reason.
+    QueuePairFailed(u32, &'static str),
     /// A queue pair in the error state will take no more from its shared receive queue.
     LastReceiveTaken(u32),
     PortFailed(i32),
@@ -45,14 +46,23 @@ pub(super) fn next_async_event(context: &Context) -> io::Result<Option<AsyncEven
     // SAFETY: this is called only for events that name a port.
     let port = || unsafe { raw.element.port_num };
     let event = match raw.event_type {
-        sys::IBV_EVENT_QP_FATAL | sys::IBV_EVENT_QP_REQ_ERR | sys::IBV_EVENT_QP_ACCESS_ERR => {
-            AsyncEvent::QueuePairFailed(pair())
+        sys::IBV_EVENT_QP_FATAL => AsyncEvent::QueuePairFailed(
+            pair(),
+            "the adapter has reported a fatal error of the queue pair",
+        ),
+        sys::IBV_EVENT_QP_REQ_ERR => {
+            AsyncEvent::QueuePairFailed(pair(), "the far end has sent an invalid request")
         }
+        sys::IBV_EVENT_QP_ACCESS_ERR => AsyncEvent::QueuePairFailed(
+            pair(),
+            "the far end has tried to reach memory that it may not",
+        ),
         sys::IBV_EVENT_QP_LAST_WQE_REACHED => AsyncEvent::LastReceiveTaken(pair()),
         sys::IBV_EVENT_PORT_ERR => AsyncEvent::PortFailed(port()),
         sys::IBV_EVENT_PORT_ACTIVE
         | sys::IBV_EVENT_LID_CHANGE
         | sys::IBV_EVENT_GID_CHANGE
+        | sys::IBV_EVENT_PKEY_CHANGE
         | sys::IBV_EVENT_SM_CHANGE
         | sys::IBV_EVENT_CLIENT_REREGISTER => AsyncEvent::PortChanged(port()),
         sys::IBV_EVENT_DEVICE_FATAL | sys::IBV_EVENT_CQ_ERR | sys::IBV_EVENT_SRQ_ERR => {

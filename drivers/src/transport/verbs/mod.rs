@@ -7,7 +7,9 @@ mod datagrams;
 mod devices;
 mod events;
 mod manager;
+mod message;
 mod objects;
+mod partition;
 mod paths;
 mod port;
 mod port_state;
@@ -26,6 +28,8 @@ use self::address::Address;
 use self::chains::Chains;
 use self::completions::Completions;
 use self::datagrams::Datagrams;
+#[cfg(feature = "udapl")]
+pub(crate) use self::devices::served_devices;
 use self::events::{AsyncEvent, next_async_event, next_completion_event};
 use self::manager::{ConnectionManager, ConnectionRequest};
 use self::objects::{Domain, Region, SharedReceiveQueue};
@@ -35,9 +39,11 @@ use self::port_state::PortState;
 use self::queue_pair::QueuePair;
 use crate::driver::{Host, Interest};
 use crate::transport::rdma::adapter::{
-    Adapter, Completion, Distance, Key, Limits, Piece, PortEvent, Receives, Selection, Work,
+    Adapter, Completion, Distance, FAR_END_CLOSED, Found, Key, Limits, Order, Piece, PortEvent,
+    Receives, Work,
 };
-use crate::{Error, FoundRail, RdmaSettings};
+use crate::transport::rdma::selection::Query;
+use crate::{Error, RdmaSettings};
 
 /// Queue pairs ask to send this many bytes inline. More would make every work request larger.
 const MAX_INLINE: u32 = 128;
@@ -83,16 +89,14 @@ impl Verbs {
         while let Some(event) = next_async_event(self.domain.context())? {
             let key = |number| self.completions.key(number);
             match event {
-                AsyncEvent::QueuePairFailed(number) => {
-                    events.extend(key(number).map(PortEvent::Broken))
+                AsyncEvent::QueuePairFailed(number, cause) => {
+                    events.extend(key(number).map(|key| PortEvent::Broken(key, cause)))
                 }
                 AsyncEvent::LastReceiveTaken(number) => {
                     events.extend(key(number).map(PortEvent::Quiet))
                 }
                 AsyncEvent::PortFailed(port) if port == own_port => {
-                    // The port may be back already, but what was in flight is best sent again.
-                    events.push(PortEvent::Down);
-                    self.port.on_failure();
+                    self.port.on_failure(events);
                     port_changed = true;
                 }
                 AsyncEvent::PortChanged(port) => port_changed |= port == own_port,
@@ -105,12 +109,12 @@ impl Verbs {
         if port_changed {
             self.refresh_port(events)?;
         }
-        self.manager.receive(self.now, self.port.source(), events)
+        self.manager.receive(self.now, events)
     }
 
     fn refresh_port(&mut self, events: &mut Vec<PortEvent<ConnectionRequest>>) -> io::Result<()> {
         if self.port.refresh(self.domain.context(), self.now, events)? {
-            self.manager.forget_paths();
+            self.manager.set_source(self.port.source())?;
         }
         Ok(())
     }
@@ -126,14 +130,8 @@ impl Adapter for Verbs {
     type Registration = Region;
     type Caller = ConnectionRequest;
 
-    fn find(
-        settings: &RdmaSettings,
-        selection: &dyn Fn(&str) -> Selection,
-    ) -> Result<Vec<FoundRail>, Error> {
-        let is_named = &|name: &str| selection(name) == Selection::Named;
-        Ok(devices::with_devices(|all| {
-            all.iter().flat_map(|device| device.rails(settings, is_named)).collect()
-        }))
+    fn find(settings: &RdmaSettings, query: Query) -> Result<Vec<Found>, Error> {
+        Ok(devices::find_rails(settings, query))
     }
 
     /// The former address cannot be kept, as it holds a queue pair number that the adapter chooses.
@@ -144,13 +142,17 @@ impl Adapter for Verbs {
         host: &Host,
         token: u64,
     ) -> io::Result<Self> {
-        let (context, port, sysfs_file) = devices::open(name)?;
+        let (context, location) = devices::open(name)?;
+        let port = location.number;
         let (device, state) = (context.attributes()?, PortState::query(&context, port, settings)?);
+        let source = state.source.map_err(|problem| io::Error::other(problem.to_string()))?;
         let domain = Arc::new(Domain::new(context)?);
         let reads = MAX_READS.min(device.max_qp_rd_atom).min(device.max_qp_init_rd_atom) as u8;
         let manager = ConnectionManager::new(
-            Datagrams::new(&domain, port)?,
+            Datagrams::new(&domain, port, source.pkey_index())?,
             Paths::new(&domain, port, settings),
+            source,
+            location.place,
             reads,
         );
         domain.event_sources().try_for_each(|source| host.watch(source, token, Interest::READ))?;
@@ -161,7 +163,7 @@ impl Adapter for Verbs {
             completions: Completions::new(device.max_cqe as u32),
             chains: Chains::default(),
             domain,
-            port: Port::new(port, sysfs_file, settings, state),
+            port: Port::new(location, settings, source),
             limits: Limits {
                 depth: depth(device.max_qp_wr),
                 shared_depth: if device.max_srq > 0 { depth(device.max_srq_wr) } else { 0 },
@@ -183,12 +185,16 @@ impl Adapter for Verbs {
         Address::decode(address).map(|address| format!("verbs at {}", address.route))
     }
 
+    fn describe_status(status: u32) -> String {
+        completions::describe_status(status)
+    }
+
     fn address(&self) -> Vec<u8> {
-        self.manager.address(self.port.source())
+        self.manager.address().encode()
     }
 
     fn distance(&self, address: &[u8], same_host: bool) -> Option<Distance> {
-        self.port.distance(Address::decode(address)?.route, same_host)
+        self.port.distance(Address::decode(address)?, same_host)
     }
 
     #[inline]
@@ -196,12 +202,18 @@ impl Adapter for Verbs {
         self.limits
     }
 
-    fn is_up(&self) -> bool {
-        self.port.is_up()
+    fn why_down(&self) -> Option<String> {
+        self.port.problem().map(|problem| problem.to_string())
     }
 
-    fn register(&self, start: NonNull<u8>, len: usize, access: Access) -> io::Result<Region> {
-        Region::new(&self.domain, start, len, access)
+    fn register(
+        &self,
+        start: NonNull<u8>,
+        len: usize,
+        access: Access,
+        order: Order,
+    ) -> io::Result<Region> {
+        Region::new(&self.domain, start, len, access, order)
     }
 
     fn create_shared(&mut self, depth: u32) -> io::Result<Self::Shared> {
@@ -226,17 +238,33 @@ impl Adapter for Verbs {
             self.inline,
         )?;
         self.inline = pair.max_inline();
-        pair.initialise(self.port.number())?;
+        pair.initialise(self.port.number(), self.port.source().pkey_index())?;
         self.completions.add_queue_pair(pair.number(), key);
         Ok(Queue { pair: Arc::new(pair), key, connection: Cell::new(None) })
     }
 
+    fn origin(&self, queue: &Queue) -> Vec<u8> {
+        message::origin(&self.address(), queue.pair.number())
+    }
+
     fn dial(&mut self, queue: &Queue, address: &[u8], private: &[u8]) -> io::Result<()> {
         let to = Address::decode(address).ok_or(io::ErrorKind::AddrNotAvailable)?;
-        let source = self.port.source();
-        let id = self.manager.dial(self.now, source, queue.key, &queue.pair, to, private)?;
+        let id = self.manager.dial(self.now, queue.key, &queue.pair, to, private)?;
         queue.connection.set(Some(id));
         Ok(())
+    }
+
+    fn why_unanswered(&self, queue: &Queue) -> String {
+        let why = queue.connection.get().and_then(|id| self.manager.why_unanswered(id));
+        why.unwrap_or_else(|| FAR_END_CLOSED.into())
+    }
+
+    fn establish(&mut self, queue: &Queue) -> io::Result<()> {
+        self.manager.establish(queue.connection.get().ok_or(io::ErrorKind::NotConnected)?)
+    }
+
+    fn can_answer(&mut self, request: &ConnectionRequest) -> bool {
+        self.manager.path_to(self.now, request).is_some()
     }
 
     fn accept(
@@ -245,14 +273,13 @@ impl Adapter for Verbs {
         request: ConnectionRequest,
         private: &[u8],
     ) -> io::Result<()> {
-        let id =
-            self.manager.accept(self.port.source(), queue.key, &queue.pair, request, private)?;
+        let id = self.manager.accept(self.now, queue.key, &queue.pair, request, private)?;
         queue.connection.set(Some(id));
         Ok(())
     }
 
-    fn reject(&mut self, request: ConnectionRequest) {
-        self.manager.reject(self.port.source(), request);
+    fn reject(&mut self, request: ConnectionRequest, private: &[u8]) {
+        self.manager.reject(self.now, request, private);
     }
 
     fn admit(&mut self, queue: &Queue) -> io::Result<u32> {
@@ -312,11 +339,10 @@ impl Adapter for Verbs {
             self.record_failure(result);
         }
         if self.manager.deadline().is_some_and(|due| now >= due) {
-            self.manager.send_requests(now, self.port.source());
+            self.manager.send_requests(now);
         }
         if let Some((error, reported @ false)) = &mut self.failure {
-            tracing::debug!(%error, "an adapter is unusable");
-            events.push(PortEvent::Gone);
+            events.push(PortEvent::Gone(error.to_string()));
             *reported = true;
         }
     }

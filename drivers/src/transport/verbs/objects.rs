@@ -14,7 +14,7 @@ use ibverbs_sys as sys;
 use rerail_core::Access;
 
 use crate::private::Private;
-use crate::transport::rdma::adapter::Registration;
+use crate::transport::rdma::adapter::{Order, Registration};
 
 /// A pointer to one of the library's objects.
 pub(super) struct Raw<T>(NonNull<T>);
@@ -44,6 +44,11 @@ pub(super) fn check(result: c_int) -> io::Result<()> {
         -1 => Err(io::Error::last_os_error()),
         error => Err(io::Error::from_raw_os_error(error.abs())),
     }
+}
+
+/// Returns whether an error is one of those with which providers refuse what they do not have.
+pub(super) fn is_unsupported(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EOPNOTSUPP | libc::ENOSYS | libc::EINVAL))
 }
 
 /// An open device.
@@ -79,6 +84,14 @@ impl Context {
         // SAFETY: the call writes an older form of the structure, which is a prefix of this one.
         check(unsafe { sys::ibv_query_port(self.0.get(), port, (&raw mut attributes).cast()) })
             .map(|()| attributes)
+    }
+
+    /// Returns an entry of a port's table of partition keys.
+    pub fn pkey(&self, port: u8, index: u16) -> io::Result<u16> {
+        let mut key = 0;
+        // SAFETY: the context is open, and the call writes one number.
+        check(unsafe { sys::ibv_query_pkey(self.0.get(), port, index.into(), &mut key) })?;
+        Ok(u16::from_be(key))
     }
 
     /// Returns the valid GIDs of all ports.
@@ -187,6 +200,7 @@ impl Region {
         start: NonNull<u8>,
         len: usize,
         access: Access,
+        order: Order,
     ) -> io::Result<Self> {
         use sys::ibv_access_flags as Flags;
         let flags = access.iter().fold(0, |flags, access| {
@@ -199,10 +213,21 @@ impl Region {
                     _ => Flags::IBV_ACCESS_LOCAL_WRITE.0,
                 }
         });
-        // SAFETY: the kernel checks the range, and nothing touches it until work names its keys.
-        let raw = Raw::new(unsafe {
-            sys::ibv_reg_mr(domain.protection.get(), start.as_ptr().cast(), len, flags as c_int)
-        })?;
+        let (protection, address) = (domain.protection.get(), start.as_ptr());
+        let register = |flags| {
+            // SAFETY: the kernel checks the range, and nothing touches it until work names its keys.
+            Raw::new(unsafe {
+                sys::ibv_reg_mr_iova2(protection, address.cast(), len, address.addr() as u64, flags)
+            })
+        };
+        let raw = match order {
+            Order::Strict => register(flags)?,
+            // A kernel driver that lacks this flag should ignore it, but some refuse it.
+            Order::Relaxed => match register(flags | Flags::IBV_ACCESS_RELAXED_ORDERING.0) {
+                Err(error) if is_unsupported(&error) => register(flags)?,
+                made => made?,
+            },
+        };
         // SAFETY: the region has just been registered.
         let keys = unsafe { ((*raw.get()).lkey, (*raw.get()).rkey) };
         Ok(Self { raw, keys, _domain: domain.clone() })

@@ -38,6 +38,8 @@ pub(super) struct Paths {
     template: sys::ibv_ah_attr,
     known: BTreeMap<Route, (Path, Duration)>,
     resolving: BTreeMap<Route, JoinHandle<io::Result<Path>>>,
+    /// This is the last route to which no handle could be made, and the error.
+    failure: Option<(Route, io::Error)>,
 }
 
 impl Paths {
@@ -50,6 +52,7 @@ impl Paths {
             template,
             known: BTreeMap::new(),
             resolving: BTreeMap::new(),
+            failure: None,
         }
     }
 
@@ -65,7 +68,7 @@ impl Paths {
             return Some(path.clone());
         }
         let mut attributes = sys::ibv_ah_attr { dlid: to.lid(), ..self.template };
-        if let Some(gid) = to.gid() {
+        if let Some(gid) = source.route.gid_of(to) {
             (attributes.is_global, attributes.grh.dgid.raw) = (1, gid.octets());
             attributes.grh.sgid_index = source.gid_index;
         }
@@ -74,9 +77,17 @@ impl Paths {
             Ok(Path { handle: Arc::new(AddressHandle::new(&domain, attributes)?), attributes })
         };
         let made = if to.lid() == 0 { self.resolve(to, make)? } else { make() };
-        let path = made.inspect_err(|error| tracing::debug!(%error, %to, "no path")).ok()?;
+        let path = made.map_err(|error| self.failure = Some((to, error))).ok()?;
         self.known.insert(to, (path.clone(), now + LIFETIME));
         Some(path)
+    }
+
+    /// Says why [`find`](Self::find) has given no path.
+    pub fn why_none(&self, to: Route) -> String {
+        match &self.failure {
+            Some((route, error)) if *route == to => error.to_string(),
+            _ => "it has not answered ARP or neighbour discovery".into(),
+        }
     }
 
     /// Runs `make` in a thread, unless one is running for `to` already. Returns its result once it has one.

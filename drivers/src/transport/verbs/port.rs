@@ -6,9 +6,9 @@ use std::{fs, io};
 
 use ipnet::IpNet;
 
-use super::address::Route;
+use super::address::{Address, Place};
 use super::objects::Context;
-use super::port_state::{PortState, Source};
+use super::port_state::{PortProblem, PortState, Source};
 use crate::RdmaSettings;
 use crate::transport::rdma::adapter::{Distance, PortEvent};
 
@@ -16,47 +16,48 @@ use crate::transport::rdma::adapter::{Distance, PortEvent};
 /// add it again while the driver holds it open.
 const QUERY_INTERVAL: Duration = Duration::from_millis(250);
 
-pub(super) struct Port {
-    number: u8,
+/// Where a port is in its host.
+pub(super) struct Location {
+    pub number: u8,
+    pub place: Place,
     /// This file disappears when the device is being removed.
-    sysfs_file: PathBuf,
+    pub sysfs_file: PathBuf,
+}
+
+pub(super) struct Port {
+    location: Location,
     settings: RdmaSettings,
     /// While the port is down, these two keep their last values.
-    source: Option<Source>,
+    source: Source,
     subnet: Option<IpNet>,
-    is_up: bool,
+    problem: Option<PortProblem>,
     next_query: Option<Duration>,
 }
 
 impl Port {
-    pub fn new(number: u8, sysfs_file: PathBuf, settings: &RdmaSettings, state: PortState) -> Self {
-        let is_up = state.active && state.source.is_some();
-        Self {
-            number,
-            sysfs_file,
-            settings: settings.clone(),
-            source: state.source,
-            subnet: state.source.and_then(|source| source.subnet()),
-            is_up,
-            next_query: (!is_up).then_some(Duration::ZERO),
-        }
+    pub fn new(location: Location, settings: &RdmaSettings, source: Source) -> Self {
+        let (settings, subnet) = (settings.clone(), source.subnet());
+        Self { location, settings, source, subnet, problem: None, next_query: None }
     }
 
     pub fn number(&self) -> u8 {
-        self.number
+        self.location.number
     }
 
     /// Returns the address from which the port sends, or last did.
-    pub fn source(&self) -> Option<Source> {
+    pub fn source(&self) -> Source {
         self.source
     }
 
-    pub fn is_up(&self) -> bool {
-        self.is_up
+    pub fn problem(&self) -> Option<PortProblem> {
+        self.problem
     }
 
-    pub fn distance(&self, remote: Route, same_host: bool) -> Option<Distance> {
-        self.source?.route.distance(self.subnet, remote, same_host)
+    pub fn distance(&self, remote: Address, same_host: bool) -> Option<Distance> {
+        Some(match self.source.route.distance(self.subnet, remote.route, same_host)? {
+            Distance::Unknown if remote.place == self.location.place => Distance::Counterpart,
+            distance => distance,
+        })
     }
 
     /// Returns when [`refresh`](Self::refresh) should be called, even if no event comes.
@@ -64,12 +65,14 @@ impl Port {
         self.next_query
     }
 
-    pub fn on_failure(&mut self) {
-        self.is_up = false;
+    /// Takes the event that the port has gone down. It may be back already, but what was in flight
+    /// is best sent again.
+    pub fn on_failure<Caller>(&mut self, events: &mut Vec<PortEvent<Caller>>) {
+        events.push(PortEvent::Down(self.problem.insert(PortProblem::Down).to_string()));
     }
 
-    /// Queries the port, and appends any change to `events`. Returns whether there was a change.
-    /// After an error the adapter is unusable.
+    /// Queries the port, and appends any change to `events`. Returns whether it now works at another
+    /// address than before, or works again. After an error the adapter is unusable.
     #[cold]
     pub fn refresh<Caller>(
         &mut self,
@@ -78,21 +81,24 @@ impl Port {
         events: &mut Vec<PortEvent<Caller>>,
     ) -> io::Result<bool> {
         self.next_query = None;
-        let state = PortState::query(context, self.number, &self.settings)?;
-        let working = state.source.filter(|_| state.active);
+        let found = PortState::query(context, self.number(), &self.settings)?.source;
         let is_missing = |error: io::Error| error.kind() == io::ErrorKind::NotFound;
-        if working.is_none() && fs::read_to_string(&self.sysfs_file).is_err_and(is_missing) {
+        if found.is_err() && fs::read_to_string(&self.location.sysfs_file).is_err_and(is_missing) {
             return Err(io::Error::other("the device is being removed"));
         }
-        let before = self.source.filter(|_| self.is_up);
-        if before != working {
-            events.extend(before.map(|_| PortEvent::Down));
-            events.extend(working.map(|_| PortEvent::Changed));
-            self.source = working.or(self.source);
-            self.subnet = self.source.and_then(|source| source.subnet()).or(self.subnet);
-        }
-        self.is_up = working.is_some();
-        self.next_query = (!self.is_up).then_some(now + QUERY_INTERVAL);
-        Ok(before != working)
+        let was_up = std::mem::replace(&mut self.problem, found.err()).is_none();
+        let source = match found {
+            Ok(source) if was_up && source == self.source => return Ok(false),
+            Ok(source) => source,
+            Err(problem) => {
+                events.extend(was_up.then(|| PortEvent::Down(problem.to_string())));
+                self.next_query = Some(now + QUERY_INTERVAL);
+                return Ok(false);
+            }
+        };
+        let moved = || PortEvent::Down("its port's address, partition or MTU has changed".into());
+        events.extend(was_up.then(moved).into_iter().chain([PortEvent::Changed]));
+        (self.source, self.subnet) = (source, source.subnet().or(self.subnet));
+        Ok(true)
     }
 }

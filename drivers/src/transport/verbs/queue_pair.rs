@@ -9,7 +9,8 @@ use ibverbs_sys::{self as sys, ibv_qp_attr_mask as Mask, ibv_qp_state as State};
 use super::objects::{Context, Raw, Reservation, SharedReceiveQueue, check};
 
 /// One try lasts 4.096 µs × 2^14, so an adapter gives a dead link up after half a second. The engine
-/// notices sooner if the peer answers on another link, and a false alarm costs only one restart.
+/// notices sooner if the peer answers on another link. Many adapters would round a shorter timeout up,
+/// so a single lost packet is left to the driver's tail loss probes.
 const TIMEOUT: u8 = 14;
 const RETRIES: u8 = 6;
 
@@ -17,7 +18,7 @@ const RETRIES: u8 = 6;
 const RNR_RETRIES: u8 = 7;
 const RNR_TIMER: u8 = 12;
 
-/// Datagrams without this key are dropped by the adapter.
+/// Datagrams without this key are dropped by the adapter. It is no secret, and the same in every version.
 pub(super) const QUEUE_KEY: u32 = 0x7272_6c01;
 
 pub(super) struct QueuePair {
@@ -108,10 +109,15 @@ impl QueuePair {
         check(unsafe { sys::ibv_modify_qp(self.raw.get(), &mut attributes, mask.0 as c_int) })
     }
 
-    /// Lets a reliable queue pair take receives. The remote end may not read or write yet.
-    pub fn initialise(&self, port_num: u8) -> io::Result<()> {
+    /// Lets a reliable queue pair take receives. The remote end may not read or write yet, if the
+    /// adapter heeds the access flags.
+    pub fn initialise(&self, port_num: u8, pkey_index: u16) -> io::Result<()> {
         let mask = [Mask::IBV_QP_PKEY_INDEX, Mask::IBV_QP_PORT, Mask::IBV_QP_ACCESS_FLAGS];
-        self.modify(State::IBV_QPS_INIT, sys::ibv_qp_attr { port_num, ..Default::default() }, &mask)
+        self.modify(
+            State::IBV_QPS_INIT,
+            sys::ibv_qp_attr { port_num, pkey_index, ..Default::default() },
+            &mask,
+        )
     }
 
     pub fn connect(&self, agreed: ConnectionParameters) -> io::Result<()> {
@@ -162,9 +168,9 @@ impl QueuePair {
     }
 
     /// Makes a new or reset datagram queue pair ready to send and receive.
-    pub fn start_datagrams(&self, port_num: u8) -> io::Result<()> {
-        let attributes = sys::ibv_qp_attr { port_num, qkey: QUEUE_KEY, ..Default::default() };
-
+    pub fn start_datagrams(&self, port_num: u8, pkey_index: u16) -> io::Result<()> {
+        let attributes =
+            sys::ibv_qp_attr { port_num, pkey_index, qkey: QUEUE_KEY, ..Default::default() };
         self.modify(
             State::IBV_QPS_INIT,
             attributes,
