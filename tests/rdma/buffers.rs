@@ -1,8 +1,8 @@
 //! What can go wrong between an adapter and the memory of a request, on verbs.
 
 use std::ffi::c_void;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use rerail_drivers::{Config, Message, Methods, PeerEnd, RequestError, Selector, Step};
@@ -13,6 +13,7 @@ use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 use crate::guest::{self, Kind};
 use crate::hooks;
 use crate::job::{Job, pattern};
+use crate::log::Log;
 
 const RIGHTS: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 
@@ -92,7 +93,6 @@ fn pass_raw(job: &mut Job, from: &Mapping, to: &Mapping) {
     assert_eq!(job.finish(0, send.unwrap()).result, Ok(()));
 }
 
-/// Row 4 of the faults.
 #[test]
 #[ignore = "needs the Soft-RoCE guest"]
 fn a_write_on_its_way_cannot_land_after_its_request_has_failed() {
@@ -141,7 +141,7 @@ fn a_write_on_its_way_cannot_land_after_its_request_has_failed() {
     }
 }
 
-/// Row 12: an adapter whose longest operation is shorter than a chunk.
+/// The adapter's longest operation is shorter than a chunk.
 #[test]
 #[ignore = "needs the Soft-RoCE guest"]
 fn no_operation_is_longer_than_the_adapter_allows() {
@@ -164,7 +164,7 @@ fn no_operation_is_longer_than_the_adapter_allows() {
     }
 }
 
-/// Row 12: a message above 4 GiB. To fit the guest, each buffer is one file mapped many times, at a
+/// To fit the guest, each buffer is one file mapped many times, at a
 /// period that does not divide 2^32, and then a tail of its own.
 #[test]
 #[ignore = "needs the Soft-RoCE guest, and minutes"]
@@ -207,7 +207,6 @@ fn full_a_message_above_4_gib_arrives() {
     assert!(job.counter("bytes_got") > 4 << 30);
 }
 
-/// Row 13.
 #[test]
 #[ignore = "needs the Soft-RoCE guest"]
 fn a_buffer_used_again_hits_and_one_mapped_anew_misses() {
@@ -234,17 +233,25 @@ fn a_buffer_used_again_hits_and_one_mapped_anew_misses() {
     }
 }
 
-#[derive(Clone, Default)]
-struct Log(Arc<Mutex<Vec<u8>>>);
-
-impl std::io::Write for Log {
-    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-        self.0.lock().unwrap().write(bytes)
+/// So it is on arm64 before Linux 6.10.
+#[test]
+#[ignore = "needs the Soft-RoCE guest"]
+fn without_write_protection_every_buffer_is_registered_anew() {
+    const LEN: usize = 256 << 10;
+    let (_guest, log) = (guest::enter(), Log::capture());
+    hooks::LACKS_WRITE_PROTECTION.store(true, Relaxed);
+    let (mut job, mut from, mut to) = (pair(|_| ()), Mapping::new(LEN), Mapping::new(LEN));
+    let before = job.counter("registrations");
+    for seed in 0..4 {
+        if seed == 2 {
+            from.replace();
+        }
+        from.bytes().copy_from_slice(pattern(seed, LEN));
+        pass_raw(&mut job, &from, &to);
+        assert!(to.bytes() == pattern(seed, LEN), "round {seed} has old contents");
     }
-
-    fn flush(&mut self) -> std::io::Result<()> {
-        Ok(())
-    }
+    assert_eq!((job.counter("registrations") - before, job.counter("cache_hits")), (8, 0));
+    assert!(log.has(&["no registration cache", "arm64 has only from Linux 6.10"]));
 }
 
 /// The limit on locked memory as it was.
@@ -256,21 +263,17 @@ impl Drop for Unlocked {
     }
 }
 
-/// Row 14.
 #[test]
 #[ignore = "needs the Soft-RoCE guest"]
 fn without_locked_memory_messages_are_copied_with_one_warning() {
-    let (_guest, unlocked, log) =
-        (guest::enter(), Unlocked(getrlimit(Resource::Memlock)), Log::default());
-    let (writer, limit) = (log.clone(), unlocked.0);
+    let (_guest, unlocked) = (guest::enter(), Unlocked(getrlimit(Resource::Memlock)));
+    let limit = unlocked.0;
     // Capabilities are a thread's own.
     let limited = move || {
         let mut held = capabilities(None).unwrap();
         held.effective.remove(CapabilitySet::IPC_LOCK);
         set_capabilities(None, held).unwrap();
-        let _logging = tracing::subscriber::set_default(
-            tracing_subscriber::fmt().with_writer(move || writer.clone()).finish(),
-        );
+        let log = Log::capture();
         for (bytes, len) in [(64 << 10, 256 << 10), (8 << 20, 9 << 20)] {
             setrlimit(Resource::Memlock, Rlimit { current: Some(bytes), ..limit }).unwrap();
             let (mut job, mut from, mut to) = (pair(|_| ()), Mapping::new(len), Mapping::new(len));
@@ -283,9 +286,11 @@ fn without_locked_memory_messages_are_copied_with_one_warning() {
                     && job.counter("bytes_got") == before[1]
             );
         }
+        log.lines(&["cannot register"])
     };
-    std::thread::spawn(limited).join().unwrap();
-    let log = String::from_utf8(log.0.lock().unwrap().clone()).unwrap();
-    let warnings: Vec<_> = log.lines().filter(|line| line.contains("cannot register")).collect();
-    assert!(matches!(warnings[..], [only] if only.contains("(ulimit -l) is 64 KiB")), "{log}");
+    let warnings = std::thread::spawn(limited).join().unwrap();
+    assert!(
+        matches!(&warnings[..], [only] if only.contains("(ulimit -l) is 64 KiB")),
+        "{warnings:?}"
+    );
 }

@@ -118,11 +118,7 @@ fn carries_by_rdma(job: &mut Job, moved: &str) {
 
 pub fn tcp_stands_in(kind: Kind) {
     const LONG: usize = 16 << 20;
-    let [hub, peer] = ["a", "b"].map(|side| {
-        let mut config = kind.config(side);
-        config.rails.push("tcp:127.0.0.1".parse().unwrap());
-        config
-    });
+    let [hub, peer] = ["a", "b"].map(|side| guest::with_tcp(kind.config(side)));
     let (mut job, by_rdma) = (Job::new(hub, &[peer]), |job: &Job| job.counter("bytes_got"));
     job.settle();
     job.until_all_links_work();
@@ -169,7 +165,7 @@ pub fn three_peers_leave_a_dead_port(kind: Kind) {
     guest::rail("up a0");
 }
 
-/// Row 22 of the faults, with rounds of silence that are short.
+/// The rounds of silence are made short.
 pub fn a_busy_peer_keeps_its_links(kind: Kind) {
     let [hub, peer] = ["a", "b"].map(|side| {
         let mut config = kind.config(side);
@@ -193,8 +189,7 @@ pub fn a_busy_peer_keeps_its_links(kind: Kind) {
 fn a_peer_that_refuses_on_tcp_is_given_up_though_verbs_is_only_silent() {
     let _guest = guest::enter();
     let [hub, peer] = ["a", "b"].map(|side| {
-        let mut config = Kind::Verbs.config(side);
-        config.rails.push("tcp:127.0.0.1".parse().unwrap());
+        let mut config = guest::with_tcp(Kind::Verbs.config(side));
         config.settings.refusal_timeout = Duration::from_secs(2);
         config
     });

@@ -7,19 +7,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use std::{fs, thread};
 
-use rerail_drivers::{Config, Endpoint, JobKey, LinkState, Message, RailId, Selector};
+use rerail_drivers::{Config, Endpoint, LinkState, Message, RailId, Selector, find_rails};
 use serde_json::Value;
 
 use crate::guest::{self, Kind, kernel_objects};
 use crate::hooks;
 use crate::job::Job;
 use crate::process::{Process, rerail, wait_until};
-
-fn on(kind: Kind, end: &str) -> Config {
-    let mut config = Config::default();
-    config.rails = kind.rails(&[end]);
-    config
-}
 
 /// The ports of 127.0.0.1 on which anything listens.
 fn listening() -> HashSet<u16> {
@@ -34,7 +28,7 @@ fn listening() -> HashSet<u16> {
 /// An endpoint on scm, and the TCP port of its service point.
 fn open_scm() -> (Endpoint, u16) {
     let before = listening();
-    let endpoint = Endpoint::open(on(Kind::UdaplScm, "a0")).unwrap();
+    let endpoint = Endpoint::open(Kind::UdaplScm.on("a0")).unwrap();
     (endpoint, *listening().difference(&before).next().unwrap())
 }
 
@@ -87,11 +81,11 @@ fn the_registry_is_listed_with_reasons_and_in_silence() {
 fn dispatchers_grow_with_the_peers_and_wake_a_sleeper() {
     const PEERS: usize = 14;
     let _guest = guest::enter();
-    let mut hub = Endpoint::open(on(Kind::UdaplScm, "a0")).unwrap();
+    let mut hub = Endpoint::open(Kind::UdaplScm.on("a0")).unwrap();
     let mut peers = Vec::new();
     let [before] = kernel_objects(["cq"]);
     for _ in 0..PEERS {
-        let mut peer = Endpoint::open(on(Kind::UdaplScm, "b0")).unwrap();
+        let mut peer = Endpoint::open(Kind::UdaplScm.on("b0")).unwrap();
         let to_hub = peer.add_peer(&hub.card()).unwrap();
         peer.send_copy(Message::new(to_hub, 0), b"hello").unwrap();
         let receive = hub.receive(Selector::any_source(0), vec![0; 8]).unwrap();
@@ -124,7 +118,7 @@ fn dials_to_a_peer_that_computes_do_not_pile_up() {
     let _guest = guest::enter();
     for kind in [Kind::UdaplScm, Kind::UdaplCma] {
         let unused = kernel_objects(["qp", "pd"]);
-        let [mut caller, mut busy] = ["a0", "b0"].map(|end| Endpoint::open(on(kind, end)).unwrap());
+        let [mut caller, mut busy] = ["a0", "b0"].map(|end| Endpoint::open(kind.on(end)).unwrap());
         let peer = caller.add_peer(&busy.card()).unwrap();
         let mut send = caller.send(Message::new(peer, 0), vec![7; 100_000]).unwrap();
         while caller.links(peer).all(|link| link.counters.dials < 8) {
@@ -144,15 +138,15 @@ fn dials_to_a_peer_that_computes_do_not_pile_up() {
     }
 }
 
-/// libdapl would write to freed memory. With another key, a caller hangs up as early as it can.
+/// libdapl would write to freed memory. In another job, a caller hangs up as early as it can.
 #[test]
 #[ignore = "needs the Soft-RoCE guest"]
 fn no_caller_hangs_up_while_it_is_being_accepted() {
     let _guest = guest::enter();
     hooks::SLOW_ACCEPT.store(true, Relaxed);
-    let [mut caller, mut called] = ["a0", "b0"].map(|end| {
-        let mut config = on(Kind::UdaplCma, end);
-        config.key = Some(JobKey::new(end.as_bytes()));
+    let [mut caller, mut called] = [("a0", 1), ("b0", 2)].map(|(end, job)| {
+        let mut config = Kind::UdaplCma.on(end);
+        config.settings.job = job;
         Endpoint::open(config).unwrap()
     });
     let peer = caller.add_peer(&called.card()).unwrap();
@@ -231,8 +225,10 @@ fn a_child_disturbs_no_link_and_is_told_why_it_gets_none() {
     if child == 0 {
         let is_private = !has_listener();
         drop((job, scm));
-        let refusal = Endpoint::open(on(Kind::UdaplCma, "a0")).err();
-        let is_told = refusal.is_some_and(|error| error.to_string().contains("after a fork"));
+        let config = Kind::UdaplCma.on("a0");
+        let problem = find_rails(&config).ok().and_then(|mut rails| rails.pop()?.problem);
+        let is_told = problem.is_some_and(|problem| problem.contains("after a fork"))
+            && Endpoint::open(config).is_err();
         // SAFETY: it takes no pointer.
         unsafe { libc::_exit(i32::from(!is_private) | i32::from(!is_told) << 1) };
     }

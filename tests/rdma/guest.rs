@@ -23,12 +23,25 @@ impl Kind {
         ends.iter().map(|end| format!("{prefix}{end}").parse().unwrap()).collect()
     }
 
+    /// For the rail at one end.
+    pub fn on(self, end: &str) -> Config {
+        let mut config = Config::default();
+        config.rails = self.rails(&[end]);
+        config
+    }
+
     /// For both rails of the side `a` or `b`.
     pub fn config(self, side: &str) -> Config {
         let mut config = Config::default();
         config.rails = self.rails(&[&format!("{side}0"), &format!("{side}1")]);
         config
     }
+}
+
+/// Adds a TCP rail, which no fault touches.
+pub fn with_tcp(mut config: Config) -> Config {
+    config.rails.push("tcp:127.0.0.1".parse().unwrap());
+    config
 }
 
 pub fn is_full() -> bool {
@@ -52,7 +65,7 @@ impl Drop for Guest {
     fn drop(&mut self) {
         crate::hooks::reset();
         if std::thread::panicking() {
-            for mend in ["plug", "up", "pass"] {
+            for mend in ["plug", "up", "pass", "ipv4", "ipv6"] {
                 let _ = begin(&format!("{mend} a0 b0 a1 b1")).wait();
             }
         }
@@ -66,6 +79,22 @@ pub fn begin(action: &str) -> Child {
 
 pub fn rail(action: &str) {
     assert!(begin(action).wait().unwrap().success(), "rail {action}");
+}
+
+/// One of Soft-RoCE's counters at an end, such as `sent_pkts`.
+pub fn counter(end: &str, name: &str) -> u64 {
+    let path = format!("/sys/class/infiniband/rxe_{end}/ports/1/hw_counters/{name}");
+    std::fs::read_to_string(path).unwrap().trim().parse().unwrap()
+}
+
+/// How many packets the fault `lose` has dropped at an end.
+pub fn packets_dropped(end: &str) -> u64 {
+    let arguments = ["-s", "-j", "filter", "show", "dev", end, "ingress"];
+    let output = Command::new("tc").args(arguments).output().unwrap();
+    let filters: Vec<serde_json::Value> = serde_json::from_slice(&output.stdout).unwrap();
+    let drops =
+        filters.iter().filter_map(|it| it["options"]["actions"][0]["stats"]["drops"].as_u64());
+    drops.max().unwrap()
 }
 
 /// How many objects of a kind the kernel has on all devices: `qp`, `mr`, `cq`, `srq` or `pd`.

@@ -89,6 +89,14 @@ pub struct Job {
 impl Job {
     /// With traffic flowing, and every link up.
     pub fn new(hub: Config, peers: &[Config]) -> Self {
+        let mut job = Self::start(hub, peers);
+        job.deliver(2);
+        job.until_all_links_work();
+        job
+    }
+
+    /// With traffic that will flow once a link is up.
+    pub fn start(hub: Config, peers: &[Config]) -> Self {
         let (mut ends, mut streams) = (vec![Endpoint::open(hub).unwrap()], Vec::new());
         for config in peers {
             let mut peer = Endpoint::open(config.clone()).unwrap();
@@ -102,10 +110,7 @@ impl Job {
             }
             ends.push(peer);
         }
-        let mut job = Self { ends, streams, flowing: true };
-        job.deliver(2);
-        job.until_all_links_work();
-        job
+        Self { ends, streams, flowing: true }
     }
 
     /// The hub's name for its first peer, and that one's for the hub.

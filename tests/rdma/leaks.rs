@@ -109,7 +109,7 @@ pub fn cuts_leak_nothing(kind: Kind) {
     assert_eq!((kernel_objects(OBJECTS), memory().1), (unused, 0));
 }
 
-/// Row 21 of the faults: a child that outlives the transfers, forked or spawned.
+/// The child, forked or spawned, outlives the transfers.
 #[test]
 #[ignore = "needs the Soft-RoCE guest"]
 fn a_child_holds_no_link_and_disturbs_none() {

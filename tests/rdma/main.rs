@@ -2,17 +2,24 @@
 //! so all are ignored by default. With `RERAIL_FULL=1` they try every setting, and take longer.
 //! `tests/softroce/suite.sh` gives each a process of its own, which those that unplug a device need.
 
+mod adapters;
 mod buffers;
+mod canary;
+mod causes;
 mod commands;
 mod cuts;
 mod dat;
+mod fabric;
 mod guest;
 mod hooks;
 mod job;
+mod late;
 mod leaks;
+mod log;
 #[expect(dead_code, reason = "the tests over TCP use the rest")]
 #[path = "../e2e/process.rs"]
 mod process;
+mod strangers;
 
 use guest::Kind;
 
@@ -42,7 +49,12 @@ on_each_driver! {
     tcp_stands_in = crate::cuts::tcp_stands_in,
     three_peers_leave_a_dead_port = crate::cuts::three_peers_leave_a_dead_port,
     a_busy_peer_keeps_its_links = crate::cuts::a_busy_peer_keeps_its_links,
-cuts_leak_nothing = crate::leaks::cuts_leak_nothing,
+    cuts_leak_nothing = crate::leaks::cuts_leak_nothing,
+    a_lost_packet_restarts_no_link = crate::causes::a_lost_packet_restarts_no_link,
+    the_log_gives_the_cause = crate::causes::the_log_gives_the_cause,
+    a_port_that_is_down_at_the_start = crate::late::a_port_that_is_down_at_the_start_is_used_later,
+    an_adapter_that_is_absent_at_the_start = crate::late::an_adapter_that_is_absent_at_the_start_is_used_later,
+    a_stranger_reaches_no_memory = crate::strangers::a_stranger_reaches_no_memory_where_access_flags_are_ignored,
 }
 
 fn conforms(kind: Kind) {

@@ -15,7 +15,7 @@ for test in $tests; do
         dmesg | grep -E -A1 'segfault|traps:|Out of memory' || true
         failed+=("$test")
         # A test that was aborted has not mended the rails.
-        for mend in plug up pass; do rail "$mend" a0 b0 a1 b1; done
+        for mend in plug up pass ipv4 ipv6; do rail "$mend" a0 b0 a1 b1; done
     fi
 done
 ((${#failed[@]} == 0)) || { echo "failed: ${failed[*]}"; exit 1; }
