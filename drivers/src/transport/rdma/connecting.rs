@@ -18,7 +18,10 @@ use super::send_queue::SendQueue;
 use super::staging::Staging;
 use crate::driver::FAIR_CHANCE;
 use crate::driver::Host;
-use crate::driver::{Role, Stream};
+use crate::driver::{Medium, Role, Stream};
+
+/// No path of InfiniBand or RoCE has larger packets. Their own CRC runs from end to end.
+const LARGEST_MTU: usize = 4096;
 
 impl<A: Adapter> Port<A> {
     fn parameters(&self) -> Parameters {
@@ -49,7 +52,7 @@ impl<A: Adapter> Port<A> {
 
     fn try_create(&mut self, host: &mut Host, role: Role) -> io::Result<Key> {
         let (key, sizes) = (self.channels.vacant_key(), self.sizes);
-        let stream = Stream::new(role)?;
+        let stream = Stream::new(role, Medium::new(true, LARGEST_MTU))?;
         let register =
             |start, len, access| self.adapter.register(start, len, access, Order::Relaxed);
         let staging = Block::new((4 * sizes.slot).next_power_of_two(), Access::empty(), register);

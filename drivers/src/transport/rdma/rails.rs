@@ -22,6 +22,8 @@ pub(super) struct Rail<A: Adapter> {
     id: Option<RailId>,
     name: String,
     device: String,
+    /// Its [hardware ports](FoundRail::ports).
+    hardware: Vec<String>,
     address: Option<Vec<u8>>,
     /// It has a port, or will when its adapter comes back.
     wanted: bool,
@@ -40,7 +42,8 @@ impl<A: Adapter> Rail<A> {
             (WINDOW, CLASS, settings.methods);
         (capabilities.max_rdma, capabilities.refuses) = (adapter.limits().max_transfer, A::REFUSES);
         let address = self.address.insert(adapter.address());
-        let offer = RailOffer::new(&self.name, &self.device, address, capabilities);
+        let mut offer = RailOffer::new(&self.name, &self.device, address, capabilities);
+        offer.ports.clone_from(&self.hardware);
         let id =
             host.place_rail(self.id, offer, |spec| spec.is_bare() || names(spec, &self.name))?;
         Ok(*self.id.insert(id))
@@ -142,12 +145,13 @@ impl<A: Adapter> Rdma<A> {
             |rail: &Rail<A>| !rail.wanted && found.iter().all(|it| it.rail.name != rail.name);
         if let Some(same) = self.rails.iter().position(|rail| rail.name == new.name) {
             self.rails[same].device.clone_from(&new.device);
+            self.rails[same].hardware.clone_from(&new.ports);
             return same;
         }
         let place = self.rails.iter().position(is_spare).unwrap_or(self.rails.len());
         let (id, name) = (self.rails.get(place).and_then(|rail| rail.id), new.name.clone());
-        let device = new.device.clone();
-        let rail = Rail { id, name, device, address: None, wanted: false, port: None };
+        let (device, hardware) = (new.device.clone(), new.ports.clone());
+        let rail = Rail { id, name, device, hardware, address: None, wanted: false, port: None };
         self.rails.splice(place..self.rails.len().min(place + 1), [rail]);
         place
     }

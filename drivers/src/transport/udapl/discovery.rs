@@ -95,6 +95,8 @@ pub(super) fn find_rails(query: Query) -> io::Result<Vec<Found>> {
             device,
             address: String::new(),
             problem: None,
+            note: None,
+            aliases: Vec::new(),
             ports: Vec::new(),
         };
         let verdict = examine(entry, &mut rail);

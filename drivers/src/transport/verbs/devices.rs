@@ -116,7 +116,8 @@ impl Device<'_> {
         let describe = |port: u8| {
             let device = format!("{}:{port}", self.name());
             let (name, ports) = (format!("verbs:{device}"), sysfs::hardware_ports(&device));
-            let mut rail = FoundRail { name, device, address: String::new(), problem: None, ports };
+            let (address, aliases, problem, note) = Default::default();
+            let mut rail = FoundRail { name, device, address, aliases, problem, note, ports };
             let verdict = examine(port, &mut rail);
             Found::new(rail, verdict)
         };
