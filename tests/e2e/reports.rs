@@ -125,10 +125,14 @@ fn the_benchmark_runs_between_two_commands() {
 #[test]
 fn rails_lists_loopback() {
     let report = Process::start(&mut rerail("rails --json --rail tcp:127.0.0.1")).report();
-    let rail =
-        json!({"name": "tcp:127.0.0.1", "device": "lo", "address": "127.0.0.1/8", "problem": null});
+    let rail = json!({
+        "name": "tcp:127.0.0.1", "device": "lo", "address": "127.0.0.1/8", "problem": null,
+        "aliases": [], "ports": [], "fails_with": [], "note": null,
+    });
     assert!(report["rails"].as_array().unwrap().contains(&rail));
     let table = Process::start(rerail("rails").env_remove("RERAIL_RAILS")).exits(0).stdout;
-    assert!(table.lines().any(|row| row.split_whitespace().eq(["tcp:127.0.0.1", "lo", "usable"])));
+    assert!(table.lines().any(|row| {
+        row.split(';').next().unwrap().split_whitespace().eq(["tcp:127.0.0.1", "lo", "usable"])
+    }));
     assert!(table.lines().any(|row| row.split_whitespace().eq(["shm", "memory", "usable"])));
 }

@@ -35,9 +35,10 @@ fn a_device_or_a_driver_that_is_not_there_is_named() {
             panic!("{spec} is not reported");
         };
         assert!(name == spec && existing.contains(&"x-unix".into()), "{name} {existing:?}");
-        // Beside another rail it is only missed.
-        assert_eq!(open(&["shm", spec], None).unwrap().rails().count(), 1);
     }
+    // A device may yet come, so beside another rail it is only missed. A driver cannot.
+    assert_eq!(open(&["shm", "x-unix:other"], None).unwrap().rails().count(), 1);
+    assert!(matches!(open(&["shm", "x-absent"], None), Err(Error::NoSuchRail { .. })));
 }
 
 #[test]

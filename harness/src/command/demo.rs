@@ -110,7 +110,7 @@ fn demonstrate(
 
     // The transfer would finish before the rail is mended. So the second third of the file waits
     // for the cut, and the last for the rail's return.
-    let mut outage = Outage::new(peer);
+    let mut outage = Outage::new(peer, block_size <= end.eager_limit);
     let transfer =
         Sender::start(&mut end, peer, source, block_size)?.run(&mut end, |end, sender| {
             // The cut waits for a block that is ready to send, so that even an idle rail loses data.

@@ -21,6 +21,7 @@ pub struct End {
     pub endpoint: Endpoint,
     /// The command waits this long for the other end to appear.
     pub peer_timeout: Duration,
+    pub eager_limit: usize,
     signal: Arc<OnceLock<i32>>,
 }
 
@@ -42,6 +43,7 @@ impl End {
         }
         Ok(Self {
             peer_timeout: config.settings.refusal_timeout,
+            eager_limit: config.settings.eager_limit as usize,
             endpoint: Endpoint::open(config).map_err(requirements::name_variable)?,
             signal: Arc::default(),
         })

@@ -120,6 +120,8 @@ struct CutLink {
 /// The end that sends drives the outage.
 pub struct Outage {
     peer: PeerId,
+    /// The stream's messages each go in one frame, and so all take one link.
+    is_eager: bool,
     stage: Stage,
     /// The stage began at this time. The wait for data counts from the repair.
     since: Instant,
@@ -140,9 +142,10 @@ impl Outage {
         requirements::at_most("RERAIL_STALL_TIMEOUT", stall, LONGEST_STALL_TIMEOUT, "to cut a rail")
     }
 
-    pub fn new(peer: PeerId) -> Self {
+    /// `is_eager` says that the stream's messages are within the eager limit.
+    pub fn new(peer: PeerId, is_eager: bool) -> Self {
         let report = OutageReport::default();
-        Self { peer, stage: Stage::Cut, since: Instant::now(), cut_link: None, report }
+        Self { peer, is_eager, stage: Stage::Cut, since: Instant::now(), cut_link: None, report }
     }
 
     pub fn stage(&self) -> Stage {
@@ -193,6 +196,12 @@ impl Outage {
                 if !self.report.had_spare {
                     self.report.bytes_resent += now.bytes_resent - baseline.bytes_resent;
                 }
+                // Small messages stay on the link that took over (rule H9), so that must make way.
+                let others = endpoint.links(self.peer).map(|other| other.local);
+                let others: Vec<_> = others.filter(|&rail| rail != link.local).collect();
+                if self.is_eager && cut_link.address.is_some() {
+                    others.into_iter().try_for_each(|rail| endpoint.map_out(rail, None))?;
+                }
                 self.stage = Stage::Data;
             }
             Stage::Data | Stage::Over => {
@@ -209,7 +218,7 @@ impl Outage {
         Ok(())
     }
 
-    /// Cuts the first carrier, which envelopes prefer (rule S1), once another rail can take over.
+    /// Cuts the first carrier, which envelopes prefer at first (rule H9), once another rail can take over.
     fn cut(&mut self, endpoint: &mut Endpoint, partner: &mut Partner) -> anyhow::Result<()> {
         use LinkState::{Carrying, Standby};
         let links: Vec<_> = endpoint.links(self.peer).collect();

@@ -53,7 +53,8 @@ pub fn measure(
 ) -> anyhow::Result<Recovery> {
     send_control(&mut end.endpoint, peer, &Command::Stream)?;
     let message = Message::new(peer, STREAM);
-    let mut staged = partner.map(|partner| (Outage::new(peer), partner));
+    let mut staged =
+        partner.map(|partner| (Outage::new(peer, MESSAGE <= end.eager_limit), partner));
     let mut absences = Absences::default();
     let mut idle = vec![vec![b'a'; MESSAGE]; WINDOW];
     let mut sends = VecDeque::new();
