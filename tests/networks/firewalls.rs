@@ -89,6 +89,27 @@ fn a_host_behind_a_nat_connects() {
 
 #[test]
 #[ignore = "needs root"]
+fn an_end_that_cannot_be_dialled_finds_a_sender_that_its_receive_does_not_name() {
+    let hosts = with_a_firewall_at_a("{ eth0, eth1 }", "drop");
+    pairs(&hosts).for_each(|pair| pass(&pair.b, &pair.a, &[MIB]));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn an_end_that_has_been_dialled_leaves_its_other_peers_alone() {
+    let hosts = Hosts::with_a_switch_each(2);
+    let (pair, bystander) = (Pair::introduced(&hosts), Node::open(&hosts.b));
+    pass(&pair.b, &pair.a, &[8]);
+    pair.a.add(bystander.card());
+    let receiving = pair.a.start(|endpoint| receive(endpoint, &[8]));
+    thread::sleep(Duration::from_secs(2));
+    assert_eq!(bystander.call(|endpoint| endpoint.peers().count()), 0);
+    pair.b.call(|endpoint| send(endpoint, &[8]));
+    receiving.recv().unwrap();
+}
+
+#[test]
+#[ignore = "needs root"]
 fn an_idle_end_dials_for_a_peer_that_cannot() {
     let hosts = with_a_firewall_at_a("{ eth0, eth1 }", "drop");
     for pair in pairs(&hosts) {

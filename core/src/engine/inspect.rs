@@ -48,6 +48,11 @@ impl<S: Storage> Engine<S> {
         self.delivery.session_in_use(peer).is_some()
     }
 
+    /// Whether a receive from any source is posted, or such a probe has lately found nothing.
+    pub fn awaits_any_source(&self) -> bool {
+        self.services.awaits_any_source(self.delivery.now())
+    }
+
     /// The state of a peer.
     pub fn peer(&self, id: PeerId) -> Option<PeerReport> {
         self.services.peer_report(&self.delivery, id)

@@ -10,6 +10,7 @@ use crate::observe::Waiting;
 use crate::report::{PeerReport, Usage};
 use crate::storage::Storage;
 use crate::table::{Key, SessionIndex};
+use crate::time::Nanos;
 
 /// A dump lists at most this many of each kind of request and message.
 const MOST_LISTED: usize = 1000;
@@ -36,6 +37,10 @@ impl<S: Storage> Services<S> {
             self.credits.describe(session, &mut report);
         }
         Some(report)
+    }
+
+    pub fn awaits_any_source(&self, now: Nanos) -> bool {
+        self.credits.awaits_any_source(now)
     }
 
     pub fn is_exhausted(&self, session: SessionIndex) -> bool {

@@ -134,14 +134,19 @@ impl Endpoint {
                 .check(&mut self.host, connection),
             Action::Restart(connection, cause) => self.restart(connection, cause),
             Action::Restored(connection) => {
-                if let Some(link) = self.host.engine.link(connection.link) {
+                if let Some(link) = self.host.engine.link(connection.link)
+                    && !self.slowness_log.on_restored(link.link, self.host.now)
+                {
                     self.failure_log.settle(&self.host, &self.drivers, link.peer);
                     log::restored(&self.host, &self.drivers, &link);
                 }
             }
             Action::SetAside(connection) => {
-                let link = self.host.engine.link(connection.link);
-                link.inspect(|link| log::set_aside(&self.host, &self.drivers, link));
+                if let Some(link) = self.host.engine.link(connection.link)
+                    && self.slowness_log.on_set_aside(link.link, self.host.now)
+                {
+                    log::set_aside(&self.host, &self.drivers, &link);
+                }
             }
             Action::Unreachable(peer) => log::unreachable(&self.host, &self.drivers, peer),
             Action::Exhausted(peer) => {
@@ -155,7 +160,10 @@ impl Endpoint {
                     self.trace_failure(true);
                 }
                 let Host { engine, attempts, .. } = &mut self.host;
-                engine.links(peer).for_each(|link| attempts.forget(link.link));
+                for link in engine.links(peer) {
+                    attempts.forget(link.link);
+                    self.slowness_log.forget(link.link);
+                }
                 self.host.completed = true;
             }
             _ => {}
@@ -174,6 +182,7 @@ impl Endpoint {
             self.add_links_if_all_fail(link.peer);
         }
         if !was_dial {
+            self.slowness_log.on_down(link.link, self.host.now);
             if self.failure_log.on_down((&self.host, &self.drivers), &link, cause, &attempt) {
                 self.trace_failure(false);
             }

@@ -17,6 +17,7 @@ mod rails;
 mod receive;
 mod recording;
 mod request;
+mod scout;
 mod send;
 mod sharing;
 mod throttle;
@@ -36,10 +37,11 @@ pub use self::host::{
     Driver, Handshake, Host, Inlet, Inlined, Intake, Interest, Next, RailOffer, Reach, Role,
 };
 pub use self::inspect::Observer;
-use self::log::{FailureLog, RedundancyLog};
+use self::log::{FailureLog, RedundancyLog, SlownessLog};
 pub use self::persistent::Persistent;
 use self::recording::Recording;
 pub use self::request::{Completed, Refused, Request};
+use self::scout::Scout;
 pub(crate) use self::sharing::Progress;
 use self::throttle::EpollThrottle;
 pub use self::tokens::Started;
@@ -116,6 +118,8 @@ pub struct Endpoint {
     queued: bool,
     failure_log: FailureLog,
     redundancy_log: RedundancyLog,
+    slowness_log: SlownessLog,
+    scout: Scout,
     /// A request was started, and the engine's output has not been run dry since.
     unflushed: bool,
     /// Its descriptor is in another event loop.
@@ -164,6 +168,8 @@ impl Endpoint {
             queued: false,
             failure_log: FailureLog::default(),
             redundancy_log: RedundancyLog::default(),
+            slowness_log: SlownessLog::default(),
+            scout: Scout::new(),
             unflushed: false,
             nested: Cell::new(false),
             unheard_failure: None,

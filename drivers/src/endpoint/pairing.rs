@@ -71,7 +71,7 @@ impl Endpoint {
         let all_fail = self.add_links_if_all_fail(failed.peer);
         let links: Vec<_> = self.links(failed.peer).collect();
         let failures = self.host.attempts.failures(failed.link);
-        let is_overdue = failed.frames_taken == 0
+        let is_overdue = !failed.has_been_up
             && failures.is_some_and(|it| it.count > 0 && self.host.now >= it.since + SPARE_AFTER);
         if links.len() >= LINKS_WITH_SPARES || !(all_fail || is_overdue) {
             return;

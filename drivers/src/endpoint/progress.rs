@@ -116,6 +116,9 @@ impl Endpoint {
             self.add_links(peer);
             self.redundancy_log.on_hello(&self.host, &self.drivers, peer);
         }
+        if self.scout.is_due(self.host.now) {
+            self.scout.look(&mut self.host);
+        }
         self.host.engine.tick();
         let operations = &mut self.host.memory.operations;
         self.handles.drain_abandoned(|buffer| operations.set_listener(buffer, Listener::Nobody));
@@ -167,6 +170,7 @@ impl Endpoint {
             engine,
             trace,
             self.failure_log.deadline(),
+            self.scout.deadline(&self.host),
             self.drivers.deadline(),
             timeout.and_then(|timeout| now.checked_add(timeout)),
         ];

@@ -347,6 +347,10 @@ impl<S: Storage> Credits<S> {
         self.serve_awaited(delivery, source);
     }
 
+    pub fn awaits_any_source(&self, now: Nanos) -> bool {
+        self.any_source.waits(now)
+    }
+
     /// Grants more to the starved peers that a new receive waits for (rule P5).
     #[cold]
     fn serve_awaited(&mut self, delivery: &mut Delivery<S>, source: Option<SessionIndex>) {

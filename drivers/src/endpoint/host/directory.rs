@@ -11,6 +11,9 @@ pub(in crate::endpoint) struct Directory {
     peers: Vec<Option<(PeerId, Secret, Routes)>>,
     /// The peers whose hello has brought all their rails, which are yet to be paired with ours.
     unpaired: Vec<PeerId>,
+    has_far_peer: bool,
+    /// A peer on another host has called us.
+    is_dialled: bool,
 }
 
 impl Directory {
@@ -41,6 +44,7 @@ impl Directory {
     }
 
     pub fn set(&mut self, peer: PeerId, secret: Secret, routes: Routes) {
+        self.has_far_peer |= !self.own.same_host(&routes);
         self.peers.resize(self.peers.len().max(peer.index() + 1), None);
         self.peers[peer.index()] = Some((peer, secret, routes));
     }
@@ -50,6 +54,20 @@ impl Directory {
         let met: Vec<_> = self.of(peer).into_iter().flat_map(Routes::met_at).collect();
         self.set(peer, secret, routes.with_met(&met));
         self.unpaired.push(peer);
+    }
+
+    /// Whether a peer is on another host.
+    pub fn is_far(&self, peer: PeerId) -> bool {
+        self.of(peer).is_some_and(|routes| !self.own.same_host(routes))
+    }
+
+    pub fn on_called_by(&mut self, peer: PeerId) {
+        self.is_dialled |= self.is_far(peer);
+    }
+
+    /// Whether we have peers on other hosts, and none has shown that it can dial us.
+    pub fn may_be_hidden(&self) -> bool {
+        self.has_far_peer && !self.is_dialled
     }
 
     #[inline]

@@ -199,6 +199,7 @@ fn answer(
     }
     if let Some(peer) = accepted.peer {
         host.directory.learn(peer, greeting.secret, greeting.routes);
+        host.directory.on_called_by(peer);
     }
     let reply = prover.seal(&hello[..accepted.reply], host.secret, host.directory.own());
     (Some(reply), accepted.connection.map_or(Next::Close, Next::Up))

@@ -4,6 +4,7 @@
 mod failures;
 mod names;
 mod redundancy;
+mod slowness;
 mod unreachable;
 
 use rerail_core::{LinkReport, LinkState, PeerEnd, PeerId};
@@ -12,6 +13,7 @@ pub(super) use self::failures::FailureLog;
 pub(super) use self::names::far_address;
 use self::names::{Names, line};
 pub(super) use self::redundancy::RedundancyLog;
+pub(super) use self::slowness::SlownessLog;
 pub(super) use self::unreachable::unreachable;
 use super::{Drivers, Host};
 

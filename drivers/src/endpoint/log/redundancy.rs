@@ -67,7 +67,7 @@ impl RedundancyLog {
     /// Logs it if a peer has several links, and one device carries them all.
     fn check_sharing(&mut self, host: &Host, drivers: &Drivers, peer: PeerId) {
         let may_work = |link: &LinkReport| {
-            works(link) || host.attempts.failures(link.link).is_none() && link.frames_taken == 0
+            works(link) || host.attempts.failures(link.link).is_none() && !link.has_been_up
         };
         let links: Vec<_> = host.engine.links(peer).filter(may_work).collect();
         let [first, ..] = &links[..] else { return };
