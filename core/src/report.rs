@@ -59,6 +59,7 @@ paths! {
     Restored = "link_restored",
     Outrun = "link_outrun",
     SetAside = "link_set_aside",
+    Lossy = "link_lossy",
     StandbyUsed = "standby_used",
     AckedAfterFence = "counted_after_fence",
     EnvelopeReturned = "envelope_returned",

@@ -105,7 +105,8 @@ fn assert_avoided(hosts: &Hosts, traffic: impl Fn(&Pair)) {
     let before = bytes();
     for_a_second();
     let [bad, good] = [0, 1].map(|device| bytes()[device] - before[device]);
-    assert!(20 * bad < good, "{bad} and {good} bytes");
+    let paths = |node: &Node| node.call(|it| it.paths().filter(|it| it.1 > 0).collect::<Vec<_>>());
+    assert!(20 * bad < good, "{bad} and {good} bytes: {:?}", [&pair.a, &pair.b].map(paths));
 }
 
 fn with_a_slow_rail(rate: &str) -> Hosts {
@@ -132,6 +133,21 @@ fn large_messages_avoid_a_slow_first_rail() {
         let hosts = with_a_slow_rail(rate);
         assert_avoided(&hosts, |pair| pass(&pair.a, &pair.b, &[MIB; 4]));
     }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_slow_rail_is_named_once() {
+    let hosts = with_a_slow_rail("10mbit");
+    let pair = Pair::introduced(&hosts);
+    let times_set_aside = || {
+        pair.a.call(|endpoint| endpoint.paths().find(|path| path.0 == "link_set_aside").unwrap().1)
+    };
+    wait_until("it is set aside three times", || {
+        pass(&pair.a, &pair.b, &[MIB; 4]);
+        times_set_aside() >= 3
+    });
+    assert_eq!(pair.a.lines(&["link set aside", r#"device="eth0""#]).len(), 1);
 }
 
 #[test]

@@ -194,7 +194,7 @@ impl<S: Storage> Delivery<S> {
         let member = &mut self.links[link];
         let sampled = member.link.on_read_done(read.raw(), len, &self.clock);
         self.sessions[member.session].silence.on_heard();
-        if member.link.health_mut().on_progress() {
+        if member.link.health_mut().on_progress(&self.clock) {
             self.on_stall_ended(link);
         }
         if sampled {
@@ -292,6 +292,7 @@ impl<S: Storage> Delivery<S> {
         let session = self.session_of(link);
         self.took(Path::StallEnded);
         self.elect(session);
+        self.watch_for_loss(link);
         self.arm_timer(session);
     }
 

@@ -48,7 +48,7 @@ impl<S: Storage> Delivery<S> {
         if self.link(link).health().is_on_probation() {
             self.arm_timer(session);
         }
-        if self.link_mut(link).health_mut().on_progress() {
+        if self.links[link].link.health_mut().on_progress(&self.clock) {
             self.on_stall_ended(link);
         }
         if self.on_race_answer(link, took, advice) {

@@ -1,5 +1,5 @@
 //! Which carrier small messages take, and which links are too slow to carry anything
-//! (rules S5, H9 and H10).
+//! (rules S5, H9, H10 and H12).
 //!
 //! The end that dials first chooses the preferred link for both, as two judges could disagree.
 
@@ -40,7 +40,8 @@ impl<S: Storage> Delivery<S> {
             // Until the order has changed, the peer knows it.
             advice.set(Advice::PREFERRED, is_first && is_reordered);
         } else {
-            advice.set(Advice::ASIDE, self.link(link).is_set_aside());
+            let is_lossy = self.link_mut(link).health_mut().take_lossy();
+            advice.set(Advice::ASIDE, is_lossy || self.link(link).is_set_aside());
             advice.set(Advice::LIGHT, kind == Kind::KeepaliveAck && backlog == Backlog::Light);
             advice.set(Advice::QUIET, kind == Kind::KeepaliveAck && backlog == Backlog::Negligible);
         }
@@ -66,6 +67,20 @@ impl<S: Storage> Delivery<S> {
             if let Some(first) = links.first_carrier().filter(|&first| Some(first) != before) {
                 self.owe(first, Owed::STATUS);
             }
+        }
+    }
+
+    /// Has a link lose its place if its stalls show loss (rule H12).
+    pub(super) fn watch_for_loss(&mut self, link: LinkIndex) {
+        if !self.link(link).health().seems_lossy() {
+            return;
+        }
+        self.took(Path::Lossy);
+        if self.chooses(self.session_of(link)) {
+            self.link_mut(link).health_mut().take_lossy();
+            self.demote(link);
+        } else {
+            self.owe(link, Owed::STATUS);
         }
     }
 

@@ -1,4 +1,4 @@
-//! Telling a dead link from a busy peer, and trusting a link again (rules H1, H3 and H6).
+//! Telling a dead link from a busy peer, and trusting a link again (rules H1, H3, H6 and H12).
 
 use super::rtt::RttEstimator;
 use crate::action::Cause;
@@ -9,6 +9,9 @@ use crate::wire::Malformed;
 
 /// A stalled link is restarted after this many reports in a row that it has moved nothing.
 const STRIKES: u8 = 2;
+
+/// A link seems lossy after this many hiccups in a row.
+const HICCUPS: u8 = 3;
 
 /// The round trips that a returning link must make before it carries data.
 const PROBATION_ROUND_TRIPS: u8 = 2;
@@ -26,6 +29,7 @@ pub(crate) struct Marks {
 /// What the peer's reports, which come on other links, have shown of a stalled link (rule H3).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 struct Stall {
+    began: Nanos,
     marks: Option<Marks>,
     /// When a report last showed movement, or the first came.
     since: Nanos,
@@ -50,6 +54,8 @@ pub(crate) struct Health {
     /// Since when the link has had work outstanding and made no progress.
     waiting_since: Option<Nanos>,
     stall: Option<Stall>,
+    /// The stalls in a row that a busy peer does not explain (rule H12).
+    hiccups: u8,
     probation: Option<Probation>,
     /// When the link was last trusted, or is to be, and how often in a row it has failed before
     /// that or soon after.
@@ -156,12 +162,40 @@ impl Health {
 
     /// Notes that a round trip has ended on the link, and says whether that ends a stall.
     #[inline]
-    pub fn on_progress(&mut self) -> bool {
+    pub fn on_progress(&mut self, clock: &Clock) -> bool {
         let stalled = self.stall.is_some();
         if stalled {
-            (self.stall, self.waiting_since) = (None, None);
+            self.end_stall(clock);
         }
         stalled
+    }
+
+    /// A stall is a hiccup if the peer was running meanwhile. That shows in its reports on other
+    /// links, or in an answer that comes as soon as a keepalive has made the transport send again.
+    #[cold]
+    fn end_stall(&mut self, clock: &Clock) {
+        let prompt = clock.tick / 2 + 2 * self.rtt().unwrap_or(0).min(clock.stall);
+        let is_hiccup =
+            |stall: Stall| stall.strikes >= STRIKES || clock.now - stall.began <= prompt;
+        self.hiccups = if self.stall.take().is_some_and(is_hiccup) {
+            self.hiccups.saturating_add(1)
+        } else {
+            0
+        };
+        self.waiting_since = None;
+    }
+
+    pub fn seems_lossy(&self) -> bool {
+        self.hiccups >= HICCUPS
+    }
+
+    /// Says whether the link seems lossy, and if so begins the count anew.
+    pub fn take_lossy(&mut self) -> bool {
+        let seems_lossy = self.seems_lossy();
+        if seems_lossy {
+            self.hiccups = 0;
+        }
+        seems_lossy
     }
 
     /// Stops the time towards a stall, as nobody waits for the link.
@@ -181,7 +215,7 @@ impl Health {
             && !self.is_stalled()
             && clock.now - *self.waiting_since.get_or_insert(clock.now) >= limit;
         if stalls {
-            self.stall = Some(Stall::default());
+            self.stall = Some(Stall { began: clock.now, ..Stall::default() });
         }
         stalls
     }
@@ -216,10 +250,11 @@ impl Health {
 }
 
 stored!(struct Marks as Marks { at_peer, here });
-stored!(struct Stall as Stall { marks, since, strikes });
+stored!(struct Stall as Stall { began, marks, since, strikes });
 stored!(struct Probation as Probation { round_trips, until });
 stored!(struct Health as Health {
-    rtt, keepalive_sent_at, progress_before, waiting_since, stall, probation, trusted_at, flaps, path_alive
+    rtt, keepalive_sent_at, progress_before, waiting_since, stall, hiccups, probation, trusted_at, flaps,
+    path_alive
 });
 
 #[cfg(test)]
@@ -243,8 +278,23 @@ mod tests {
         health.on_up(Some(0), &Clock::at(0));
         assert!((0..20).all(|step| !health.watch_for_stall(step, true, &Clock::at(10 * step))));
         let mut health = stalled();
-        assert!(health.on_progress());
+        assert!(health.on_progress(&Clock::at(6)));
         assert!(!health.is_stalled());
+    }
+
+    #[test]
+    fn h12_three_stalls_in_a_row_that_end_at_once_show_loss_and_a_longer_one_shows_a_busy_peer() {
+        let mut health = Health::default();
+        health.on_up(Some(0), &Clock::at(0));
+        let mut began = 0;
+        let lossy = [0, 0, 2, 0, 0, 0, 0].map(|lasts| {
+            began += 100;
+            health.watch_for_stall(0, true, &Clock::at(began - 5));
+            assert!(health.watch_for_stall(0, true, &Clock::at(began)));
+            health.on_progress(&Clock::at(began + lasts));
+            health.take_lossy()
+        });
+        assert_eq!(lossy, [false, false, false, false, false, true, false]);
     }
 
     #[test]

@@ -288,7 +288,7 @@ impl Link {
         if sampled {
             self.adjust_pace(clock);
         }
-        let stall_ended = self.health.on_progress();
+        let stall_ended = self.health.on_progress(clock);
         Acked { unblocked, stall_ended, sampled, inline: self.on_plain_ack(ack) }
     }
 

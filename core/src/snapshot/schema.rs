@@ -219,6 +219,7 @@ schema! {
         pub progress_before: u64,
         pub waiting_since: Option<u64>,
         pub stall: Option<Stall>,
+        pub hiccups: u8,
         pub probation: Option<Probation>,
         pub trusted_at: Option<u64>,
         pub flaps: u8,
@@ -232,7 +233,7 @@ schema! {
 
     pub struct RttEstimator { pub estimate: Option<u64> }
 
-    pub struct Stall { pub marks: Option<Marks>, pub since: u64, pub strikes: u8 }
+    pub struct Stall { pub began: u64, pub marks: Option<Marks>, pub since: u64, pub strikes: u8 }
 
     pub struct Marks { pub at_peer: u64, pub here: u64 }
 

@@ -49,7 +49,7 @@ bitflags::bitflags! {
     pub(crate) struct Advice: u8 {
         /// Its sender prefers this link, and so should its reader.
         const PREFERRED = 2;
-        /// Its sender has set this link aside.
+        /// Its sender finds this link lossy, or has set it aside.
         const ASIDE = 4;
         /// At most a few kilobytes were in flight ahead of this frame.
         const LIGHT = 8;

@@ -5,8 +5,8 @@
 //! with an underscore can be worked out from the others.
 
 use rerail_core::trace::read::schema::{
-    Dial, Granting, Id, Label, Life, Owner, Phase, Pool, Probation, Range, Region, Sample, Side,
-    Spending, Stall, SuspendState,
+    Dial, Granting, Id, Label, Life, Marks, Owner, Phase, Pool, Probation, Range, Region, Sample,
+    Side, Spending, SuspendState,
 };
 use rerail_core::{
     Buffer, Envelope, Fault, Identity, LinkCounters, LinkState, MAX_RAILS, Observation, PeerEnd,
@@ -17,6 +17,13 @@ use serde::Deserialize;
 /// Returns an index, unless it is the one that names nothing.
 pub fn some(index: u32) -> Option<u32> {
     (index != u32::MAX).then_some(index)
+}
+
+#[derive(Deserialize)]
+pub struct Stall {
+    pub marks: Option<Marks>,
+    pub since: u64,
+    pub strikes: u8,
 }
 
 #[derive(Deserialize)]
