@@ -11,12 +11,14 @@ use crate::hooks;
 use crate::log::Log;
 use crate::process::wait_until;
 
-/// Returns a card with the same addresses, as someone could make who has found those out.
-fn with_another_incarnation(card: Card) -> Card {
-    let (mut bytes, incarnation) = (card.to_bytes(), card.identity().incarnation.to_le_bytes());
-    let at = bytes.windows(8).position(|window| window == incarnation).unwrap();
-    bytes[at] ^= 1;
-    Card::from_bytes(&bytes).unwrap()
+/// Returns a card with the right addresses and the wrong secret, as someone could make who has found
+/// the addresses out.
+fn with_another_secret(card: Card) -> Card {
+    let mut bytes = card.to_bytes();
+    bytes[9] ^= 1;
+    let other = Card::from_bytes(&bytes).unwrap();
+    assert_ne!(other.identity(), card.identity());
+    other
 }
 
 /// Dials `called` from `b0` until `done`, which is told how many dials have begun.
@@ -46,7 +48,7 @@ pub fn a_stranger_reaches_no_memory_where_access_flags_are_ignored(kind: Kind) {
     let packets = || ["rcvd_pkts", "sent_pkts"].map(|name| guest::counter("a0", name));
 
     let before = packets();
-    dial(kind, &mut called, with_another_incarnation(card), None, |dials| dials > 3);
+    dial(kind, &mut called, with_another_secret(card), None, |dials| dials > 3);
     if kind == Kind::Verbs {
         let [received, sent] = packets();
         assert!(received > before[0] && sent == before[1], "a stranger has had an answer");

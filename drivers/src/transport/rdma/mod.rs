@@ -136,7 +136,7 @@ impl<A: Adapter> Driver for Rdma<A> {
     ) {
         let address = host.address_of(peer, remote).map(<[u8]>::to_vec);
         let Some((address, callee)) = address.zip(host.identity_of(peer)) else {
-            host.explain(connection, "the peer no longer has that rail");
+            host.explain(connection, "the peer does not list that rail now");
             return host.report(Event::Failed(connection, Fault::Refused));
         };
         let dialled = match ports(&mut self.rails).find(|port| port.id == local) {
