@@ -3,7 +3,7 @@
 use std::io;
 use std::time::Duration;
 
-use rerail_core::{Access, Connection, Event, Fault, Identity};
+use rerail_core::{Access, Connection, Event, Fault, PeerId};
 
 use super::adapter::{Adapter, Introduction, Key, Order, PortEvent};
 use super::block::Block;
@@ -75,16 +75,18 @@ impl<A: Adapter> Port<A> {
         })
     }
 
-    /// Dials the endpoint `callee`. An error says why it cannot, and the engine has not been told.
+    /// Dials a rail of a peer. An error says why it cannot, and the engine has not been told.
     pub fn connect(
         &mut self,
         host: &mut Host,
         connection: Connection,
-        callee: Identity,
+        peer: PeerId,
         address: &[u8],
     ) -> Result<(), String> {
         self.gone.clone().or_else(|| self.adapter.why_down()).map_or(Ok(()), Err)?;
-        let exchange = Secrets::new(callee, &self.job_key).dial().map_err(|it| it.to_string())?;
+        let secrets =
+            Secrets::of_peer(host, peer, &self.job_key).ok_or("the peer has been removed")?;
+        let exchange = secrets.dial().map_err(|it| it.to_string())?;
         let key = self.create(host, Role::Dialler(connection));
         let key = key.map_err(|error| format!("cannot create a queue pair: {error}"))?;
         self.keys.insert(connection, key);
@@ -99,7 +101,7 @@ impl<A: Adapter> Port<A> {
 
     /// Nothing is spent on a caller, not even a look-up of its address, until it has proved itself.
     fn on_caller(&mut self, host: &mut Host, caller: A::Caller, dial: &Introduction) {
-        let (exchange, far) = match Secrets::new(host.identity(), &self.job_key).check_dial(dial) {
+        let (exchange, far) = match Secrets::own(host, &self.job_key).check_dial(dial) {
             Ok(proved) => proved,
             Err(rejection) => return self.turn_away(host, caller, rejection),
         };

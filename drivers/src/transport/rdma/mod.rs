@@ -134,13 +134,12 @@ impl<A: Adapter> Driver for Rdma<A> {
         local: RailId,
         remote: RailId,
     ) {
-        let address = host.address_of(peer, remote).map(<[u8]>::to_vec);
-        let Some((address, callee)) = address.zip(host.identity_of(peer)) else {
+        let Some(address) = host.address_of(peer, remote).map(<[u8]>::to_vec) else {
             host.explain(connection, "the peer does not list that rail now");
             return host.report(Event::Failed(connection, Fault::Refused));
         };
         let dialled = match ports(&mut self.rails).find(|port| port.id == local) {
-            Some(port) => port.connect(host, connection, callee, &address),
+            Some(port) => port.connect(host, connection, peer, &address),
             None => Err("its adapter has gone".into()),
         };
         if let Err(cause) = dialled {

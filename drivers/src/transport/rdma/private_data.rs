@@ -7,13 +7,14 @@
 
 use std::{fmt, io};
 
-use rerail_core::{Fault, Identity};
+use rerail_core::{Fault, Identity, PeerId};
 use zerocopy::little_endian::U64;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::adapter::{Introduction, MAX_PRIVATE};
 use super::packet::Parameters;
 use crate::JobKey;
+use crate::driver::Host;
 
 /// Private data of every version begins with these bytes and then its version, which is that of
 /// the packets too.
@@ -57,11 +58,20 @@ pub(super) struct Exchange {
     nonce: u64,
 }
 
+/// Returns the key that only an endpoint and the holders of its card can make.
+fn card_key(identity: Identity) -> JobKey {
+    JobKey::new([identity.id, identity.incarnation].map(u64::to_le_bytes).as_flattened())
+}
+
 impl Secrets {
-    /// `callee` is the endpoint that is dialled. Only its card and its peers tell who it is.
-    pub fn new(callee: Identity, job: &JobKey) -> Self {
-        let card = [callee.id, callee.incarnation].map(u64::to_le_bytes);
-        Self { card: JobKey::new(card.as_flattened()), job: job.clone() }
+    /// Returns the secrets of dials to this endpoint.
+    pub fn own(host: &Host, job: &JobKey) -> Self {
+        Self { card: card_key(host.identity()), job: job.clone() }
+    }
+
+    /// Returns the secrets of dials to a peer, unless that has been removed.
+    pub fn of_peer(host: &Host, peer: PeerId, job: &JobKey) -> Option<Self> {
+        Some(Self { card: card_key(host.identity_of(peer)?), job: job.clone() })
     }
 
     /// Begins a dial.
@@ -187,8 +197,9 @@ impl fmt::Display for Rejection {
 mod tests {
     use super::*;
 
-    fn secrets(incarnation: u64, key: &str) -> Secrets {
-        Secrets::new(Identity { id: 7, incarnation }, &JobKey::new(key.as_bytes()))
+    fn secrets(card: u64, key: &str) -> Secrets {
+        let card = JobKey::new([7, card].map(u64::to_le_bytes).as_flattened());
+        Secrets { card, job: JobKey::new(key.as_bytes()) }
     }
 
     fn ours() -> Exchange {
