@@ -43,7 +43,7 @@ impl Default for InfiniBand {
 
 static MODELS: Mutex<BTreeMap<End, Model>> = Mutex::new(BTreeMap::new());
 
-/// The partition key of the latest queue pair of each LID and each type.
+/// The index of the partition key of the latest queue pair of each LID and each type.
 static KEYS: Mutex<BTreeMap<(u16, sys::ibv_qp_type::Type), u16>> = Mutex::new(BTreeMap::new());
 
 /// Has the devices at these ends follow a model.
@@ -108,10 +108,12 @@ impl End {
             0 => !here.needs_global_header && !there.needs_global_header,
             _ => gid == self.far().infiniband_gid(port) && path.grh.sgid_index == 0,
         };
-        let keys = KEYS.lock().unwrap();
-        let ours = keys.get(&(self.lid(port), kind));
-        let theirs = keys.get(&(path.dlid, sys::ibv_qp_type::IBV_QPT_UD));
-        let may_talk = |(ours, theirs): (&u16, &u16)| {
+        let key = |model: &InfiniBand, lid, kind| {
+            model.pkeys.get(usize::from(*KEYS.lock().unwrap().get(&(lid, kind))?)).copied()
+        };
+        let ours = key(&here, self.lid(port), kind);
+        let theirs = key(&there, path.dlid, sys::ibv_qp_type::IBV_QPT_UD);
+        let may_talk = |(ours, theirs): (u16, u16)| {
             (ours ^ theirs) & !FULL == 0 && (ours | theirs) & FULL != 0
         };
         path.dlid == self.far().lid(port) && is_addressed && ours.zip(theirs).is_some_and(may_talk)
@@ -141,11 +143,7 @@ impl End {
 
     /// Notes the partition of a new queue pair.
     pub fn join(self, port: u8, kind: sys::ibv_qp_type::Type, pkey_index: u16) {
-        if let Some(Model::InfiniBand(model)) = self.model() {
-            KEYS.lock()
-                .unwrap()
-                .insert((self.lid(port), kind), model.pkeys[usize::from(pkey_index)]);
-        }
+        KEYS.lock().unwrap().insert((self.lid(port), kind), pkey_index);
     }
 }
 

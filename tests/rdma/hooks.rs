@@ -34,7 +34,7 @@ pub static IGNORES_ACCESS_FLAGS: AtomicBool = AtomicBool::new(false);
 /// The adapters at these ends have no datagram queue pairs, as mana has none.
 pub static WITHOUT_DATAGRAMS: Mutex<Vec<End>> = Mutex::new(Vec::new());
 
-/// If not 0, this replaces the first byte of each datagram.
+/// If not 0, this replaces the first byte of each datagram, which is also made 1 KiB long.
 pub static DATAGRAM_VERSION: AtomicU8 = AtomicU8::new(0);
 
 /// Adapters refuse to register memory with relaxed ordering, as mana once did.
@@ -159,9 +159,11 @@ unsafe extern "C" fn post_another_version(
     failed: *mut *mut sys::ibv_send_wr,
 ) -> c_int {
     // SAFETY: these are the caller's arguments, and a datagram is one piece of its writable memory.
+    // The adapter checks the longer range.
     unsafe {
         if (*pair).qp_type == sys::ibv_qp_type::IBV_QPT_UD {
             *((*(*work).sg_list).addr as *mut u8) = DATAGRAM_VERSION.load(Relaxed);
+            (*(*work).sg_list).length = 1024;
         }
         POST_SEND.get().unwrap()(pair, work, failed)
     }

@@ -47,17 +47,18 @@ pub fn a_stranger_reaches_no_memory_where_access_flags_are_ignored(kind: Kind) {
     let (card, canary, log) = (called.card(), Canary::new(End::named("a0")), Log::capture());
     let packets = || ["rcvd_pkts", "sent_pkts"].map(|name| guest::counter("a0", name));
 
-    let before = packets();
-    dial(kind, &mut called, with_another_secret(card), None, |dials| dials > 3);
+    let (before, is_enough) = (packets(), |dials| dials > 3 || canary.is_hit());
+    dial(kind, &mut called, with_another_secret(card), None, is_enough);
+    assert!(!canary.is_hit());
     if kind == Kind::Verbs {
         let [received, sent] = packets();
         assert!(received > before[0] && sent == before[1], "a stranger has had an answer");
     } else {
         assert!(log.has(&["the process at that address is not the one whose card we have"]));
     }
-    dial(kind, &mut called, card, Some(JobKey::new(b"another")), |dials| dials > 3);
-    assert!(log.has(&["the far end has another job key"]));
+    dial(kind, &mut called, card, Some(JobKey::new(b"another")), is_enough);
     assert!(!canary.is_hit());
+    assert!(log.has(&["the far end has another job key"]));
     assert!(called.driver_counters().any(|(_, name, count)| (name, count) == ("queues", 0)));
 
     // Any caller that gets a connection does reach the canary, and before its handshake.
@@ -66,7 +67,7 @@ pub fn a_stranger_reaches_no_memory_where_access_flags_are_ignored(kind: Kind) {
 
 #[test]
 #[ignore = "needs the Soft-RoCE guest"]
-fn datagrams_of_another_version_are_reported_once() {
+fn long_datagrams_of_another_version_are_reported_once() {
     let (_guest, log) = (guest::enter(), Log::capture());
     hooks::DATAGRAM_VERSION.store(9, Relaxed);
     let mut called = Endpoint::open(Kind::Verbs.on("a0")).unwrap();

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use ibverbs_sys as sys;
 use rerail_core::Access;
 
-use super::chains::{Chains, scatter};
+use super::chains::scatter;
 use super::objects::{AddressHandle, CompletionQueue, Domain, Region};
 use super::queue_pair::{QUEUE_KEY, QueuePair};
 use crate::transport::rdma::adapter::Order;
@@ -19,7 +19,11 @@ const HEADER: usize = 40;
 const SLOT: usize = 128;
 pub(super) const MAX_LEN: usize = SLOT - HEADER;
 
-/// The slots for receives arrived first. The id of any work is its slot.
+/// All receives share one buffer for what does not fit their slots, up to the largest MTU. Nothing
+/// reads it. Without it, anyone could fail the queue pair with a long datagram.
+const OVERFLOW: usize = 4096;
+
+/// The slots for receives come first, then those for sends, and then the overflow. The id of any work is its slot.
 const RECEIVES: usize = 40;
 const SENDS: usize = 24;
 
@@ -32,7 +36,6 @@ pub(super) struct Datagrams {
     /// The outstanding sends keep their address handles alive here, oldest first.
     sending: VecDeque<Arc<AddressHandle>>,
     sent: usize,
-    chains: Chains,
 }
 
 impl Datagrams {
@@ -50,14 +53,15 @@ impl Datagrams {
                 0,
             )?,
             completions,
-            block: Block::new(slots * SLOT, Access::LOCAL_WRITE, |start, len, access| {
-                Region::new(domain, start, len, access, Order::Strict)
-            })?,
+            block: Block::new(
+                slots * SLOT + OVERFLOW,
+                Access::LOCAL_WRITE,
+                |start, len, access| Region::new(domain, start, len, access, Order::Strict),
+            )?,
             port,
             pkey_index,
             sending: VecDeque::new(),
             sent: 0,
-            chains: Chains::default(),
         };
         datagrams.start().map(|()| datagrams)
     }
@@ -79,16 +83,17 @@ impl Datagrams {
     fn start(&mut self) -> io::Result<()> {
         self.pair.start_datagrams(self.port, self.pkey_index)?;
         self.completions.notify()?;
-        self.post_receives(0..RECEIVES)
+        (0..RECEIVES).try_for_each(|slot| self.post_receive(slot))
     }
 
-    fn post_receives(&mut self, slots: impl IntoIterator<Item = usize>) -> io::Result<()> {
-        let pieces: Vec<_> = slots
-            .into_iter()
-            .map(|slot| (slot as u64, self.block.piece(slot * SLOT..(slot + 1) * SLOT)))
-            .collect();
+    fn post_receive(&mut self, slot: usize) -> io::Result<()> {
+        let ranges =
+            [slot * SLOT..(slot + 1) * SLOT, self.block.len() - OVERFLOW..self.block.len()];
+        let mut entries = ranges.map(|range| scatter(self.block.piece(range)));
+        let (wr_id, sg_list) = (slot as u64, entries.as_mut_ptr());
+        let mut request = sys::ibv_recv_wr { wr_id, sg_list, num_sge: 2, ..Default::default() };
         // SAFETY: the block outlives the queue pair, and a slot is read only after its completion.
-        unsafe { self.pair.post_receives(self.chains.receives(&pieces)) }
+        unsafe { self.pair.post_receives(&mut request) }
     }
 
     /// Returns the number of the queue pair, which is part of the port's address.
@@ -141,7 +146,7 @@ impl Datagrams {
                     slot * SLOT + HEADER..slot * SLOT + completion.len().clamp(HEADER, SLOT);
                 // SAFETY: the slot's receive has completed, so the adapter no longer writes to it.
                 arrived.push(unsafe { self.block.bytes(range) }.to_vec());
-                self.post_receives([slot])?;
+                self.post_receive(slot)?;
             } else {
                 self.sending.pop_front();
             }

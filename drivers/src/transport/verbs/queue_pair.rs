@@ -43,6 +43,7 @@ pub(super) struct ConnectionParameters {
 
 impl QueuePair {
     /// `reservation` must have an entry for each send, and for each receive that is not `shared`.
+    /// The receive of a datagram can have two pieces, and all other work has one.
     pub fn new(
         kind: sys::ibv_qp_type::Type,
         reservation: Reservation,
@@ -65,7 +66,11 @@ impl QueuePair {
                 max_send_wr: sends,
                 max_recv_wr: receives,
                 max_send_sge: 1,
-                max_recv_sge: receives.min(1),
+                max_recv_sge: if kind == sys::ibv_qp_type::IBV_QPT_UD {
+                    2
+                } else {
+                    receives.min(1)
+                },
                 max_inline_data: inline,
             };
             // SAFETY: the queue pair holds the domain and the queues that it names, which so outlive it.
