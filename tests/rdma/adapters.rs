@@ -136,7 +136,8 @@ fn a_gid_index_for_roce_leaves_infiniband_ports_usable() {
         find_rails(&hub).unwrap().into_iter().map(|rail| rail.address).collect();
     assert_eq!(addresses, ["LID 1, GUID 0x0002c90300000001", "10.77.1.1 (RoCE v2)"]);
     let mut job = Job::new(hub, &[peer]);
-    job.until("both kinds of port carry", |job| job.bytes("a0").min(job.bytes("a1")) > 100_000);
+    job.deliver_over("a0");
+    job.deliver_over("a1");
 }
 
 #[test]
@@ -181,7 +182,8 @@ fn udapl_takes_a_port_that_has_no_datagrams() {
     let mut job = Job::new(hub, &[peer]);
     let rails: Vec<_> = job.ends[0].rails().map(|(_, name)| name).collect();
     assert_eq!(rails, ["verbs:rxe_a1:1", "udapl:cma_a0"]);
-    job.until("both carry", |job| job.bytes("a0").min(job.bytes("a1")) > 100_000);
+    job.deliver_over("udapl");
+    job.deliver_over("verbs");
 }
 
 #[test]

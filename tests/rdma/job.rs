@@ -202,6 +202,22 @@ impl Job {
         });
     }
 
+    /// Waits for a link on the hub's rail whose name has `part` in it, and has that rail carry all the
+    /// traffic for a while. Left to itself, the first link that has room may take everything.
+    #[track_caller]
+    pub fn deliver_over(&mut self, part: &str) {
+        self.until("the rail has a link", |job| {
+            job.links(part).iter().any(|link| link.state == LinkState::Carrying)
+        });
+        let others = self.ends[0].rails().filter(|(_, name)| !name.contains(part));
+        let others: Vec<_> = others.map(|(rail, _)| rail).collect();
+        others.iter().for_each(|&rail| self.ends[0].map_out(rail, None).unwrap());
+        let before = self.bytes(part);
+        self.deliver(22);
+        assert!(self.bytes(part) > before + 300_000);
+        others.iter().for_each(|&rail| self.ends[0].map_in(rail, None).unwrap());
+    }
+
     /// A counter of the drivers, over all ends.
     pub fn counter(&self, name: &str) -> u64 {
         let counters = self.ends.iter().flat_map(Endpoint::driver_counters);

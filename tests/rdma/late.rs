@@ -1,6 +1,6 @@
 //! Rails that do not work when the job starts.
 
-use rerail_drivers::{Endpoint, Error, LinkState, find_rails};
+use rerail_drivers::{Endpoint, Error, find_rails};
 
 use crate::guest::{self, Kind};
 use crate::job::Job;
@@ -16,10 +16,7 @@ fn join_later(kind: Kind, faults: &[&str], repairs: &[&str], problem: &str) {
     for repair in repairs {
         job.rail(&format!("{repair} a0"));
     }
-    job.until("the rail carries", |job| {
-        job.bytes("a0") > 100_000
-            && job.links("a0").iter().any(|it| it.state == LinkState::Carrying)
-    });
+    job.deliver_over("a0");
     job.settle();
     assert_eq!(log.lines(&["WARN", "not in use until", "_a0", problem]).len(), 1);
 }
@@ -58,6 +55,6 @@ fn an_adapter_that_nobody_named_is_used_when_it_first_appears() {
     let mut job = Job::new(hub, &[Kind::Verbs.config("b")]);
     assert_eq!(job.ends[0].rails().count(), 1);
     job.rail("plug a0");
-    job.until("the rail carries", |job| job.bytes("a0") > 100_000);
+    job.deliver_over("a0");
     job.settle();
 }
