@@ -11,12 +11,14 @@ use crate::hooks;
 use crate::log::Log;
 use crate::process::wait_until;
 
-/// Returns a card with the same addresses, as someone could make who has found those out.
-fn with_another_incarnation(card: Card) -> Card {
-    let (mut bytes, incarnation) = (card.to_bytes(), card.identity().incarnation.to_le_bytes());
-    let at = bytes.windows(8).position(|window| window == incarnation).unwrap();
-    bytes[at] ^= 1;
-    Card::from_bytes(&bytes).unwrap()
+/// Returns a card with the right addresses and the wrong secret, as someone could make who has found
+/// the addresses out.
+fn with_another_secret(card: Card) -> Card {
+    let mut bytes = card.to_bytes();
+    bytes[9] ^= 1;
+    let other = Card::from_bytes(&bytes).unwrap();
+    assert_ne!(other.identity(), card.identity());
+    other
 }
 
 /// Dials `called` from `b0` until `done`, which is told how many dials have begun.
@@ -45,17 +47,18 @@ pub fn a_stranger_reaches_no_memory_where_access_flags_are_ignored(kind: Kind) {
     let (card, canary, log) = (called.card(), Canary::new(End::named("a0")), Log::capture());
     let packets = || ["rcvd_pkts", "sent_pkts"].map(|name| guest::counter("a0", name));
 
-    let before = packets();
-    dial(kind, &mut called, with_another_incarnation(card), None, |dials| dials > 3);
+    let (before, is_enough) = (packets(), |dials| dials > 3 || canary.is_hit());
+    dial(kind, &mut called, with_another_secret(card), None, is_enough);
+    assert!(!canary.is_hit());
     if kind == Kind::Verbs {
         let [received, sent] = packets();
         assert!(received > before[0] && sent == before[1], "a stranger has had an answer");
     } else {
         assert!(log.has(&["the process at that address is not the one whose card we have"]));
     }
-    dial(kind, &mut called, card, Some(JobKey::new(b"another")), |dials| dials > 3);
-    assert!(log.has(&["the far end has another job key"]));
+    dial(kind, &mut called, card, Some(JobKey::new(b"another")), is_enough);
     assert!(!canary.is_hit());
+    assert!(log.has(&["the far end has another job key"]));
     assert!(called.driver_counters().any(|(_, name, count)| (name, count) == ("queues", 0)));
 
     // Any caller that gets a connection does reach the canary, and before its handshake.
@@ -64,7 +67,7 @@ pub fn a_stranger_reaches_no_memory_where_access_flags_are_ignored(kind: Kind) {
 
 #[test]
 #[ignore = "needs the Soft-RoCE guest"]
-fn datagrams_of_another_version_are_reported_once() {
+fn long_datagrams_of_another_version_are_reported_once() {
     let (_guest, log) = (guest::enter(), Log::capture());
     hooks::DATAGRAM_VERSION.store(9, Relaxed);
     let mut called = Endpoint::open(Kind::Verbs.on("a0")).unwrap();
