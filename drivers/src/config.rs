@@ -79,9 +79,11 @@ pub struct RdmaSettings {
     pub cache_limit: u64,
     /// The most rails that each of the two drivers uses. Default 8.
     pub max_rails: u32,
-    /// For verbs, the index of the GID to use. Default: the best of each port.
+    /// For verbs, the index of the GID of every RoCE port, and of InfiniBand ports that have one there.
+    /// Default: the best of each port.
     pub gid_index: Option<u8>,
-    /// For verbs, the key of the InfiniBand partition. Default: the first of which the port is a full member.
+    /// For verbs, the key of the InfiniBand partition, with or without the membership bit.
+    /// Default: the first of which the port is a full member, or else a limited one.
     pub pkey: Option<u16>,
     /// For verbs, the service level, below 16. Default 0.
     pub service_level: u8,

@@ -69,6 +69,12 @@ pub enum Error {
         if *.0 == 0 { "no" } else { "more than 32" }
     )]
     RailCount(usize),
+    /// The list selects some rails, but none of them works.
+    #[error("no rail is usable: {}", problems.join("; "))]
+    NoUsableRail {
+        /// Each rail's name, and what is wrong with it.
+        problems: Vec<String>,
+    },
     /// Fewer rails lead to other hosts than [`Config::min_rails`](crate::Config::min_rails) asks for.
     #[error(
         "`min_rails` asks for {wanted} usable rails that leave the host, but there are {}: [{}]",

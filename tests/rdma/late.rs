@@ -18,16 +18,26 @@ fn join_later(kind: Kind, faults: &[&str], repairs: &[&str], problem: &str) {
     }
     job.deliver_over("a0");
     job.settle();
-    assert_eq!(log.lines(&["WARN", "not in use until", "_a0", problem]).len(), 1);
+    assert_eq!(log.lines(&["WARN", " until it ", "_a0", problem]).len(), 1);
 }
 
 pub fn a_port_that_is_down_at_the_start_is_used_later(kind: Kind) {
     join_later(kind, &["down"], &["up"], "its port is down");
 }
 
+#[test]
+#[ignore = "needs the Soft-RoCE guest"]
+fn an_endpoint_whose_only_port_is_down_says_so() {
+    let _guest = guest::enter();
+    guest::rail("down a0");
+    let error = Endpoint::open(Kind::Verbs.on("a0")).err().unwrap().to_string();
+    guest::rail("up a0");
+    assert!(error.contains("no rail is usable: verbs:rxe_a0:1: its port is down"), "{error}");
+}
+
 pub fn an_adapter_that_is_absent_at_the_start_is_used_later(kind: Kind) {
     let problem = match kind {
-        Kind::Verbs => "this host has no such rail",
+        Kind::Verbs => "running without a rail",
         Kind::UdaplScm => "its device is absent",
         Kind::UdaplCma => "it cannot be opened",
     };

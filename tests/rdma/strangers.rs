@@ -11,13 +11,13 @@ use crate::hooks;
 use crate::log::Log;
 use crate::process::wait_until;
 
-/// Returns a card with the right addresses and the wrong secret, as someone could make who has found
-/// the addresses out.
+/// Returns a card with the right addresses and identity and the wrong secret, as someone could make
+/// who has read a log.
 fn with_another_secret(card: Card) -> Card {
     let mut bytes = card.to_bytes();
     bytes[9] ^= 1;
     let other = Card::from_bytes(&bytes).unwrap();
-    assert_ne!(other.identity(), card.identity());
+    assert!(other != card && other.identity() == card.identity());
     other
 }
 
@@ -43,7 +43,9 @@ fn dial(
 
 pub fn a_stranger_reaches_no_memory_where_access_flags_are_ignored(kind: Kind) {
     hooks::IGNORES_ACCESS_FLAGS.store(true, Relaxed);
-    let mut called = Endpoint::open(kind.on("a0")).unwrap();
+    let mut config = kind.on("a0");
+    config.id = Some(7);
+    let mut called = Endpoint::open(config).unwrap();
     let (card, canary, log) = (called.card(), Canary::new(End::named("a0")), Log::capture());
     let packets = || ["rcvd_pkts", "sent_pkts"].map(|name| guest::counter("a0", name));
 

@@ -15,6 +15,9 @@ suite() {
 }
 
 cargo test -p rerail-drivers --features verbs,udapl --lib -- --include-ignored rdma:: verbs:: udapl::
+# The guest's kernel has bonds and VLANs, which the host's may lack.
+cargo test --config "target.'cfg(unix)'.runner = ['$vm_run']" -p rerail-tests --test networks -- \
+    --ignored bonds_and_vlans
 if [[ ${1-} != --full ]]; then
     suite linux-image-amd64 2400 --skip full_
     exit

@@ -124,7 +124,7 @@ impl Drivers {
         }
         let missing = self.missing(host, specs);
         if host.rails.iter().next().is_none() {
-            return Err(missing.into_iter().next().unwrap_or(Error::RailCount(0)));
+            return Err(missing.into_iter().next().unwrap_or_else(|| self.no_usable_rail(specs)));
         }
         for error in &missing {
             tracing::warn!("running without a rail until it appears: {error}");
@@ -185,6 +185,13 @@ impl Drivers {
             };
         let named = specs.iter().filter(|spec| !spec.excludes && !spec.is_bare());
         named.filter(is_missing).map(|spec| self.no_such_rail(spec.to_string())).collect()
+    }
+
+    fn no_usable_rail(&self, specs: &[RailSpec]) -> Error {
+        let found = self.find(specs).unwrap_or_default().into_iter();
+        let describe = |rail: FoundRail| Some(format!("{}: {}", rail.name, rail.problem?));
+        let problems: Vec<_> = found.filter_map(describe).collect();
+        if problems.is_empty() { Error::RailCount(0) } else { Error::NoUsableRail { problems } }
     }
 
     /// A driver knows only its own rails, and the error for a missing one lists all.

@@ -47,6 +47,18 @@ impl Host {
         self.directory.secret_of(peer).map(|secret| secret.public_name())
     }
 
+    /// Returns the key that only this endpoint and the holders of its card can make.
+    #[cfg(any(feature = "verbs", feature = "udapl"))]
+    pub(crate) fn card_key(&self) -> crate::JobKey {
+        self.secret.key()
+    }
+
+    /// Returns a peer's [`card_key`](Self::card_key), unless it has been removed.
+    #[cfg(any(feature = "verbs", feature = "udapl"))]
+    pub(crate) fn card_key_of(&self, peer: PeerId) -> Option<crate::JobKey> {
+        self.directory.secret_of(peer).map(|secret| secret.key())
+    }
+
     /// Where a peer is, from its card or its last hello.
     pub fn routes_of(&self, peer: PeerId) -> Option<&Routes> {
         self.directory.of(peer)

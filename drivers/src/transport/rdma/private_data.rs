@@ -7,7 +7,7 @@
 
 use std::{fmt, io};
 
-use rerail_core::{Fault, Identity, PeerId};
+use rerail_core::{Fault, PeerId};
 use zerocopy::little_endian::U64;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -58,20 +58,15 @@ pub(super) struct Exchange {
     nonce: u64,
 }
 
-/// Returns the key that only an endpoint and the holders of its card can make.
-fn card_key(identity: Identity) -> JobKey {
-    JobKey::new([identity.id, identity.incarnation].map(u64::to_le_bytes).as_flattened())
-}
-
 impl Secrets {
     /// Returns the secrets of dials to this endpoint.
     pub fn own(host: &Host, job: &JobKey) -> Self {
-        Self { card: card_key(host.identity()), job: job.clone() }
+        Self { card: host.card_key(), job: job.clone() }
     }
 
     /// Returns the secrets of dials to a peer, unless that has been removed.
     pub fn of_peer(host: &Host, peer: PeerId, job: &JobKey) -> Option<Self> {
-        Some(Self { card: card_key(host.identity_of(peer)?), job: job.clone() })
+        Some(Self { card: host.card_key_of(peer)?, job: job.clone() })
     }
 
     /// Begins a dial.

@@ -78,9 +78,6 @@ impl<A: Adapter> Rdma<A> {
     pub(super) fn open_rails(&mut self, host: &mut Host, specs: &[RailSpec]) -> Result<(), Error> {
         let (mut search, query) = (Search::new(host.now()), Query::new(specs, None));
         let (found, absent) = self.examine(query)?;
-        for spec in &absent {
-            tracing::warn!(rail = %spec, "not in use until it comes: this host has no such rail");
-        }
         let named = found.iter().filter(|it| query.selection(&it.rail.name) == Selection::Named);
         for Found { rail, .. } in named.filter(|found| !found.may_mend) {
             rail.problem.iter().for_each(|it| tracing::warn!(rail = rail.name, "not in use: {it}"));
