@@ -14,9 +14,6 @@ use crate::endpoint::Host;
 const MOST_PACKED: usize = 192 << 10;
 const MOST_PAYLOADS: usize = 60;
 
-/// Checked payloads are read twice. So few wait that they are still in the cache when they are sent.
-const MOST_CHECKED_BYTES: usize = 128 << 10;
-
 /// Up to this length, copying a payload costs less than an entry in a gather list.
 const PACKED_PAYLOAD: u64 = 1024;
 
@@ -95,9 +92,7 @@ impl Outbox {
 
     #[inline]
     pub fn has_room(&self) -> bool {
-        self.log.filled() < MOST_PACKED
-            && self.payloads.len() < MOST_PAYLOADS
-            && (self.payload_bytes < MOST_CHECKED_BYTES || self.framing == Framing::Plain)
+        self.log.filled() < MOST_PACKED && self.payloads.len() < MOST_PAYLOADS
     }
 
     #[inline]
