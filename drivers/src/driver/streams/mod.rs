@@ -218,7 +218,11 @@ impl<S: Read + Write + AsFd> Streams<S> {
     /// Does the work of [`Driver::poll`](super::Driver::poll).
     #[inline]
     pub fn poll(&mut self, host: &mut Host) -> bool {
-        let fruitful = self.hot_socket().filter(|&index| self.serve(host, index, Interest::READ));
+        let may_have_input = |&index: &usize| {
+            self.sockets.get(index).is_some_and(|entry| entry.socket.may_have_input())
+        };
+        let hot = self.hot_socket().filter(may_have_input);
+        let fruitful = hot.filter(|&index| self.serve(host, index, Interest::READ));
         fruitful.map(|index| self.change_hot(host, |hot, now| hot.on_input(index, now))).is_some()
     }
 

@@ -5,6 +5,7 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::slice;
 
 use rerail_core::{Event, InlineFrame};
+use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::net::{RecvFlags, SendAncillaryBuffer, SendFlags};
 
 use crate::driver::stream::{Medium, Stream};
@@ -39,6 +40,10 @@ pub(super) struct Socket<S: AsFd> {
     /// It has frames that wait for the next flush.
     queued: bool,
     ahead: usize,
+    /// The most bytes in one packet, if it is TCP and has connected.
+    segment: usize,
+    /// Its last input was longer than that.
+    gets_bursts: bool,
     /// What the poller watches it for.
     watched: Interest,
 }
@@ -53,10 +58,8 @@ fn ready<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-/// Returns the most bytes for a socket's first write. On TCP that is one segment, so that it tests
-/// the path with a full-sized packet: virtual devices pass a longer burst on whole, whatever their MTU.
 #[cold]
-fn first_write(io: &impl AsFd) -> usize {
+fn segment_size(io: &impl AsFd) -> usize {
     socket2::SockRef::from(io).tcp_mss().map_or(usize::MAX, |mss| mss as usize)
 }
 
@@ -72,6 +75,8 @@ impl<S: Read + Write + AsFd> Socket<S> {
             blocked: false,
             queued: false,
             ahead: AHEAD_WHEN_DRY,
+            segment: usize::MAX,
+            gets_bursts: false,
             watched: Interest::NONE,
         })
     }
@@ -121,7 +126,9 @@ impl<S: Read + Write + AsFd> Socket<S> {
 
     /// Makes one system call.
     fn write_once(&mut self, host: &mut Host, scratch: &mut [u8]) -> io::Result<()> {
-        let first = if self.reached { 0 } else { first_write(&*self.io) };
+        if !self.reached {
+            self.segment = segment_size(&*self.io);
+        }
         let (io, direct) = (&mut *self.io, self.direct);
         let mut write = |slices: &[IoSlice]| {
             let written = match slices {
@@ -137,8 +144,10 @@ impl<S: Read + Write + AsFd> Socket<S> {
             Ok::<_, io::Error>((written?, slices.iter().map(|slice| slice.len()).sum::<usize>()))
         };
         let result = match self.stream.packed() {
+            // The first write is one segment, so that it tests the path with a full-sized packet:
+            // virtual devices pass a longer burst on whole, whatever their MTU.
             Some(bytes) if !self.reached => {
-                write(&[IoSlice::new(&bytes[..bytes.len().min(first)])])
+                write(&[IoSlice::new(&bytes[..bytes.len().min(self.segment)])])
             }
             Some(bytes) => write(&[IoSlice::new(bytes)]),
             None => {
@@ -180,7 +189,20 @@ impl<S: Read + Write + AsFd> Socket<S> {
                 break;
             }
         }
+        if total > 0 {
+            self.gets_bursts = total > self.segment;
+        }
         Ok(total > 0)
+    }
+
+    /// Says whether a read is worth trying, of a socket that is read without being asked for.
+    ///
+    /// TCP acknowledges a burst of several segments at once. If that arrives while a read holds the
+    /// socket's lock, the reader must do that work before it gets the bytes. `poll` takes no lock.
+    #[inline]
+    pub fn may_have_input(&self) -> bool {
+        let (source, at_once) = (PollFd::new(&*self.io, PollFlags::IN), Timespec::default());
+        !self.gets_bursts || rustix::event::poll(&mut [source], Some(&at_once)) != Ok(0)
     }
 
     /// Makes one system call, and returns how many bytes it gave and how many it was asked for.
