@@ -121,12 +121,13 @@ impl<S: Storage> Delivery<S> {
         }
     }
 
-    /// Tells the embedder of a round of silence that neither a busy peer nor a suspension explains
+    /// Tells the embedder of a round of silence that no busy peer, suspension or close explains
     /// (rule H8).
     fn report_if_unreachable(&mut self, session: SessionIndex) {
         let suspension = self.sessions[session].suspension;
         let explained = suspension.is_peer_suspended()
             || !suspension.is_running()
+            || self.sessions[session].life.expects_hang_up()
             || self.any_link(session, |link| link.leads_to_busy_peer(&self.clock));
         if !explained && self.sessions[session].silence.on_unreachable() {
             self.took(Path::Unreachable);

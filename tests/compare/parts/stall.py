@@ -81,7 +81,7 @@ def start_stream(stack: ExitStack, transport: Transport) -> tuple[Process, Proce
     feed.await_line()
     drain.await_line()
     sockets = on("b", "ss", "-Htn", "state", "established")
-    require("the second rail connects", lambda: f"{ADDRESSES[1]}:" in output_of(*sockets))
+    require("the second rail connects", lambda: ADDRESSES[1] in output_of(*sockets))
     return feed, drain
 
 
