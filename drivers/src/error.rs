@@ -70,6 +70,7 @@ pub enum Error {
     )]
     RailCount(usize),
     /// The list selects some rails, but none of them works.
+    #[non_exhaustive]
     #[error("no rail is usable: {}", problems.join("; "))]
     NoUsableRail {
         /// Each rail's name, and what is wrong with it.

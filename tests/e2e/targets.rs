@@ -75,6 +75,18 @@ fn a_replaced_file_keeps_its_owner_group_mode_and_acl() {
 }
 
 #[test]
+#[ignore = "needs root, to give a file away"]
+fn a_file_that_another_user_puts_in_a_shared_folder_does_not_get_the_data() {
+    let files = with_old_target(0o666);
+    chmod(files.out.parent().unwrap(), 0o1777);
+    let receiver = recv("", &files.out);
+    chown(&files.out, Some(NOBODY), None).unwrap();
+    let before = fs::read(&files.out).unwrap();
+    send(&receiver, "", &files.input).fails(1, &["another user's, in a shared folder"]);
+    assert_eq!(fs::read(&files.out).unwrap(), before);
+}
+
+#[test]
 #[ignore = "needs root, to run as another user"]
 fn another_users_file_is_refused_at_the_start() {
     for (mode, cause) in [(0o644, "read-only"), (0o666, "could not keep the owner")] {

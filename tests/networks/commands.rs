@@ -29,11 +29,16 @@ impl Drop for Running {
 
 /// Sends a file from a to b, and returns the names of the rails that carried part of it.
 fn transfer(hosts: &Hosts, listen: &str, to: &str) -> Vec<String> {
+    transfer_with(hosts, listen, to, &[])
+}
+
+/// The same, with these variables at the receiver.
+fn transfer_with(hosts: &Hosts, listen: &str, to: &str, variables: &[(&str, &str)]) -> Vec<String> {
     let (folder, bytes) = (tempfile::tempdir().unwrap(), pattern(0, 64 * MIB));
     let [input, output] = ["in", "out"].map(|name| folder.path().join(name));
     fs::write(&input, &bytes).unwrap();
     let mut receiver = rerail(&hosts.b, &format!("recv --peer-timeout 10 --listen {listen}"));
-    let _receiver = Running(receiver.arg(&output).spawn().unwrap());
+    let _receiver = Running(receiver.envs(variables.iter().copied()).arg(&output).spawn().unwrap());
     let mut sender = rerail(&hosts.a, &format!("send --peer-timeout 10 --json --to {to}"));
     let sent = sender.arg(input).stderr(Stdio::inherit()).output().unwrap();
     assert!(sent.status.success() && fs::read(output).unwrap() == bytes);
@@ -55,6 +60,23 @@ fn send_and_recv_need_only_the_listening_port() {
     for listen in ["10.0.0.2:7000", "0.0.0.0:7000", "[::]:7000"] {
         assert_eq!(transfer(&hosts, listen, "10.0.0.2:7000"), ["tcp:10.0.0.1", "tcp:10.0.1.1"]);
     }
+    let only_that_port = [("RERAIL_TCP_PORTS", "7000")];
+    assert_eq!(transfer_with(&hosts, "0.0.0.0:7000", "10.0.0.2:7000", &only_that_port).len(), 2);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn two_commands_meet_although_a_card_is_damaged_each_way() {
+    let hosts = Hosts::with_a_switch_each(2);
+    let first_long_packet = "meta l4proto tcp meta length gt 1000 numgen inc mod 1000000 == 0";
+    hosts.each(|host| {
+        host.filter(
+            "postrouting",
+            &format!("{first_long_packet} counter @th,4000,32 set 0x5a5a5a5a"),
+        )
+    });
+    assert_eq!(transfer(&hosts, "10.0.0.2:7000", "10.0.0.2:7000").len(), 2);
+    hosts.each(|host| assert!(host.sh("nft list ruleset").contains("packets 1 ")));
 }
 
 #[test]

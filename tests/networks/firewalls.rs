@@ -1,5 +1,6 @@
 //! Ends that cannot be dialled, and firewalls that admit only some ports.
 
+use std::net::TcpListener;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -156,4 +157,15 @@ fn a_firewall_that_admits_some_ports_is_named_and_then_suited() {
     pairs.iter().for_each(|pair| pair.assert_carried_by(&hosts, 0..2));
     let error: Error = open(&hosts.a).err().unwrap();
     assert!(error.to_string().contains("7000 to 7002, are in use"), "{error}");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_rail_whose_port_is_taken_leaves_the_others_at_work() {
+    let hosts = Hosts::with_a_switch_each(2);
+    hosts.a.sh("ip -6 address flush dev eth0");
+    let _taken = hosts.a.spawn(|| TcpListener::bind("10.0.0.1:7000").unwrap()).join().unwrap();
+    let a = Node::open_with(&hosts.a, |config| config.tcp_ports = Some(7000..=7000)).unwrap();
+    a.wait_to_say(&["running without a rail", "tcp:10.0.0.1", "in use"]);
+    Pair { a, b: Node::open(&hosts.b) }.swap_short_cards().assert_carried_by(&hosts, [1]);
 }

@@ -241,9 +241,9 @@ impl Host {
         Ok(id)
     }
 
-    /// Whether a rail can still get a new number.
-    pub fn has_room_for_rail(&self) -> bool {
-        self.rails.entries.len() < MAX_RAILS
+    /// How many more rails can get a new number.
+    pub fn room_for_rails(&self) -> usize {
+        MAX_RAILS - self.rails.entries.len()
     }
 
     /// Takes one of the driver's rails out of use. The engine then restarts its connections, and

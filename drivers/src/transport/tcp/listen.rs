@@ -34,7 +34,7 @@ pub(super) struct Listener {
 pub(super) struct Listeners {
     all: Slab<Listener>,
     allowed: Option<RangeInclusive<u16>>,
-    /// The port to try before any other.
+    /// The port to try before any other. It is taken until a command hands it over, and any other will do until then.
     preferred: Option<u16>,
     /// The port that the first listener had. It outlives them, so that an old card holds after a resume.
     port: Option<u16>,
@@ -111,6 +111,7 @@ impl Listeners {
             .into_iter()
             .chain(self.port)
             .chain(allowed.clone())
+            .chain(self.preferred.map(|_| 0))
             .map(|port| socket::listen((ip, port).into(), device));
         tries.find(|listening| !listening.as_ref().is_err_and(is_taken)).unwrap_or_else(|| {
             let text = match self.allowed {

@@ -91,7 +91,10 @@ impl TcpRail {
         is_stray: bool,
     ) -> bool {
         if !is_stray {
-            self.strays.on_proper_call();
+            // Linux says that a call from this host has arrived on the device of its address.
+            if !caller.is_some_and(|caller| network.has(caller)) {
+                self.strays.on_proper_call();
+            }
             return true;
         }
         let is_in = |caller| self.interface.addresses.iter().any(|net| net.contains(&caller));

@@ -11,6 +11,9 @@ use crate::Error;
 use crate::driver::{Host, Interest, Reach, selects};
 use crate::private::Private;
 
+/// Rails that seem to lead nowhere leave so many numbers free, for devices that come later.
+const ROOM_KEPT: usize = 8;
+
 pub(super) fn read_network() -> Result<Network, Error> {
     netlink::devices().map(Network::new).map_err(Error::system("list the network devices"))
 }
@@ -28,6 +31,10 @@ fn is_same(old: &Interface, new: &Interface, test: u8) -> bool {
     }
 }
 
+fn warn_of_failure(error: &Error) {
+    tracing::warn!("running without a rail: {error}");
+}
+
 impl Tcp {
     /// Listens on the rails that its specs select, and from then on follows the host's devices.
     pub(super) fn open_rails(&mut self, host: &mut Host) -> Result<(), Error> {
@@ -41,7 +48,13 @@ impl Tcp {
         }
         self.network = read_network()?;
         let present = interface::select(&self.network, &self.specs, self.wanted_address);
-        self.add_rails(host, &present)?;
+        let mut failures = self.add_rails(host, &present);
+        let are_too_many = present.iter().filter(|rail| rail.is_named).count()
+            > host.room_for_rails() + self.rails.len();
+        if (are_too_many || self.rails.iter().all(TcpRail::is_released)) && !failures.is_empty() {
+            return Err(failures.swap_remove(0));
+        }
+        failures.iter().for_each(warn_of_failure);
         self.warn_of_dead_rails(&present);
         Ok(())
     }
@@ -85,13 +98,13 @@ impl Tcp {
             )
         }) {}
         let before: Vec<_> = self.rails.iter().map(|rail| rail.trouble(&self.network)).collect();
-        let followed = read_network().and_then(|network| {
-            let present = interface::select(&network, &self.specs, self.wanted_address);
-            self.network = network;
-            self.add_rails(host, &present)
-        });
-        if let Err(error) = followed {
-            tracing::warn!("cannot follow a change of the network devices: {error}");
+        match read_network() {
+            Ok(network) => {
+                let present = interface::select(&network, &self.specs, self.wanted_address);
+                self.network = network;
+                self.add_rails(host, &present).iter().for_each(warn_of_failure);
+            }
+            Err(error) => tracing::warn!("cannot follow a change of the network devices: {error}"),
         }
         for (place, rail) in
             self.rails.iter().enumerate().filter(|(_, it)| !it.interface().leads_nowhere)
@@ -106,9 +119,9 @@ impl Tcp {
         }
     }
 
-    /// Listens on each usable one of `present`, and returns the first error.
-    fn add_rails(&mut self, host: &mut Host, present: &[Interface]) -> Result<(), Error> {
-        let mut outcome = Ok(());
+    /// Listens on each usable one of `present`, and returns an error for each that has failed.
+    fn add_rails(&mut self, host: &mut Host, present: &[Interface]) -> Vec<Error> {
+        let mut failures = Vec::new();
         for interface in present.iter().filter(|interface| interface.problem.is_none()) {
             let place = self.place_for(host, interface, present);
             let is_current = self.rails.get(place).is_some_and(|rail| {
@@ -117,13 +130,14 @@ impl Tcp {
                 !rail.is_released() && (is_down || rail.interface() == interface)
             });
             // A host may have more bridges for its containers than an endpoint has rails.
-            let has_room =
-                place < self.rails.len() || host.has_room_for_rail() || !interface.leads_nowhere;
+            let has_room = place < self.rails.len()
+                || host.room_for_rails() > ROOM_KEPT
+                || !interface.leads_nowhere;
             if !is_current && has_room {
-                outcome = outcome.and(self.open_rail(host, place, interface));
+                failures.extend(self.open_rail(host, place, interface).err());
             }
         }
-        outcome
+        failures
     }
 
     /// Returns the place of the rail that `interface` continues, whose number and links it inherits.
@@ -135,8 +149,9 @@ impl Tcp {
                 (test == 0 || is_gone(rail)) && is_same(rail.interface(), interface, test)
             })
         };
-        let spare =
-            || position(&|rail| is_gone(rail) && (rail.is_released() || !host.has_room_for_rail()));
+        let spare = || {
+            position(&|rail| is_gone(rail) && (rail.is_released() || host.room_for_rails() == 0))
+        };
         (0..3).find_map(heir).or_else(spare).unwrap_or(self.rails.len())
     }
 

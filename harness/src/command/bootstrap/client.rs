@@ -10,7 +10,7 @@ use rerail_drivers::PeerId;
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::owner::{is_loopback, is_own_user};
-use super::protocol::{Greeting, Greetings, Purpose, Request, SealedCard, Sender, add_peer};
+use super::protocol::{Greeting, Greetings, Purpose, Reply, Request, SealedCard, Sender, add_peer};
 use crate::command::end::End;
 use crate::command::error::usage;
 use crate::command::key::Trust;
@@ -108,14 +108,18 @@ impl Client {
         let key = self.trust.key().unwrap_or_default();
         let greetings = Greetings { server: theirs, client: ours };
         let card = greetings.seal(&key, Sender::Client, &self.card, stream.local_addr()?.ip());
-        stream.write_all(Request { greeting: ours, card }.as_bytes())?;
+        stream.write_all(Request::new(&greetings, card).as_bytes())?;
 
         // A server that has accepted us takes no second call, so its reply must not be given up.
         stream.set_read_timeout(None)?;
-        match greetings.open(&key, Sender::Server, &read::<SealedCard>(&mut stream)?) {
+        let reply = read::<Reply>(&mut stream)?;
+        match reply.iter().find_map(|card| greetings.open(&key, Sender::Server, card)) {
             Some((card, called)) => {
                 let dialled = SocketAddr::new(address.ip().to_canonical(), address.port());
                 Ok(Outcome::Accepted(card, (dialled, called)))
+            }
+            _ if !reply.iter().any(SealedCard::is_refusal) => {
+                failed("has answered with damaged bytes")
             }
             _ if self.trust.key().is_none() => failed(&format!(
                 "has another job key, or is for one user, so {}",

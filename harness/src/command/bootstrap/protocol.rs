@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
 use anyhow::Context;
 use rerail_drivers::{Card, Endpoint, JobKey, PeerId};
-use zerocopy::little_endian::U16;
+use zerocopy::little_endian::{U16, U32};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 const MAGIC: [u8; 6] = *b"rerail";
@@ -87,9 +87,18 @@ struct Contents {
 }
 
 /// [`Contents`] under the job key. A server that refuses a client sends zeros instead.
-#[derive(FromBytes, IntoBytes, Immutable)]
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub(super) struct SealedCard([u8; size_of::<Contents>() + 16]);
+
+impl SealedCard {
+    pub fn is_refusal(&self) -> bool {
+        self.0.iter().all(|&byte| byte == 0)
+    }
+}
+
+/// The server's answer comes twice, as it takes no second call if one is damaged on the way.
+pub(super) type Reply = [SealedCard; 2];
 
 /// The message that the client sends once it has the server's greeting.
 #[derive(FromBytes, IntoBytes, Immutable)]
@@ -97,6 +106,20 @@ pub(super) struct SealedCard([u8; size_of::<Contents>() + 16]);
 pub(super) struct Request {
     pub greeting: Greeting,
     pub card: SealedCard,
+    /// It covers the server's greeting too, so that damage to either is not taken for a wrong key.
+    crc: U32,
+}
+
+impl Request {
+    pub fn new(greetings: &Greetings, card: SealedCard) -> Self {
+        let covered = [greetings.server.as_bytes(), greetings.client.as_bytes(), card.as_bytes()];
+        Self { greeting: greetings.client, card, crc: crc32fast::hash(&covered.concat()).into() }
+    }
+
+    /// Whether it has come unchanged, from a client that has had `server` unchanged.
+    pub fn is_intact(&self, server: Greeting) -> bool {
+        Self::new(&Greetings { server, client: self.greeting }, self.card).crc == self.crc
+    }
 }
 
 /// The two greetings of one connection, on which every seal on it depends.
@@ -192,9 +215,10 @@ mod tests {
             &[7; 64],
             ADDRESS,
         );
-        let request = Request { greeting: client, card };
-        assert_eq!(request.as_bytes().len(), 1120);
-        assert_eq!(format!("{:.16x}", Sha256::digest(request.as_bytes())), "bd3a8ac8a00e3301");
+        let request = Request::new(&Greetings { server, client }, card);
+        let (sealed, crc) = request.as_bytes().split_at(1120);
+        assert_eq!(format!("{:.16x}", Sha256::digest(sealed)), "bd3a8ac8a00e3301");
+        assert_eq!(crc, crc32fast::hash(&[server.as_bytes(), sealed].concat()).to_le_bytes());
     }
 
     #[test]

@@ -13,7 +13,7 @@ use zerocopy::{FromZeros, IntoBytes};
 
 use super::invitation::invitation;
 use super::owner::is_own_user;
-use super::protocol::{Greeting, Greetings, Purpose, Request, SealedCard, Sender, add_peer};
+use super::protocol::{Greeting, Greetings, Purpose, Reply, Request, Sender, add_peer};
 use crate::command::end::{End, Outbox};
 use crate::command::key::Trust;
 use crate::command::terminal::note;
@@ -92,7 +92,7 @@ fn welcome(end: &mut End, key: &JobKey, mut client: Client) -> anyhow::Result<Pe
     end.endpoint.suspend(Duration::ZERO);
     end.endpoint.resume(None)?;
     let (card, called) = (end.endpoint.card().to_vec(), client.stream.local_addr()?.ip());
-    let reply = client.greetings.seal(key, Sender::Server, &card, called);
+    let reply: Reply = [client.greetings.seal(key, Sender::Server, &card, called); _];
     // The reply fits any socket's buffer.
     client.stream.write_all(reply.as_bytes()).context("cannot answer the other end")?;
     add_peer(&mut end.endpoint, &client.card, None)
@@ -171,6 +171,11 @@ impl Server {
         if greeting.mismatch(&request.greeting).is_some() {
             return Ok(None);
         }
+        if !request.is_intact(*greeting) {
+            // A client tries again when the server hangs up.
+            outbox.post(Arrival::Refused(*address, "its bytes were damaged on the way"));
+            return Ok(None);
+        }
         let greetings = Greetings { server: *greeting, client: request.greeting };
         let open = |key| greetings.open(&key, Sender::Client, &request.card);
         let why = match open(self.trust.key().unwrap_or_default()) {
@@ -182,7 +187,7 @@ impl Server {
             None => "it has another job key",
         };
         outbox.post(Arrival::Refused(*address, why));
-        stream.write_all(SealedCard::new_zeroed().as_bytes()).map(|()| None)
+        stream.write_all(Reply::new_zeroed().as_bytes()).map(|()| None)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags};
@@ -64,6 +64,10 @@ impl Move {
             (!old.is_file(), "it is no longer a regular file"),
             (is(StatxAttributes::APPEND), "it is append-only"),
             (is(StatxAttributes::MOUNT_ROOT), "it is a mount point, which cannot be replaced"),
+            (
+                may_be_planted(&old, folder_of(&self.to))?,
+                "it is another user's, in a shared folder",
+            ),
         ];
         if let Some((_, obstacle)) = obstacles.into_iter().find(|obstacle| obstacle.0) {
             return Err(io::Error::other(obstacle));
@@ -71,6 +75,14 @@ impl Move {
         ensure_writable(&self.to, &old)?;
         attributes::inherit(new, &self.to, &old)
     }
+}
+
+/// Whether someone else could have put a file there so as to own the one that replaces it. This is
+/// the test of Linux's `protected_regular`, which a rename escapes.
+fn may_be_planted(old: &fs::Metadata, folder: &Path) -> io::Result<bool> {
+    let folder = fs::metadata(folder)?;
+    let is_shared = folder.mode() & libc::S_ISVTX != 0 && folder.mode() & 0o022 != 0;
+    Ok(is_shared && ![rustix::process::geteuid().as_raw(), folder.uid()].contains(&old.uid()))
 }
 
 /// Creates a file that vanishes with the process, however that ends, unless it is given a name.
