@@ -68,6 +68,9 @@ impl Endpoint {
 
     /// Tries another pair of rails if a link's dials have failed for long enough.
     pub(super) fn add_spare_link(&mut self, failed: &LinkReport) {
+        if self.peer(failed.peer).is_some_and(|peer| peer.suspended) {
+            return;
+        }
         let all_fail = self.add_links_if_all_fail(failed.peer);
         let links: Vec<_> = self.links(failed.peer).collect();
         let failures = self.host.attempts.failures(failed.link);

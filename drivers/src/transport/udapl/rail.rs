@@ -91,9 +91,26 @@ impl Rail {
         self.qualifier = qualifier;
         let attributes = device.attributes();
         let host = attributes.host.filter(|_| attributes.provider == Provider::Scm);
-        self.listener =
-            host.map(|host| Listener::find(SocketAddrV4::new(host, qualifier + PORT_OFFSET)));
+        let Some(host) = host else { return Ok(()) };
+        self.listener = Listener::find(SocketAddrV4::new(host, qualifier + PORT_OFFSET));
+        if self.listener.is_none() {
+            // libdapl keeps a freed service point while it has requests, and revives that with its dead socket.
+            self.free_service_point();
+            return Err(io::ErrorKind::AddrInUse.into());
+        }
         Ok(())
+    }
+
+    fn free_service_point(&mut self) {
+        let point = mem::replace(&mut self.service_point, Handle::NULL);
+        if point != Handle::NULL {
+            self.device().events().with_routes(|routes| {
+                routes.remove_listener(point);
+                // SAFETY: the service point is live, and no request of it is held: `close` has
+                // rejected them, or its socket takes none.
+                unsafe { dat_psp_free(point) }
+            });
+        }
     }
 
     pub fn device(&self) -> &Device {
@@ -187,12 +204,13 @@ impl Drop for Rail {
         }
         self.close(Duration::ZERO);
         if let Some(listener) = self.listener.take() {
-            poll_until(SHUTDOWN_TIMEOUT, || listener.shut_down());
+            // The provider may accept a socket during the pass that shuts the listener, so it takes two.
+            let mut was_alone = false;
+            poll_until(SHUTDOWN_TIMEOUT, || {
+                mem::replace(&mut was_alone, listener.shut_down()) && was_alone
+            });
         }
-        if self.service_point != Handle::NULL {
-            // SAFETY: the service point is live, and `close` has rejected its requests.
-            self.device().events().with_routes(|_| unsafe { dat_psp_free(self.service_point) });
-        }
+        self.free_service_point();
         // SAFETY: every queue and worker held a reference to this rail, so none is left. If an endpoint
         // could not be freed, the provider refuses to free the objects that it uses.
         let is_freed = unsafe {

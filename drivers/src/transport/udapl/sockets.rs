@@ -39,9 +39,11 @@ pub(super) struct Listener {
 }
 
 impl Listener {
-    pub fn find(address: SocketAddrV4) -> Self {
-        let mut private = None;
+    /// Returns `None` if the socket has been [shut down](Self::shut_down).
+    pub fn find(address: SocketAddrV4) -> Option<Self> {
+        let (mut private, mut is_bound) = (None, false);
         each_at(address, |number, copy| {
+            is_bound = true;
             if rustix::net::sockopt::socket_acceptconn(copy.as_fd()) == Ok(true) {
                 // SAFETY: the provider keeps the socket open until the service point is freed.
                 let socket = unsafe { BorrowedFd::borrow_raw(number) };
@@ -49,7 +51,7 @@ impl Listener {
                 private.get_or_insert_with(|| Private::new(socket));
             }
         });
-        Self { address, socket: private }
+        (private.is_some() || !is_bound).then_some(Self { address, socket: private })
     }
 
     /// Shuts down the listener and the sockets that it has accepted. Returns whether those are all closed.
