@@ -80,10 +80,11 @@ fn a_file_that_another_user_puts_in_a_shared_folder_does_not_get_the_data() {
     let files = with_old_target(0o666);
     chmod(files.out.parent().unwrap(), 0o1777);
     let receiver = recv("", &files.out);
+    // It has looked at the file by the time that it listens.
+    receiver.address();
     chown(&files.out, Some(NOBODY), None).unwrap();
-    let before = fs::read(&files.out).unwrap();
     send(&receiver, "", &files.input).fails(1, &["another user's, in a shared folder"]);
-    assert_eq!(fs::read(&files.out).unwrap(), before);
+    assert_eq!(fs::read(&files.out).unwrap(), b"old");
 }
 
 #[test]
