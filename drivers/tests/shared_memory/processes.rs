@@ -115,6 +115,19 @@ fn a_low_limit_on_file_size_makes_the_rail_unusable_and_raises_no_signal() {
     .succeeds();
 }
 
+/// Returns the name of the one socket on which this process listens.
+fn own_listener() -> rustix::net::SocketAddrAny {
+    let descriptors = std::fs::read_dir("/proc/self/fd").unwrap();
+    let mut numbers = descriptors.filter_map(|it| it.ok()?.file_name().to_str()?.parse().ok());
+    let name = numbers.find_map(|number| {
+        // SAFETY: the descriptor is only queried, and no other test runs that could close it.
+        let socket = unsafe { std::os::fd::BorrowedFd::borrow_raw(number) };
+        let listens = rustix::net::sockopt::socket_acceptconn(socket) == Ok(true);
+        listens.then(|| rustix::net::getsockname(socket).unwrap())
+    });
+    name.unwrap()
+}
+
 #[test]
 #[ignore = "needs root"]
 fn another_user_cannot_attach() {
@@ -127,7 +140,7 @@ fn another_user_cannot_attach() {
             Endpoint::open(config).unwrap()
         };
         let mut endpoint = open_as(our_id);
-        let card = endpoint.card();
+        let (card, name) = (endpoint.card(), own_listener());
         let (over, alive) = std::io::pipe().unwrap();
         let child = Child::run(|| {
             // SAFETY: it takes no pointer.
@@ -139,11 +152,9 @@ fn another_user_cannot_attach() {
             assert_eq!(endpoint.wait_timeout(send, PATIENCE).unwrap().result, refused);
 
             // A caller that makes no check of its own is not even sent a challenge.
-            use rustix::net::{self, AddressFamily, RecvFlags, SocketAddrUnix, SocketType};
-            let name = format!("rerail-{our_id:x}-{:x}", card.identity().incarnation);
+            use rustix::net::{self, AddressFamily, RecvFlags, SocketType};
             let socket = net::socket(AddressFamily::UNIX, SocketType::SEQPACKET, None).unwrap();
-            net::connect(&socket, &SocketAddrUnix::new_abstract_name(name.as_bytes()).unwrap())
-                .unwrap();
+            net::connect(&socket, &name).unwrap();
             assert_eq!(net::recv(&socket, &mut [0; 64], RecvFlags::empty()).unwrap().0, 0);
         });
         drop(alive);

@@ -48,13 +48,17 @@ impl Tcp {
         }
         self.network = read_network()?;
         let present = interface::select(&self.network, &self.specs, self.wanted_address);
-        let mut failures = self.add_rails(host, &present);
-        let are_too_many = present.iter().filter(|rail| rail.is_named).count()
-            > host.room_for_rails() + self.rails.len();
-        if (are_too_many || self.rails.iter().all(TcpRail::is_released)) && !failures.is_empty() {
-            return Err(failures.swap_remove(0));
+        let named = present.iter().filter(|rail| rail.is_named).count();
+        let failures = self.add_rails(host, &present);
+        let has_a_rail = !self.rails.iter().all(TcpRail::is_released);
+        // It does without a rail that the host denies it, but not with settings that cannot work.
+        for failure in failures {
+            match failure {
+                Error::System { .. } if has_a_rail => warn_of_failure(&failure),
+                Error::RailCount(_) if named <= self.rails.len() => warn_of_failure(&failure),
+                _ => return Err(failure),
+            }
         }
-        failures.iter().for_each(warn_of_failure);
         self.warn_of_dead_rails(&present);
         Ok(())
     }
