@@ -10,6 +10,7 @@ use super::{CHANGES, Tcp, netlink};
 use crate::Error;
 use crate::driver::{Host, Interest, Reach, selects};
 use crate::private::Private;
+use crate::shortage::is_out_of_descriptors;
 
 /// Rails that seem to lead nowhere leave so many numbers free, for devices that come later.
 const ROOM_KEPT: usize = 8;
@@ -51,9 +52,11 @@ impl Tcp {
         let named = present.iter().filter(|rail| rail.is_named).count();
         let failures = self.add_rails(host, &present);
         let has_a_rail = !self.rails.iter().all(TcpRail::is_released);
-        // It does without a rail that the host denies it, but not with settings that cannot work.
+        // It does without a rail that the host denies it, but not with settings that cannot work,
+        // nor without the descriptors that its links will need too.
         for failure in failures {
-            match failure {
+            match &failure {
+                Error::System { cause, .. } if is_out_of_descriptors(cause) => return Err(failure),
                 Error::System { .. } if has_a_rail => warn_of_failure(&failure),
                 Error::RailCount(_) if named <= self.rails.len() => warn_of_failure(&failure),
                 _ => return Err(failure),
