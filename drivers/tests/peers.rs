@@ -148,8 +148,9 @@ fn h5_a_busy_peer_keeps_its_links() {
 fn strangers_cost_only_their_own_connections() {
     let mut pair = Pair::with(named(1), named(2));
     let port = common::first_port(&pair.b);
-    let challenge = [&b"\x18\0\0\0rerail\0\x02"[..], &[0; 16], b"\x08\0\0\0", &[0; 8]].concat();
-    let bad_proof = [&challenge[..], b"\x40\0\0\0", &[7; 64]].concat();
+    let challenge =
+        [&b"\x18\0\0\0rerail\0\x02"[..], &[0; 16], b"\x77\x32\x44\x0e\x08\0\0\0", &[0; 8]].concat();
+    let bad_proof = [challenge, common::checked(&[7; 64])].concat();
     let mut strangers = Vec::new();
     for junk in [&b"GET / HTTP/1.1\r\n\r\n"[..], b"\0\0\0\0", b"\x03\0\0\0abc", &bad_proof] {
         strangers.push(TcpStream::connect(port).unwrap());

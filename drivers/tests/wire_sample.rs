@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use chacha20poly1305::aead::Aead;
 use chacha20poly1305::{ChaCha20Poly1305, Nonce};
+use common::checked;
 use hmac::{Hmac, Mac};
 use rerail_drivers::{Config, Endpoint, JobKey, Message, Selector};
 use sha2::{Digest, Sha256};
@@ -16,7 +17,7 @@ use sha2::{Digest, Sha256};
 const KEY: &[u8] = b"the job's key";
 const CHALLENGE: &[u8] = b"rerail\0\x020123456789abcdef";
 /// It wants no checksums, as an endpoint on loopback does not.
-const PREFACE: &[u8] = &[0; 8];
+const PREFACE: &[u8] = b"\x77\x32\x44\x0e\x08\0\0\0\0\0\0\0\0\0\0\0";
 
 fn bytes(fields: &[&str]) -> Vec<u8> {
     let digits = fields.concat().replace(' ', "");
@@ -76,8 +77,12 @@ impl Wire {
         self.endpoint.sleep(Some(Duration::from_millis(1)));
     }
 
+    fn write(&mut self, bytes: &[u8]) {
+        self.socket.write_all(bytes).unwrap();
+    }
+
     fn say(&mut self, message: &[u8]) {
-        self.socket.write_all(&[&(message.len() as u32).to_le_bytes(), message].concat()).unwrap();
+        self.write(&[&(message.len() as u32).to_le_bytes(), message].concat());
     }
 
     fn read(&mut self, len: usize) -> Vec<u8> {
@@ -94,6 +99,13 @@ impl Wire {
     fn hear(&mut self) -> Vec<u8> {
         let len = u32::from_le_bytes(self.read(4).try_into().unwrap());
         self.read(len as usize)
+    }
+
+    fn hear_proof(&mut self) -> Vec<u8> {
+        let prefix = self.read(12);
+        let proof = self.read(u32::from_le_bytes(*prefix.last_chunk().unwrap()) as usize);
+        assert_eq!([prefix, proof.clone()].concat(), checked(&proof));
+        proof
     }
 
     /// The next frame of this kind, after its prefix.
@@ -115,10 +127,10 @@ fn meet(features: &str, after_status: &str, ways: &str) {
     let port = common::first_port(&wire.endpoint).port().to_le_bytes();
 
     wire.say(CHALLENGE);
-    wire.say(PREFACE);
+    wire.write(PREFACE);
     let challenge = wire.hear();
     assert_eq!((&challenge[..8], challenge.len()), (&b"rerail\0\x02"[..], 24));
-    assert_eq!(wire.hear(), PREFACE);
+    assert_eq!(wire.read(PREFACE.len()), PREFACE);
 
     let hello = [
         &bytes(&["0200 00 00", features, "0000000000000000 0100000000000000 0100000000000000"]),
@@ -134,9 +146,9 @@ fn meet(features: &str, after_status: &str, ways: &str) {
     let greeting = [&[9; 16][..], &(hello.len() as u16).to_le_bytes(), &hello, &routes].concat();
     let (cipher, sign) = keys(secret, b"rerail link dialler", CHALLENGE, &challenge);
     let sealed = cipher.encrypt(&Nonce::default(), &*greeting).unwrap();
-    wire.say(&[&sealed[..], &sign(&sealed)].concat());
+    wire.write(&checked(&[&sealed[..], &sign(&sealed)].concat()));
 
-    let reply = wire.hear();
+    let reply = wire.hear_proof();
     let (sealed, signature) = reply.split_at(reply.len() - 32);
     let (cipher, sign) = keys(secret, b"rerail link acceptor", &challenge, CHALLENGE);
     assert_eq!(signature, sign(sealed));
@@ -180,10 +192,11 @@ fn c1_what_a_later_release_may_add_is_ignored() {
 }
 
 /// Returns all that an endpoint sends, after its challenge and its preface, before it hangs up.
-fn answer_to(messages: &[&[u8]]) -> Vec<u8> {
+fn answer_to(challenge: &[u8], rest: &[u8]) -> Vec<u8> {
     let mut wire = Wire::open();
-    assert_eq!((wire.hear().len(), wire.hear()), (24, PREFACE.to_vec()));
-    messages.iter().for_each(|message| wire.say(message));
+    assert_eq!((wire.hear().len(), wire.read(PREFACE.len())), (24, PREFACE.to_vec()));
+    wire.say(challenge);
+    wire.write(rest);
     let mut answer = Vec::new();
     while let Err(error) = wire.socket.read_to_end(&mut answer) {
         assert_eq!(error.kind(), ErrorKind::WouldBlock);
@@ -195,12 +208,12 @@ fn answer_to(messages: &[&[u8]]) -> Vec<u8> {
 
 #[test]
 fn a_peer_of_version_1_is_refused_at_its_challenge() {
-    assert_eq!(answer_to(&[b"rerail\0\x010123456789abcdef"]), []);
+    assert_eq!(answer_to(b"rerail\0\x010123456789abcdef", &[]), []);
 }
 
 #[test]
 fn a_caller_without_the_card_is_told_nothing() {
     for proof in [&[][..], &[7; 32], &[7; 200]] {
-        assert_eq!(answer_to(&[CHALLENGE, PREFACE, proof]), [0; 4]);
+        assert_eq!(answer_to(CHALLENGE, &[PREFACE, &checked(proof)].concat()), checked(&[]));
     }
 }

@@ -54,6 +54,23 @@ fn rails_that_damage_every_large_packet_are_reported() {
     pair.exchange();
 }
 
+#[test]
+#[ignore = "needs root"]
+fn a_damaged_length_with_nothing_behind_it_leaves_no_end_waiting() {
+    // After TCP's 32 bytes come a frame's CRC, its guard and its length, and a challenge's length.
+    for byte in [32 + 9, 32 + 1] {
+        let (hosts, bit) = (Hosts::with_a_switch_each(1), 8 * byte);
+        let rule = format!("tcp flags & psh != 0 numgen inc mod 7 == 0 @th,{bit},8 set 0x0f");
+        hosts.a.filter("postrouting", &format!("oifname eth0 {rule}"));
+        assert!(plain::deliver(&hosts.a, &hosts.b, "10.0.0.2", 16 * MIB).contains(&0x0f));
+        let pair = Pair::introduced(&hosts);
+        for _ in 0..30 {
+            pass(&pair.a, &pair.b, &[8]);
+        }
+        assert!(!pair.b.lines(&["damaged bytes"]).is_empty());
+    }
+}
+
 /// Returns rules that now and then set one byte of a packet. Half aim at the first bytes, where
 /// lengths, checksums and headers are.
 fn random_rules(devices: &str, rng: &mut Pcg64Mcg) -> String {

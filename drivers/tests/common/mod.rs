@@ -34,6 +34,14 @@ pub fn first_port(endpoint: &Endpoint) -> SocketAddr {
     SocketAddr::from(([127, 0, 0, 1], u16::from_le_bytes([card[at], card[at + 1]])))
 }
 
+/// Returns a message in the framing that has checksums, as a proof is sent.
+pub fn checked(message: &[u8]) -> Vec<u8> {
+    let (len, (head, rest)) = (message.len() as u32, message.split_at(message.len().min(328)));
+    let head = [&(!len.wrapping_mul(0x9e37_79b1)).to_le_bytes(), &len.to_le_bytes(), head].concat();
+    let crc = |bytes: &[u8]| crc32fast::hash(bytes).to_le_bytes().to_vec();
+    [crc(&head), head, rest.to_vec(), if rest.is_empty() { Vec::new() } else { crc(rest) }].concat()
+}
+
 pub struct Pair {
     pub a: Endpoint,
     pub b: Endpoint,

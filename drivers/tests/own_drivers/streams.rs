@@ -69,10 +69,10 @@ fn version_2_keeps_its_framing() {
     let _turn = alone();
     let (mut endpoint, errands) = open("x-mine", 128).unwrap();
     let errand: Errand = Box::new(|host| {
-        let mut challenge = [0; 40];
+        let mut challenge = [0; 44];
         call(&mut Streams::default(), host).read_exact(&mut challenge).unwrap();
         assert_eq!(challenge[..12], *b"\x18\0\0\0rerail\0\x02");
-        assert_eq!(challenge[28..], *b"\x08\0\0\0\xa5\xa5\xa5\xa5\xa5\xa5\xa5\xa5");
+        assert_eq!(challenge[28..], *b"\x77\x32\x44\x0e\x08\0\0\0\xa5\xa5\xa5\xa5\xa5\xa5\xa5\xa5");
     });
     errands.send(errand).unwrap();
     endpoint.poll();

@@ -1,18 +1,22 @@
 //! How a stream delimits its frames, and checks them.
 //!
 //! ```text
-//! plain           length │ frame
-//! checked   CRC │ length │ head of the frame │ rest of the frame │ CRC of the rest
+//! plain                   length │ frame
+//! checked   CRC │ guard │ length │ head of the frame │ rest of the frame │ CRC of the rest
 //! ```
 //!
-//! The first CRC covers the length and the *head*, which is as long as the longest header. So a
+//! The first CRC covers all up to the end of the *head*, which is as long as the longest header. So a
 //! header can be trusted before its payload has come, and a chunk can land as it arrives. A frame
 //! that ends within its head has no second CRC. Each number has 4 little-endian bytes.
+//!
+//! The *guard* is a hash of the length. Without it, a length that damage has raised would have the
+//! reader wait for bytes that may never come, before it could check the CRC.
 
 use rerail_core::MAX_HEADER;
 
-/// The size of a length, and of a CRC.
+/// The size of a length, of one with its guard, and of a CRC.
 pub(super) const LENGTH: usize = 4;
+pub(super) const GUARDED: usize = 8;
 pub(super) const CRC: usize = 4;
 
 pub(super) const HEAD: usize = MAX_HEADER;
@@ -25,9 +29,22 @@ pub(super) fn check(crc: u32, stated: &[u8]) -> Result<(), Damaged> {
     if stated == crc.to_le_bytes() { Ok(()) } else { Err(Damaged) }
 }
 
+/// Returns a length after its guard.
+#[inline]
+pub(super) fn guarded(len: usize) -> [u8; GUARDED] {
+    // No two lengths have the same guard.
+    let guard = !(len as u32).wrapping_mul(0x9e37_79b1);
+    (u64::from(len as u32) << 32 | u64::from(guard)).to_le_bytes()
+}
+
+/// Returns the length that `bytes` hold with its guard.
+pub(super) fn unguard(bytes: [u8; GUARDED]) -> Result<usize, Damaged> {
+    let len = (u64::from_le_bytes(bytes) >> 32) as usize;
+    if guarded(len) == bytes { Ok(len) } else { Err(Damaged) }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Framing {
-    /// The handshake's messages have this framing on every stream.
     #[default]
     Plain,
     Checked,
@@ -47,7 +64,7 @@ impl Framing {
     pub fn prefix(self) -> usize {
         match self {
             Self::Plain => LENGTH,
-            Self::Checked => CRC + LENGTH,
+            Self::Checked => CRC + GUARDED,
         }
     }
 
@@ -68,10 +85,13 @@ impl Framing {
     /// Appends the prefix of a frame, which [`Self::seal`] completes.
     #[inline]
     pub fn begin(self, out: &mut Vec<u8>, len: usize) {
-        if self == Self::Checked {
-            out.extend_from_slice(&[0; CRC]);
+        match self {
+            Self::Plain => out.extend_from_slice(&(len as u32).to_le_bytes()),
+            Self::Checked => {
+                out.extend_from_slice(&[0; CRC]);
+                out.extend_from_slice(&guarded(len));
+            }
         }
-        out.extend_from_slice(&(len as u32).to_le_bytes());
     }
 
     /// Completes the frame that was begun at `start`. `out` has either all of it, or just its head.
@@ -97,7 +117,7 @@ impl Framing {
 #[inline(never)]
 fn seal(out: &mut Vec<u8>, start: usize) {
     let (crc, framed) = out[start..].split_at_mut(CRC);
-    let (head, rest) = framed.split_at(framed.len().min(LENGTH + HEAD));
+    let (head, rest) = framed.split_at(framed.len().min(GUARDED + HEAD));
     crc.copy_from_slice(&crc32fast::hash(head).to_le_bytes());
     if !rest.is_empty() {
         let crc = crc32fast::hash(rest);
@@ -108,9 +128,11 @@ fn seal(out: &mut Vec<u8>, start: usize) {
 #[inline(never)]
 fn open(bytes: &[u8], len: usize) -> Result<Option<Part<'_>>, Damaged> {
     let (crc, framed) = bytes.split_at(CRC);
-    let Some(head) = framed.get(..LENGTH + len.min(HEAD)) else { return Ok(None) };
+    let Some(head) = framed.get(..GUARDED + len.min(HEAD)) else {
+        return framed.first_chunk().map_or(Ok(0), |&it| unguard(it)).map(|_| None);
+    };
     check(crc32fast::hash(head), crc)?;
-    let came = &framed[LENGTH..];
+    let came = &framed[GUARDED..];
     let trusted = match came.split_at_checked(len) {
         _ if len <= HEAD => len,
         Some((frame, crc)) if crc.len() == CRC => {
@@ -135,8 +157,8 @@ mod tests {
 
     #[test]
     fn version_2_keeps_its_bytes() {
-        assert_eq!(checked(b"abc"), b"\x33\x5d\xe1\x66\x03\0\0\0abc");
-        assert_eq!(checked(&[b'a'; HEAD + 1])[CRC + LENGTH + HEAD..], *b"a\x43\xbe\xb7\xe8");
+        assert_eq!(checked(b"abc"), b"\x0a\xc1\x1c\x17\xec\x92\x59\x25\x03\0\0\0abc");
+        assert_eq!(checked(&[b'a'; HEAD + 1])[CRC + GUARDED + HEAD..], *b"a\x43\xbe\xb7\xe8");
     }
 
     #[test]
@@ -150,6 +172,16 @@ mod tests {
                 let part = Framing::Checked.open(&bytes[..came]).unwrap();
                 assert!(part.is_none_or(|part| (HEAD..len).contains(&part.bytes.len())));
             }
+        }
+    }
+
+    #[test]
+    fn a_damaged_length_is_found_with_no_further_byte() {
+        for (at, change) in (CRC..CRC + GUARDED).flat_map(|at| (1..=255).map(move |it| (at, it))) {
+            let mut bytes = checked(b"a short frame");
+            bytes[at] ^= change;
+            bytes.truncate(Framing::Checked.extent(&bytes));
+            assert_eq!(Framing::Checked.open(&bytes), Err(Damaged), "{at}: {change}");
         }
     }
 

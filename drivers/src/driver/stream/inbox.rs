@@ -70,17 +70,30 @@ impl Inbox {
         }
     }
 
-    /// Returns the next message of the handshake, if `bytes` complete it.
-    pub fn message(&mut self, bytes: &mut &[u8]) -> io::Result<Option<Vec<u8>>> {
-        self.top_up(bytes);
-        match self.framing.extent(&self.held) {
-            len if len > LENGTH + Handshake::MAX_MESSAGE => Err(io::Error::new(
-                io::ErrorKind::InvalidData,
-                "the far end speaks another protocol",
-            )),
-            len if len > self.held.len() => Ok(None),
-            _ => Ok(Some(std::mem::take(&mut self.held).split_off(LENGTH))),
+    /// Returns the far end's first message, if `bytes` complete it. No more is taken than a challenge
+    /// has, as damage may have raised its length.
+    pub fn challenge(&mut self, bytes: &mut &[u8]) -> io::Result<Option<Vec<u8>>> {
+        self.held.extend_from_slice(take(bytes, LENGTH.saturating_sub(self.held.len())));
+        let Some(len) = Framing::Plain.len(&self.held) else { return Ok(None) };
+        if len > Handshake::MAX_MESSAGE {
+            let problem = "the far end speaks another protocol";
+            return Err(io::Error::new(io::ErrorKind::InvalidData, problem));
         }
+        let extent = LENGTH + len.min(Handshake::CHALLENGE_LEN);
+        self.held.extend_from_slice(take(bytes, extent - self.held.len()));
+        Ok((self.held.len() == extent).then(|| std::mem::take(&mut self.held).split_off(LENGTH)))
+    }
+
+    /// Returns the far end's proof, if `bytes` complete it.
+    pub fn proof(&mut self, bytes: &mut &[u8]) -> Result<Option<Vec<u8>>, Damaged> {
+        self.framing = Framing::Checked;
+        self.top_up(bytes);
+        if self.framing.len(&self.held).is_some_and(|len| len > Handshake::MAX_MESSAGE) {
+            return Err(Damaged);
+        }
+        let whole = self.framing.open(&self.held)?.filter(|part| part.bytes.len() == part.len);
+        let proof = whole.map(|part| part.bytes.to_vec());
+        Ok(proof.inspect(|_| self.held = Vec::new()))
     }
 
     /// Passes on the bytes of a connection that is up, and says whether it can go on.

@@ -69,8 +69,7 @@ impl Stream {
     /// If the system has no random bytes.
     pub fn new(role: Role, medium: Medium) -> io::Result<Self> {
         let (handshake, mut outbox) = (Handshake::new(role)?, Outbox::new());
-        outbox.push_message(handshake.challenge());
-        outbox.push_message(&medium.preface());
+        outbox.push_opening(handshake.challenge(), &medium.preface());
         let connection = if let Role::Dialler(connection) = role { Some(connection) } else { None };
         let (challenge, preface, framing) = Default::default();
         let opening = Opening { handshake, medium, challenge, preface, framing };
@@ -125,8 +124,13 @@ impl Stream {
                     Err(_) => return Err(self.on_damage(host)),
                 }
                 opening.challenge.take_if(|_| opening.framing.is_some())
+            } else if opening.framing.is_none() {
+                self.inbox.challenge(bytes)?
             } else {
-                self.inbox.message(bytes)?
+                match self.inbox.proof(bytes) {
+                    Ok(proof) => proof,
+                    Err(_) => return Err(self.on_damage(host)),
+                }
             };
             let Some(message) = message else { break };
             if opening.framing.is_none() && Handshake::as_challenge(&message).is_some() {
@@ -134,7 +138,7 @@ impl Stream {
                 continue;
             }
             let (reply, next) = opening.handshake.hear(host, &message);
-            reply.inspect(|reply| self.outbox.push_message(reply));
+            reply.inspect(|reply| self.outbox.push_proof(reply));
             match (next, opening.framing) {
                 (Next::Continue, _) => {}
                 (Next::Up(connection), Some(framing)) => {

@@ -100,11 +100,20 @@ impl Outbox {
         self.log.unsent().len() + self.payload_bytes
     }
 
-    /// Queues a message of the handshake.
-    pub fn push_message(&mut self, message: &[u8]) {
-        Framing::Plain.begin(self.log.tail(), message.len());
-        self.log.tail().extend_from_slice(message);
+    /// Queues the first two messages of the handshake. Every version frames its challenge plainly.
+    pub fn push_opening(&mut self, challenge: &[u8], preface: &[u8]) {
+        let tail = self.log.tail();
+        Framing::Plain.begin(tail, challenge.len());
+        tail.extend([challenge, preface].concat());
         self.used = true;
+    }
+
+    /// Queues the proof, which is checked on every stream.
+    pub fn push_proof(&mut self, proof: &[u8]) {
+        let (start, tail) = (self.log.filled(), self.log.tail());
+        Framing::Checked.begin(tail, proof.len());
+        tail.extend_from_slice(proof);
+        Framing::Checked.seal(tail, start);
     }
 
     #[inline]

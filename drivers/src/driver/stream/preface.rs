@@ -2,9 +2,9 @@
 //! checksums, and it is as long as the transport's largest packet. So no link comes up on a path
 //! that carries only small packets, where it would fail at its first large message.
 //!
-//! All its bytes are the same, so that damage cannot turn one wish into the other.
+//! It follows its length and the guard of that. All its bytes are the same, so that damage cannot turn one wish into the other.
 
-use super::framing::{Damaged, Framing, LENGTH};
+use super::framing::{Damaged, Framing, GUARDED, guarded, unguard};
 
 const PLAIN: u8 = 0;
 const CHECKED: u8 = 0xa5;
@@ -36,9 +36,11 @@ impl Medium {
         Self { is_intact, largest_packet }
     }
 
+    /// Returns the preface, after its length.
     pub(super) fn preface(self) -> Vec<u8> {
         let fill = if self.is_intact { PLAIN } else { CHECKED };
-        vec![fill; self.largest_packet.clamp(SHORTEST, LONGEST)]
+        let len = self.largest_packet.clamp(SHORTEST, LONGEST);
+        guarded(len).into_iter().chain(std::iter::repeat_n(fill, len)).collect()
     }
 }
 
@@ -53,8 +55,9 @@ pub(super) struct Preface {
 impl Preface {
     /// Takes what belongs to it from the front of `bytes`. At its end, returns the stream's framing.
     pub fn receive(&mut self, bytes: &mut &[u8], ours: Medium) -> Result<Option<Framing>, Damaged> {
-        self.len.extend(take(bytes, LENGTH - self.len.len()));
-        let Some(len) = Framing::Plain.len(&self.len) else { return Ok(None) };
+        self.len.extend(take(bytes, GUARDED - self.len.len()));
+        let Some(&len) = self.len.first_chunk() else { return Ok(None) };
+        let len = unguard(len)?;
         let part = take(bytes, len - self.came);
         self.came += part.len();
         self.fill = self.fill.or(part.first().copied());
@@ -82,10 +85,6 @@ pub(super) fn take<'a>(bytes: &mut &'a [u8], most: usize) -> &'a [u8] {
 mod tests {
     use super::*;
 
-    fn sent(medium: Medium) -> Vec<u8> {
-        [&(medium.preface().len() as u32).to_le_bytes()[..], &medium.preface()].concat()
-    }
-
     /// Gives it the bytes one by one, and returns the first outcome.
     fn framing(bytes: &[u8], ours: Medium) -> Result<Option<Framing>, Damaged> {
         let mut preface = Preface::default();
@@ -97,16 +96,16 @@ mod tests {
     fn frames_are_checked_unless_both_ends_do_without() {
         let [intact, not] = [true, false].map(|is_intact| Medium::new(is_intact, 20));
         for (theirs, ours) in [(intact, not), (not, intact), (not, not)] {
-            assert_eq!(framing(&sent(theirs), ours), Ok(Some(Framing::Checked)));
+            assert_eq!(framing(&theirs.preface(), ours), Ok(Some(Framing::Checked)));
         }
-        assert_eq!(framing(&sent(intact), intact), Ok(Some(Framing::Plain)));
+        assert_eq!(framing(&intact.preface(), intact), Ok(Some(Framing::Plain)));
     }
 
     #[test]
     fn a_changed_byte_is_damage() {
-        for at in LENGTH..LENGTH + SHORTEST {
-            let mut bytes = sent(Medium::default());
-            bytes[at] = PLAIN;
+        for at in 0..GUARDED + SHORTEST {
+            let mut bytes = Medium::default().preface();
+            bytes[at] ^= CHECKED;
             assert_eq!(framing(&bytes, Medium::new(true, 0)), Err(Damaged));
         }
     }

@@ -82,6 +82,8 @@ impl Handshake {
     /// stranger.
     pub const MAX_MESSAGE: usize = proof::MAX_LEN;
 
+    pub(crate) const CHALLENGE_LEN: usize = size_of::<Challenge>();
+
     /// Begins one.
     ///
     /// # Errors
