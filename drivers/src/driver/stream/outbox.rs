@@ -14,6 +14,11 @@ use crate::endpoint::Host;
 const MOST_PACKED: usize = 192 << 10;
 const MOST_PAYLOADS: usize = 60;
 
+/// A message beyond this length does not stay in a core's cache. Taking a payload's CRC brings it
+/// there, so each of its chunks is written before the next is read.
+const CACHED_MESSAGE: u64 = 1 << 20;
+const MOST_UNCACHED_BYTES: usize = 192 << 10;
+
 /// Up to this length, copying a payload costs less than an entry in a gather list.
 const PACKED_PAYLOAD: u64 = 1024;
 
@@ -92,7 +97,14 @@ impl Outbox {
 
     #[inline]
     pub fn has_room(&self) -> bool {
-        self.log.filled() < MOST_PACKED && self.payloads.len() < MOST_PAYLOADS
+        self.log.filled() < MOST_PACKED
+            && self.payloads.back().is_none_or(|last| self.has_room_after(last.span))
+    }
+
+    fn has_room_after(&self, last: Span) -> bool {
+        let is_uncached = self.framing == Framing::Checked && last.offset >= CACHED_MESSAGE;
+        self.payloads.len() < MOST_PAYLOADS
+            && !(is_uncached && self.payload_bytes >= MOST_UNCACHED_BYTES)
     }
 
     #[inline]
