@@ -129,7 +129,10 @@ fn seal(out: &mut Vec<u8>, start: usize) {
 fn open(bytes: &[u8], len: usize) -> Result<Option<Part<'_>>, Damaged> {
     let (crc, framed) = bytes.split_at(CRC);
     let Some(head) = framed.get(..GUARDED + len.min(HEAD)) else {
-        return framed.first_chunk().map_or(Ok(0), |&it| unguard(it)).map(|_| None);
+        if let Some(&guarded) = framed.first_chunk() {
+            unguard(guarded)?;
+        }
+        return Ok(None);
     };
     check(crc32fast::hash(head), crc)?;
     let came = &framed[GUARDED..];

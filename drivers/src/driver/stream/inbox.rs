@@ -92,8 +92,9 @@ impl Inbox {
             return Err(Damaged);
         }
         let whole = self.framing.open(&self.held)?.filter(|part| part.bytes.len() == part.len);
-        let proof = whole.map(|part| part.bytes.to_vec());
-        Ok(proof.inspect(|_| self.held = Vec::new()))
+        let Some(proof) = whole.map(|part| part.bytes.to_vec()) else { return Ok(None) };
+        self.held = Vec::new();
+        Ok(Some(proof))
     }
 
     /// Passes on the bytes of a connection that is up, and says whether it can go on.

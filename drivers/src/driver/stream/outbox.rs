@@ -116,7 +116,8 @@ impl Outbox {
     pub fn push_opening(&mut self, challenge: &[u8], preface: &[u8]) {
         let tail = self.log.tail();
         Framing::Plain.begin(tail, challenge.len());
-        tail.extend([challenge, preface].concat());
+        tail.extend_from_slice(challenge);
+        tail.extend_from_slice(preface);
         self.used = true;
     }
 
