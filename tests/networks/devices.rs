@@ -98,7 +98,7 @@ fn more_bridges_than_an_endpoint_has_rails_do_no_harm() {
          done
          ip address flush dev eth1");
     let pair = Pair::introduced(&hosts);
-    assert!(pair.a.rails().len() > 20);
+    assert_eq!(pair.a.rails().len(), rerail_drivers::MAX_RAILS - 8);
     hosts.a.sh("ip address add 10.0.1.1/24 dev eth1");
     pair.assert_carried_by(&hosts, 0..2);
 }
