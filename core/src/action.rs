@@ -40,6 +40,8 @@ pub enum Cause {
     Damaged,
     /// It was so slow that what it held would arrive far sooner over another link.
     Slow,
+    /// Connections are [short](crate::Engine::economise), and its peer has another.
+    Spare,
 }
 
 impl From<Malformed> for Cause {
@@ -64,6 +66,7 @@ impl fmt::Display for Cause {
             Self::PeerEnded => "the peer is gone",
             Self::Damaged => "it delivered damaged bytes",
             Self::Slow => "it was far slower than another link",
+            Self::Spare => "connections are short, and the peer has another",
         })
     }
 }
@@ -118,7 +121,8 @@ pub enum Action {
     /// completed.
     Restart(Connection, Cause),
     /// Report [`Event::Reached`](crate::Event::Reached) if the transport can tell that the far host
-    /// has acknowledged all it has room for. Ignoring this is safe, but while a peer does not poll,
+    /// has acknowledged all it has room for, or else [`Event::Checked`](crate::Event::Checked).
+    /// Ignoring this is safe, but while a peer does not poll,
     /// its links are then restarted once in each
     /// [`silence_timeout`](crate::Settings::silence_timeout).
     Check(Connection),

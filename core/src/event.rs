@@ -26,6 +26,25 @@ pub enum Fault {
     Damaged,
 }
 
+/// What a transport can tell of the bytes that a connection was given, in answer to
+/// [`Action::Check`](crate::Action::Check).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Transit {
+    /// The far host has acknowledged all that it has room for.
+    Delivered,
+    /// Our own congestion control holds some back, and will let them go by itself.
+    Paced,
+    /// Some are on their way, and their acknowledgement may take a while.
+    Underway,
+    /// Some are on their way, on a connection that has lost nothing and is acknowledged within a
+    /// fifth of the [stall timeout](crate::Settings::stall_timeout). If they stay so, it is cut.
+    Due,
+    /// The transport itself has waited too long for an acknowledgement.
+    Stuck,
+}
+
 /// Something that happened to a connection, for [`Engine::handle`](crate::Engine::handle).
 ///
 /// One can be reported at any time, even between two actions or two pulls. Once a connection has
@@ -61,4 +80,8 @@ pub enum Event {
     /// The answer to [`Action::Restart`](crate::Action::Restart): nothing on this connection
     /// can touch memory any more.
     Fenced(Connection),
+    /// A fuller answer to [`Action::Check`](crate::Action::Check) than [`Reached`](Self::Reached),
+    /// which stands for [`Transit::Delivered`]. Optional: it halves the stall at a cut, and spares a
+    /// link that is only held back.
+    Checked(Connection, Transit),
 }

@@ -1,7 +1,7 @@
 //! What an engine notes of its own doings. None of it affects the protocol.
 
 use crate::observe::{Observation, Step};
-use crate::report::{PATH_NAMES, Path, Unhashed};
+use crate::report::{DETOUR_NAMES, Detour, Unhashed};
 use crate::snapshot::{Item, Out};
 use crate::storage::{Storage, Table};
 use crate::time::{Instant, Nanos};
@@ -19,7 +19,7 @@ pub(crate) struct Journal<S: Storage> {
     /// The queue's limit is kept here, so that a snapshot behaves the same in any storage.
     limit: usize,
     lost: u64,
-    paths: Unhashed<[u64; PATH_NAMES.len()]>,
+    detours: Unhashed<[u64; DETOUR_NAMES.len()]>,
 }
 
 impl<S: Storage> Journal<S> {
@@ -33,7 +33,7 @@ impl<S: Storage> Journal<S> {
             _ => MOST,
         },
         lost: 0,
-        paths: Unhashed([0; PATH_NAMES.len()]),
+        detours: Unhashed([0; DETOUR_NAMES.len()]),
     };
 
     #[inline]
@@ -79,12 +79,12 @@ impl<S: Storage> Journal<S> {
     }
 
     #[inline]
-    pub fn took(&mut self, path: Path) {
-        self.paths.0[path as usize] += 1;
+    pub fn took(&mut self, detour: Detour) {
+        self.detours.0[detour as usize] += 1;
     }
 
-    pub fn paths(&self) -> impl Iterator<Item = (&'static str, u64)> {
-        PATH_NAMES.iter().copied().zip(self.paths.0)
+    pub fn detours(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        DETOUR_NAMES.iter().copied().zip(self.detours.0)
     }
 }
 

@@ -211,6 +211,7 @@ mod delivery;
 mod engine;
 mod event;
 mod journal;
+mod limit;
 mod link;
 mod names;
 mod observe;
@@ -227,9 +228,10 @@ mod wire;
 
 pub use action::{Accepted, Access, Action, Arrival, Cause, Delivered, InlineFrame, Post};
 pub use engine::{Engine, Inlet};
-pub use event::{Event, Fault};
+pub use event::{Event, Fault, Transit};
+pub use limit::Limit;
 pub use names::{
-    Buffer, Claim, Connection, Identity, LinkId, MAX_HEADER, MAX_LINKS, MAX_RAILS, PeerId, RailId,
+    Buffer, Claim, Connection, HostId, Identity, LinkId, MAX_HEADER, MAX_LINKS, MAX_RAILS, PeerId, RailId,
     ReadId, ReceiveId, RegionId, RemoteKey, SendId, Span, Stash,
 };
 pub use observe::{Observation, Step, Waiting};

@@ -34,6 +34,23 @@ pub struct Identity {
 )]
 pub struct RailId(pub u8);
 
+/// A far host's number at this end, for [`Engine::set_host`](crate::Engine::set_host). The embedder
+/// chooses it, from 0 up.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+pub struct HostId(pub u16);
+
+impl Key for HostId {
+    fn new(raw: u32) -> Self {
+        Self(raw as u16)
+    }
+
+    fn raw(self) -> u32 {
+        self.0.into()
+    }
+}
+
 macro_rules! handles {
     ($($(#[$doc:meta])* $name:ident($index:ty),)*) => {$(
         $(#[$doc])*

@@ -5,7 +5,7 @@ use core::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::names::{Identity, LinkId, PeerId, RailId};
+use crate::names::{HostId, Identity, LinkId, PeerId, RailId};
 use crate::request::PeerEnd;
 
 /// A statistic, which is part of the state but not of its equality or its hash.
@@ -24,17 +24,17 @@ impl<T> Hash for Unhashed<T> {
     fn hash<H: Hasher>(&self, _: &mut H) {}
 }
 
-macro_rules! paths {
-    ($($path:ident = $name:literal,)*) => {
-        /// A path off the fast one. The engine counts how often it takes each.
+macro_rules! detours {
+    ($($detour:ident = $name:literal,)*) => {
+        /// A step off the fast path. The engine counts how often it takes each.
         #[derive(Clone, Copy)]
-        pub(crate) enum Path { $($path,)* }
+        pub(crate) enum Detour { $($detour,)* }
 
-        pub(crate) const PATH_NAMES: &[&str] = &[$($name,)*];
+        pub(crate) const DETOUR_NAMES: &[&str] = &[$($name,)*];
     };
 }
 
-paths! {
+detours! {
     RestartOnFault = "restart_on_fault",
     RestartOnSuspicion = "restart_on_suspicion",
     RestartOnPeerFence = "restart_on_peer_fence",
@@ -60,6 +60,10 @@ paths! {
     Outrun = "link_outrun",
     SetAside = "link_set_aside",
     Lossy = "link_lossy",
+    SentryAppointed = "sentry_appointed",
+    Alerted = "peer_alerted",
+    Visited = "peer_visited",
+    Shed = "link_shed",
     StandbyUsed = "standby_used",
     AckedAfterFence = "counted_after_fence",
     EnvelopeReturned = "envelope_returned",
@@ -132,6 +136,8 @@ pub struct PeerReport {
     /// For the simulator's checker. It is outside the compatibility promise.
     #[doc(hidden)]
     pub meeting: u32,
+    /// Its [host](crate::Engine::set_host), if it has been given one.
+    pub host: Option<HostId>,
     /// Why it is gone, if it is.
     pub end: Option<PeerEnd>,
     /// It has said that it is suspended, and not yet that it has resumed.

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::limit::Limit;
+use crate::trace::refusal::Refusal;
 use crate::names::{Buffer, PeerId};
 
 bitflags::bitflags! {
@@ -192,15 +194,12 @@ pub enum PeerEnd {
 
 /// Why a call was refused. It has changed nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[serde(from = "Refusal", into = "Refusal")]
 #[non_exhaustive]
 pub enum CallError {
-    /// A limit is reached: a table is full, this peer has its share of it, or copies have used up
-    /// their room. For requests, try again after progress.
-    #[error(
-        "no room: a table is at its limit, such as `max_requests`, or copied sends are at theirs"
-    )]
-    Full,
+    /// A limit is reached. For requests, try again after progress.
+    #[error("no room: {0}")]
+    Full(Limit),
     /// The engine has no such peer.
     #[error("no such peer")]
     UnknownPeer,

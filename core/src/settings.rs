@@ -80,6 +80,9 @@ pub struct Settings {
     pub refusal_timeout: Duration,
     /// A peer that is silent for this long while requests wait on it is given up. Default: never.
     pub peer_timeout: Option<Duration>,
+    /// Whether unmatched messages may pass their two limits while a receive waits for one behind
+    /// them, as MPI asks. Only the storage and the memory bound them then. Default false.
+    pub grow_unmatched: bool,
 }
 
 impl Default for Settings {
@@ -108,6 +111,7 @@ impl Settings {
         idle_timeout: Duration::from_secs(2),
         refusal_timeout: Duration::from_secs(60),
         peer_timeout: None,
+        grow_unmatched: false,
     };
 
     pub(crate) fn check(&self) -> Result<(), SettingError> {

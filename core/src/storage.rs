@@ -77,7 +77,7 @@ pub trait Storage: Sealed + Clone + Eq + Hash + Debug {
 /// # use rerail_core::*;
 /// let mut engine = Engine::<Fixed<1, 2, 8, 8>>::new(Identity::default(), Settings::default())?;
 /// engine.add_peer(Identity { id: 1, incarnation: 1 }, true)?;
-/// assert_eq!(engine.add_peer(Identity { id: 2, incarnation: 1 }, true), Err(CallError::Full));
+/// assert_eq!(engine.add_peer(Identity { id: 2, incarnation: 1 }, true), Err(CallError::Full(Limit::Peers)));
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -86,7 +86,6 @@ mod open;
 mod poller;
 mod private;
 mod rail;
-mod shortage;
 mod sync;
 mod trace;
 mod transport;
@@ -101,8 +100,10 @@ pub use memory::{Completion, Outcome, Piece, Token};
 pub use open::find_rails;
 pub use poller::Waker;
 pub use rail::{FoundRail, RailSpec};
+#[doc(hidden)]
+pub use self::endpoint::{Path, PathLog};
 pub use rerail_core::{
-    CallError, Claim, Credit, Envelope, Identity, Instant, LinkCounters, LinkId, LinkReport,
+    CallError, Claim, Credit, Envelope, HostId, Identity, Instant, Limit, LinkCounters, LinkId, LinkReport,
     LinkState, MAX_LINKS, MAX_MESSAGE, MAX_RAILS, Message, Methods, Observation, PeerEnd, PeerId,
     PeerReport, RailId, ReceiveId, RequestError, Selector, SendFlags, SendId, SettingError,
     Settings, Step, Usage, Waiting,

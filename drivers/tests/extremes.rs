@@ -123,6 +123,6 @@ fn w3_order_holds_past_the_wrap_while_both_ends_run_out_of_credit() {
         );
     }
     for end in [&pair.a, &pair.b] {
-        assert!(end.paths().any(|(path, count)| path == "no_envelope_credit" && count > 0));
+        assert!(end.detours().any(|(path, count)| path == "no_envelope_credit" && count > 0));
     }
 }

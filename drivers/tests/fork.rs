@@ -26,7 +26,7 @@ fn a_child_holds_no_link_open_and_transfers_go_on() {
     drop(child);
     parent.read_exact(&mut [0]).unwrap();
     pair.pass(1, 4 << 20);
-    assert!(pair.a.paths().all(|(path, count)| count == 0 || path != "restart_on_fault"));
+    assert!(pair.a.detours().all(|(path, count)| count == 0 || path != "restart_on_fault"));
     drop(pair.b);
     assert_eq!(TcpStream::connect(port).unwrap_err().kind(), ErrorKind::ConnectionRefused);
     drop(parent);

@@ -107,7 +107,7 @@ fn e1_close_delivers_and_the_other_end_learns_why() {
     let last = b.receive(Selector::new(to_a, 2), vec![0; 4]).unwrap();
     assert_eq!(b.wait(last).bytes(), b"last");
     assert_eq!(closing.join().unwrap(), Ok(()));
-    assert!(b.paths().all(|(path, count)| count == 0 || path != "restart_on_fault"));
+    assert!(b.detours().all(|(path, count)| count == 0 || path != "restart_on_fault"));
 }
 
 #[test]
@@ -136,7 +136,7 @@ fn h5_a_busy_peer_keeps_its_links() {
     let receive = pair.b.receive(Selector::new(pair.to_a, 1), vec![0; 64 << 20]).unwrap();
     let send = pair.a.send(Message::new(pair.to_b, 1), vec![1; 64 << 20]).unwrap();
     pair.until(|pair| pair.b.links(pair.to_a).any(|link| link.counters.bytes_received > 16 << 20));
-    let count = |pair: &Pair, name| pair.a.paths().find(|path| path.0 == name).unwrap().1;
+    let count = |pair: &Pair, name| pair.a.detours().find(|path| path.0 == name).unwrap().1;
     while count(&pair, "silence_excused") < 3 {
         assert_eq!(count(&pair, "restart_on_silence"), 0);
         pair.a.sleep(None);

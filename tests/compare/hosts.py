@@ -49,13 +49,13 @@ def on(host: str, *command: str | Path) -> Command:
     return ["ip", "netns", "exec", f"{NAME}-{host}", *command]
 
 
-def launcher(stack: OpenMpi) -> Command:
-    """The start of a command that runs one rank on each host. It needs the control veth."""
+def launcher(stack: OpenMpi, ranks: int = 2) -> Command:
+    """The start of a command that deals ranks out to the two hosts. It needs the control veth."""
     return [
         *("env", f"NETWORK={NAME}", AGENT, CONTROL[0], "exec"),
-        *stack.mpirun(device="control", binding="none"),
+        *stack.mpirun(ranks, device="control", binding="none"),
         *stack.launcher_setting("plm_rsh_agent" if stack.is_4 else "plm_ssh_agent", AGENT),
-        *("--host", ",".join(CONTROL)),
+        *("--host", ",".join(f"{host}:{ranks // 2}" for host in CONTROL), "--map-by", "node"),
     ]
 
 

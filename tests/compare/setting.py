@@ -17,6 +17,8 @@ class Setting:
     mpich: Mpich | None
     runs: int
     seconds: float
+    # The sizes of the jobs of many ranks.
+    ranks: list[int]
     # For files that go at the end.
     folder: Path
 

@@ -177,7 +177,7 @@ pub fn a_busy_peer_keeps_its_links(kind: Kind) {
     let (to_peer, to_hub) = job.names();
     let send = job.ends[0].send(Message::new(to_peer, 0), pattern(0, 1 << 20).to_vec()).unwrap();
     let send = job.ends[0].wait_timeout(send, Duration::from_secs(3)).unwrap_err();
-    let taken = |name| job.ends[0].paths().find(|path| path.0 == name).unwrap().1;
+    let taken = |name| job.ends[0].detours().find(|path| path.0 == name).unwrap().1;
     assert_eq!((taken("silence_excused") > 0, taken("restart_on_silence")), (true, 0));
     let receive = job.ends[1].receive(Selector::new(to_hub, 0), vec![0; 1 << 20]).unwrap();
     assert!(job.finish(1, receive).bytes() == pattern(0, 1 << 20));

@@ -2,8 +2,9 @@
 
 use std::ffi::{c_char, c_int};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Mutex;
 
-use rerail_drivers::{CallError, Error, PeerEnd};
+use rerail_drivers::{CallError, Error, Limit, PeerEnd};
 
 use crate::sys::*;
 
@@ -30,11 +31,23 @@ impl From<PeerEnd> for Errno {
     }
 }
 
+/// A caller tries again with no word, for ever if it must, so each limit is logged when first met.
+fn warn_of(limit: Limit) {
+    static MET: Mutex<Vec<Limit>> = Mutex::new(Vec::new());
+    if let Some(mut met) = MET.lock().ok().filter(|met| !met.contains(&limit)) {
+        met.push(limit);
+        tracing::warn!("calls wait, as {limit}");
+    }
+}
+
 impl From<CallError> for Errno {
     #[cold]
     fn from(error: CallError) -> Self {
         match error {
-            CallError::Full => Self(FI_EAGAIN),
+            CallError::Full(limit) => {
+                warn_of(limit);
+                Self(FI_EAGAIN)
+            }
             CallError::TooLong => Self(FI_EMSGSIZE),
             CallError::PeerEnded(end) => end.into(),
             _ => Self(FI_EINVAL),

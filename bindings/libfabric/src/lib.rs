@@ -15,6 +15,7 @@ mod object;
 mod open;
 mod parents;
 mod port;
+mod process;
 mod queue;
 mod region;
 mod sys;

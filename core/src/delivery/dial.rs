@@ -7,7 +7,7 @@ use crate::action::Cause;
 use crate::event::Fault;
 use crate::link::Pace;
 use crate::names::{Connection, KNOCK};
-use crate::report::Path;
+use crate::report::Detour;
 use crate::storage::Storage;
 use crate::table::LinkIndex;
 use crate::time::Nanos;
@@ -32,12 +32,13 @@ impl<S: Storage> Delivery<S> {
         (self.link(link).dialer().epoch() == Some(connection.epoch)).then_some(link)
     }
 
-    /// Starts a link's dial or times it out, and returns when to look again.
-    pub(super) fn poll_dial(&mut self, index: LinkIndex, need: Need) -> Option<Nanos> {
+    /// Starts a link's dial or times it out, and returns when to look again. A link that is not
+    /// `chosen` is dialled only on an invitation.
+    pub(super) fn poll_dial(&mut self, index: LinkIndex, need: Need, chosen: bool) -> Option<Nanos> {
         if self.link(index).dialer().epoch().is_some() {
-            return self.time_dial_out(index, need != Need::Contact);
+            return self.time_dial_out(index, matches!(need, Need::Redundancy | Need::Contact));
         }
-        let (due, knock) = self.next_dial(index, need).filter(|_| self.is_usable(index))?;
+        let (due, knock) = self.next_dial(index, chosen.then_some(need)).filter(|_| self.is_usable(index))?;
         if self.clock.now < due {
             return Some(due);
         }
@@ -45,24 +46,24 @@ impl<S: Storage> Delivery<S> {
         let session = self.session_of(index);
         self.sessions[session].greeting.on_hello_sent();
         if knock {
-            self.took(Path::Knocked);
+            self.took(Detour::Knocked);
         }
         if need == Need::Reachability {
-            self.took(Path::DialledWhileIdle);
+            self.took(Detour::DialledWhileIdle);
         }
         self.notify_link(index, LinkNotices::CONNECT);
         Some(self.clock.now + self.clock.dial)
     }
 
     /// Returns when a link is to be dialled next, if at all, and whether that is only a knock.
-    fn next_dial(&self, index: LinkIndex, need: Need) -> Option<(Nanos, bool)> {
+    fn next_dial(&self, index: LinkIndex, need: Option<Need>) -> Option<(Nanos, bool)> {
         let (link, session) = (self.link(index), self.session_of(index));
         if let Some(due) = link.dialer().invited_at().filter(|_| link.is_idle()) {
             return Some((due, false));
         }
         let state = &self.sessions[session];
         let dials = link.is_idle() && state.role == Role::Dialler;
-        let pace = match need {
+        let pace = match need? {
             // A knock can carry an announcement even while its link is up (rule O2).
             _ if state.greeting.is_announcing() && (link.is_idle() || link.is_up()) => Pace::Quick,
             _ if !link.is_idle() => return None,
@@ -89,7 +90,7 @@ impl<S: Storage> Delivery<S> {
         }
         // The peer uses each epoch once, so it cannot accept a dial of ours in the one that it dials.
         if link.dialer().epoch() == Some(epoch) {
-            self.took(Path::DialYielded);
+            self.took(Detour::DialYielded);
             self.end_dial(index, None);
         }
         self.links[index].link.dialer_mut().make_way(&self.clock);
@@ -97,12 +98,12 @@ impl<S: Storage> Delivery<S> {
     }
 
     /// Ends a link's dial if it has one that is overdue, and returns when to look again.
-    fn time_dial_out(&mut self, link: LinkIndex, impatient: bool) -> Option<Nanos> {
-        let deadline = self.link(link).dialer().deadline(impatient, &self.clock)?;
+    fn time_dial_out(&mut self, link: LinkIndex, waits: bool) -> Option<Nanos> {
+        let deadline = self.link(link).dialer().deadline(waits, &self.clock)?;
         if self.clock.now < deadline {
             return Some(deadline);
         }
-        self.took(Path::DialTimedOut);
+        self.took(Detour::DialTimedOut);
         self.end_dial(link, None);
         Some(self.clock.now + self.clock.tick)
     }

@@ -6,7 +6,7 @@ use super::{Client, Delivery};
 use crate::action::Cause;
 use crate::event::Fault;
 use crate::link::{Link, Owed};
-use crate::report::Path;
+use crate::report::Detour;
 use crate::request::PeerEnd;
 use crate::storage::Storage;
 use crate::table::{LinkIndex, PeerIndex, SessionIndex};
@@ -108,9 +108,10 @@ impl<S: Storage> Delivery<S> {
         self.peers.set_end(state.peer.index, end);
         match end {
             PeerEnd::ClosedHere | PeerEnd::CloseTimedOut => {}
-            PeerEnd::Closed => self.took(Path::PeerClosed),
-            _ => self.took(Path::PeerGivenUp),
+            PeerEnd::Closed => self.took(Detour::PeerClosed),
+            _ => self.took(Detour::PeerGivenUp),
         }
+        self.leave_host(session);
         for link in self.links_of(session) {
             self.hang_up(link, Cause::PeerEnded);
         }

@@ -6,10 +6,10 @@ use super::{Delivery, Member};
 use crate::action::{Cause, Post};
 use crate::link::{Amount, Load, Owed};
 use crate::names::{MAX_HEADER, MAX_LINKS, Span};
-use crate::report::Path;
+use crate::report::Detour;
 use crate::storage::Storage;
 use crate::table::{ChunkIndex, InboundIndex, Key, LinkIndex, SessionIndex};
-use crate::wire::{Body, Flags, Kind, LinkStatus, Malformed, Status, Writer};
+use crate::wire::{Advice, Body, Flags, Kind, LinkStatus, Malformed, Status, Writer};
 
 /// The embedder's buffer for the header of a frame.
 pub(crate) type Header = [u8; MAX_HEADER];
@@ -36,7 +36,7 @@ impl<S: Storage> Delivery<S> {
         let room = window.has_room();
         if !room {
             window.block();
-            self.took(Path::NoLinkCredit);
+            self.took(Detour::NoLinkCredit);
         }
         room
     }
@@ -138,6 +138,7 @@ impl<S: Storage> Delivery<S> {
         let member = &mut self.links[link];
         if load != Load::Envelope {
             member.share += len.div_ceil(member.link.capabilities().weight.into());
+            self.sessions[member.session].vigil.on_bulk();
         }
         self.sessions[member.session].activity.on_traffic();
     }
@@ -161,7 +162,10 @@ impl<S: Storage> Delivery<S> {
             Kind::Close => Control::Close,
             Kind::Suspend => Control::Suspend,
             _ => {
-                let flags = Flags::from_bits_retain(self.advise(link, kind).bits());
+                let mut advice = self.advise(link, kind);
+                advice.set(Advice::LAZY, self.link(link).is_lazy());
+                advice.set(Advice::WATCHING, self.wants_all_links(self.session_of(link)));
+                let flags = Flags::from_bits_retain(advice.bits());
                 let (number, header) = self.write_header(link, body, flags, header);
                 return Some(Post::Send { number, header, payload: Span::default() });
             }
@@ -290,7 +294,7 @@ impl<S: Storage> Delivery<S> {
     #[cold]
     pub(super) fn on_stall_ended(&mut self, link: LinkIndex) {
         let session = self.session_of(link);
-        self.took(Path::StallEnded);
+        self.took(Detour::StallEnded);
         self.elect(session);
         self.watch_for_loss(link);
         self.arm_timer(session);
@@ -334,7 +338,9 @@ impl<S: Storage> Delivery<S> {
 
     /// Notes a frame whose payload is still coming. It counts as received only when that has landed (rule R9).
     pub fn begin_landing(&mut self, link: LinkIndex, urgent: bool) {
-        self.link_mut(link).window_mut().begin_landing(urgent);
+        let member = &mut self.links[link];
+        member.link.window_mut().begin_landing(urgent);
+        self.sessions[member.session].vigil.on_bulk();
     }
 
     pub fn end_landing(&mut self, link: LinkIndex) {
@@ -356,7 +362,7 @@ impl<S: Storage> Delivery<S> {
         let order = &mut self.sessions[session].order;
         self.reorder.insert(message, (session, order.expected() + ahead))?;
         order.add_early();
-        self.took(Path::Reordered);
+        self.took(Detour::Reordered);
         Ok(())
     }
 

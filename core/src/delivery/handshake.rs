@@ -6,7 +6,7 @@ use crate::action::Accepted;
 use crate::event::Fault;
 use crate::link::{Owed, Phase};
 use crate::names::{Connection, Identity, KNOCK, RailId};
-use crate::report::Path;
+use crate::report::Detour;
 use crate::request::{CallError, PeerEnd};
 use crate::storage::Storage;
 use crate::table::{LinkIndex, SessionIndex};
@@ -28,7 +28,7 @@ fn refusal(error: CallError) -> Verdict {
     match error {
         CallError::PeerEnded(PeerEnd::ClosedHere | PeerEnd::CloseTimedOut) => Verdict::Closed,
         CallError::PeerEnded(_) => Verdict::Rejected,
-        CallError::Full => Verdict::Retry,
+        CallError::Full(_) => Verdict::Retry,
         _ => Verdict::Stranger,
     }
 }
@@ -89,7 +89,7 @@ impl<S: Storage> Delivery<S> {
             }
         });
         if outcome.is_err_and(|verdict| !matches!(verdict, Verdict::Retry | Verdict::Invited)) {
-            self.took(Path::HelloRejected);
+            self.took(Detour::HelloRejected);
         }
         let live = to.session.filter(|&session| self.end(session).is_none());
         Accepted {
@@ -141,11 +141,11 @@ impl<S: Storage> Delivery<S> {
         let rails = (hello.to_rail, hello.from_rail);
         let link = self.open_link(session, rails, client).map_err(|_| Verdict::Retry)?;
         self.on_hello(session, hello);
-        self.link_mut(link).dialer_mut().on_dialled_by_peer();
+        self.link_mut(link).dialer_mut().on_dialled_by_peer(hello.epoch);
         if hello.epoch < self.link(link).epochs().floor() {
-            self.took(Path::HelloBelowFloor);
+            self.took(Detour::HelloBelowFloor);
         } else if !self.link(link).is_idle() {
-            self.took(Path::HelloBeforeFence);
+            self.took(Detour::HelloBeforeFence);
         } else {
             let up = self.is_usable(link) && self.come_up(link, hello);
             return if up { Ok(link) } else { Err(Verdict::Retry) };
@@ -168,7 +168,7 @@ impl<S: Storage> Delivery<S> {
         client: &mut impl Client,
     ) -> bool {
         let Some(link) = self.dialling(connection) else {
-            self.took(Path::Stale);
+            self.took(Detour::Stale);
             return false;
         };
         let session = self.session_of(link);
@@ -179,7 +179,7 @@ impl<S: Storage> Delivery<S> {
                 && !matches!(hello.verdict, Verdict::Dial | Verdict::Stranger)
         };
         let Some(hello) = Hello::parse(reply).ok().filter(from_peer) else {
-            self.took(Path::DialFailed);
+            self.took(Detour::DialFailed);
             self.end_dial(link, Some(Fault::Refused));
             return false;
         };
@@ -200,7 +200,7 @@ impl<S: Storage> Delivery<S> {
         self.end_dial(link, None);
         self.link_mut(link).dialer_mut().on_answered();
         if hello.verdict == Verdict::Invited && !self.link(link).is_up() {
-            self.took(Path::Invited);
+            self.took(Detour::Invited);
             self.links[link].link.dialer_mut().on_invited(&self.clock);
             self.fire_timer_now(session);
         }
@@ -238,10 +238,14 @@ impl<S: Storage> Delivery<S> {
         let local = self.rails.get(member.link.rails().0).unwrap_or_default();
         member.link.come_up(hello.epoch, local.intersect(&hello.rail), &self.clock);
         member.peer_suspend_generation = hello.suspend_generation;
+        self.borrow_round_trip(link);
 
+        // A lazy link needs no keepalive of its own, and its Status leaves with its first frames.
+        let lazy = self.is_at_ease(session) && !self.link(link).health().is_on_probation();
+        self.link_mut(link).set_lazy(lazy);
         let state = &mut self.sessions[session];
         state.silence.restart_round();
-        let mut owed = Owed::KEEPALIVE;
+        let mut owed = if lazy { Owed::STATUS } else { Owed::KEEPALIVE };
         owed.set(Owed::CLOSE, matches!(state.life, Life::CloseSent { .. }));
         owed.set(Owed::SUSPEND, state.suspension.state() == SuspendState::Notifying);
         if first {
@@ -257,6 +261,7 @@ impl<S: Storage> Delivery<S> {
             self.race_soon(session);
         }
         self.arm_timer(session);
+        self.spread_news(link);
         true
     }
 }

@@ -1,4 +1,4 @@
-//! Keepalives, and what a peer's links show of each other's health (rules H1 to H6, H8 and H11).
+//! Keepalives, and what a peer's links show of each other's health (rules H1 to H6, H8, H11 and H13).
 
 use super::Delivery;
 use super::member::LinkNotices;
@@ -6,27 +6,13 @@ use super::recovery::rails_of;
 use super::session::{PeerNotices, SilenceStep};
 use crate::action::Cause;
 use crate::link::Owed;
-use crate::report::Path;
+use crate::report::Detour;
 use crate::storage::Storage;
 use crate::table::{LinkIndex, SessionIndex};
 use crate::time::Nanos;
 use crate::wire::{Advice, Malformed, Status};
 
 impl<S: Storage> Delivery<S> {
-    /// Sends a keepalive on a link that is up, unless one is still unanswered.
-    fn send_keepalive(&mut self, link: LinkIndex) {
-        if self.link(link).is_up() && !self.link(link).health().awaits_keepalive_ack() {
-            self.owe(link, Owed::KEEPALIVE);
-        }
-    }
-
-    /// Sends one on each link. The preferred link's leaves first, so that a tie goes to it (rule H9).
-    pub(super) fn send_keepalives(&mut self, session: SessionIndex) {
-        for &link in self.sessions[session].links.clone().by_preference() {
-            self.send_keepalive(link);
-        }
-    }
-
     pub(super) fn on_keepalive(&mut self, link: LinkIndex) {
         self.owe(link, Owed::KEEPALIVE_ACK);
         self.prompt(self.session_of(link));
@@ -54,9 +40,14 @@ impl<S: Storage> Delivery<S> {
         if self.on_race_answer(link, took, advice) {
             self.send_keepalives(session);
         }
+        // An answer may have waited long for our turn, and says nothing of that time.
+        let prompt = self.clock.tick + self.link(link).health().rtt().unwrap_or(0);
+        let written_at = self.clock.now - took.saturating_sub(prompt);
         for entry in status.0 {
             let Some(other) = self.link_between(session, rails_of(entry)) else { continue };
-            if self.links[other].link.is_shown_dead(entry, &self.clock) {
+            self.link_mut(other).dialer_mut().on_peer_turn();
+            let company = self.company(other);
+            if self.links[other].link.is_shown_dead((entry, written_at), company, &self.clock) {
                 self.restart(other, Cause::Suspicion);
             } else if self.link(other).health().is_stalled() {
                 let rivals = self.rivals(other);
@@ -70,9 +61,14 @@ impl<S: Storage> Delivery<S> {
 
     /// Stops scheduling on a link that has work outstanding and makes no progress (rule H1).
     pub(super) fn watch_for_stall(&mut self, link: LinkIndex) {
-        if self.links[link].link.watch_for_stall(&self.clock) {
-            self.took(Path::Stalled);
+        let company = self.company(link);
+        if self.links[link].link.watch_for_stall(company, &self.clock) {
+            self.took(Detour::Stalled);
             self.elect(self.session_of(link));
+            self.have_path_tested(link, self.clock.now);
+        }
+        if self.link(link).is_worth_a_check(&self.clock) {
+            self.check(link);
         }
     }
 
@@ -83,7 +79,7 @@ impl<S: Storage> Delivery<S> {
             return Some(deadline);
         }
         self.link_mut(link).end_probation();
-        self.took(Path::Restored);
+        self.took(Detour::Restored);
         self.notify_link(link, LinkNotices::RESTORED);
         self.elect(self.session_of(link));
         self.race_soon(self.session_of(link));
@@ -130,7 +126,7 @@ impl<S: Storage> Delivery<S> {
             || self.sessions[session].life.expects_hang_up()
             || self.any_link(session, |link| link.leads_to_busy_peer(&self.clock));
         if !explained && self.sessions[session].silence.on_unreachable() {
-            self.took(Path::Unreachable);
+            self.took(Detour::Unreachable);
             self.notify_peer(session, PeerNotices::UNREACHABLE);
         }
     }
@@ -149,7 +145,7 @@ impl<S: Storage> Delivery<S> {
                 self.end_dial(links[place], None);
                 self.restart(links[place], Cause::Silence);
             }
-            None => self.took(Path::SilenceExcused),
+            None => self.took(Detour::SilenceExcused),
         }
     }
 }

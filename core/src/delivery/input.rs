@@ -4,10 +4,10 @@
 use super::member::LinkNotices;
 use super::{Client, Delivery};
 use crate::action::Cause;
-use crate::event::Fault;
+use crate::event::{Fault, Transit};
 use crate::link::Phase;
 use crate::names::Connection;
-use crate::report::Path;
+use crate::report::Detour;
 use crate::request::PeerEnd;
 use crate::storage::Storage;
 use crate::table::LinkIndex;
@@ -36,6 +36,11 @@ impl<S: Storage> Delivery<S> {
             return Ok(false);
         }
         self.take_advice(link, advice);
+        let hurried = self.link_mut(link).window_mut().set_peer_lazy(advice.contains(Advice::LAZY));
+        let watched = advice.contains(Advice::WATCHING);
+        if hurried | (self.sessions[session].vigil.set_watched(watched) && watched) {
+            self.arm_timer(session);
+        }
         match kind {
             Kind::Keepalive => self.on_keepalive(link),
             Kind::KeepaliveAck => self.on_keepalive_ack(link, status, advice)?,
@@ -46,9 +51,16 @@ impl<S: Storage> Delivery<S> {
         Ok(true)
     }
 
-    pub fn on_reached(&mut self, connection: Connection) -> Option<()> {
+    pub fn on_checked(&mut self, connection: Connection, transit: Transit) -> Option<()> {
         let link = self.live(connection).or(self.dialling(connection))?;
-        self.link_mut(link).on_reached(connection.epoch);
+        let was_connected = self.link(link).is_connected();
+        let is_news = self.link_mut(link).on_checked(connection.epoch, transit);
+        if is_news && matches!(transit, Transit::Due | Transit::Stuck) {
+            self.fire_timer_now(self.session_of(link));
+        }
+        if !was_connected && self.link(link).is_connected() {
+            self.spread_news(link);
+        }
         Some(())
     }
 
@@ -59,7 +71,7 @@ impl<S: Storage> Delivery<S> {
             (Some(link), _) => self.restart(link, Cause::Fault),
             (None, _) => {
                 let link = self.dialling(connection)?;
-                self.took(Path::DialFailed);
+                self.took(Detour::DialFailed);
                 // Only an answer of the far host's is a refusal. These two are the path's doing (rule W4).
                 let refused = !matches!(fault, Fault::Broken | Fault::Damaged);
                 self.end_dial(link, refused.then_some(fault));

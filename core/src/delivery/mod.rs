@@ -9,6 +9,7 @@
 //! that span several parts are in the modules below. Each calls only those listed before it.
 
 // The parts.
+mod hosts;
 mod log;
 mod member;
 mod peers;
@@ -27,13 +28,16 @@ mod frames;
 mod open;
 
 mod eager;
+mod paths;
 
 mod recovery;
 
 mod dial;
+mod quiet;
 
 mod ending;
 mod health;
+mod thrift;
 
 mod mapping;
 mod roster;
@@ -47,6 +51,7 @@ mod snapshot;
 mod timer;
 
 pub(crate) use self::frames::Header;
+use self::hosts::Hosts;
 pub(crate) use self::input::Fenced;
 use self::log::Logs;
 pub(crate) use self::log::{Control, Entry};
@@ -61,7 +66,7 @@ use crate::journal::Journal;
 use crate::link::{Amount, Link};
 use crate::names::{Connection, Identity, LinkId, PeerId};
 use crate::observe::Step;
-use crate::report::{Path, Unhashed};
+use crate::report::{Detour, Unhashed};
 use crate::request::PeerEnd;
 use crate::settings::Settings;
 use crate::storage::Storage;
@@ -102,12 +107,16 @@ pub(crate) struct Delivery<S: Storage> {
     /// How many sessions have not ended.
     unended: u32,
     timers: Heap<SessionIndex, S::Peers<Timer>>,
+    hosts: Hosts<S>,
     links: LinkSlab<S, Member>,
     logs: Logs<S>,
     /// The inline frames that drivers keep, on all links together.
     inline: Amount,
     reorder: Reorder<S>,
     suspender: session::Suspender,
+    /// Until when no link is lazy (rule L6), and until when connections are short (rule N5).
+    hurry_until: Nanos,
+    frugal_until: Nanos,
 
     /// The links that may have something to pull.
     ready: List<LinkIndex>,
@@ -129,11 +138,14 @@ impl<S: Storage> Delivery<S> {
         sessions: Slab::EMPTY,
         unended: 0,
         timers: Heap::EMPTY,
+        hosts: Hosts::EMPTY,
         links: Slab::EMPTY,
         logs: Logs::EMPTY,
         inline: Amount { frames: 0, bytes: 0 },
         reorder: Reorder::EMPTY,
         suspender: session::Suspender::RUNNING,
+        hurry_until: 0,
+        frugal_until: 0,
         ready: List::EMPTY,
         link_notices: List::EMPTY,
         peer_notices: List::EMPTY,
@@ -180,10 +192,10 @@ impl<S: Storage> Delivery<S> {
         &mut self.journal
     }
 
-    /// Counts a path off the fast one.
+    /// Counts a step off the fast path.
     #[inline]
-    pub fn took(&mut self, path: Path) {
-        self.journal.took(path);
+    pub fn took(&mut self, detour: Detour) {
+        self.journal.took(detour);
     }
 
     /// Records an observation. While those are off, this costs one test of a flag.
@@ -311,6 +323,28 @@ impl<S: Storage> Delivery<S> {
     /// Whether a link may have a connection.
     fn is_usable(&self, link: LinkIndex) -> bool {
         self.is_mapped_in(link) && self.sessions[self.session_of(link)].suspension.allows_links()
+    }
+
+    fn sentry_of(&self, session: SessionIndex) -> Option<SessionIndex> {
+        self.hosts.sentry(self.hosts.of(session)?)
+    }
+
+    fn is_sentry(&self, session: SessionIndex) -> bool {
+        self.sentry_of(session) == Some(session)
+    }
+
+    /// Whether a session leaves the testing of paths to its host's sentry (rule N1). An end that
+    /// does not listen cannot, as nobody could tell it of a link that has failed.
+    fn is_covered(&self, session: SessionIndex) -> bool {
+        self.hosts.of(session).is_some() && !self.is_sentry(session) && self.settings.listens
+    }
+
+    fn is_frugal(&self) -> bool {
+        self.clock.now < self.frugal_until
+    }
+
+    fn wants_all_links(&self, session: SessionIndex) -> bool {
+        !self.is_covered(session) && !self.is_frugal()
     }
 
     fn peer_listens(&self, session: SessionIndex) -> bool {

@@ -18,6 +18,13 @@ impl<S: Storage> Delivery<S> {
         self.links[link].notices.insert(notice);
     }
 
+    /// Asks a link's driver what has become of its frames, unless that has just been done (rule H13).
+    pub(super) fn check(&mut self, link: LinkIndex) {
+        if self.links[link].link.inquiry_mut().ask(&self.clock) {
+            self.notify_link(link, LinkNotices::CHECK);
+        }
+    }
+
     pub(super) fn notify_peer(&mut self, session: SessionIndex, notice: PeerNotices) {
         if self.sessions[session].notices.is_empty() {
             self.peer_notices.push_back(&mut self.sessions, session);

@@ -3,6 +3,7 @@
 use super::session::{PeerNotices, Role, Session, SuspendState};
 use super::{Client, Delivery, Member};
 use crate::link::Link;
+use crate::limit::Limit;
 use crate::names::{LinkId, PeerId, RailId};
 use crate::report::Suspension;
 use crate::request::CallError;
@@ -56,18 +57,22 @@ impl<S: Storage> Delivery<S> {
             true => Role::Dialler,
             false => Role::Listener,
         };
+        let host = peer.host.filter(|_| role != Role::Loopback);
         let mut session =
             Session { peer: id.0, role, mapped_out: self.rails.mapped_out(), ..Session::default() };
         if self.suspender.report() != Suspension::Running {
             session.suspension.set_state(SuspendState::Suspended);
         }
-        let session = self.sessions.insert(session).ok_or(CallError::Full)?.index;
-        if !(self.timers.reserve(session) && client.open_session(session)) {
+        let session = self.sessions.insert(session).ok_or(CallError::Full(Limit::Peers))?.index;
+        if !(self.timers.reserve(session) && self.hosts.open_session(session) && client.open_session(session)) {
             self.sessions.remove(session);
-            return Err(CallError::Full);
+            return Err(CallError::Full(Limit::Peers));
         }
         self.peers.attach(id.0.index, session);
         self.unended += 1;
+        if let Some(host) = host {
+            self.hosts.join(session, host);
+        }
         Ok(session)
     }
 
@@ -110,10 +115,10 @@ impl<S: Storage> Delivery<S> {
         let mut link = Link::new(local, remote, self.settings.flight_limit);
         link.dialer_mut().postpone(&self.clock);
         let member = Member { link, session, ..Member::default() };
-        let link = self.links.insert(member).ok_or(CallError::Full)?.index;
+        let link = self.links.insert(member).ok_or(CallError::Full(Limit::Links))?.index;
         if !self.enlist(link, client) {
             self.links.remove(link);
-            return Err(CallError::Full);
+            return Err(CallError::Full(Limit::Links));
         }
         self.elect(session);
         self.fire_timer_now(session);

@@ -3,7 +3,8 @@
 use core::cmp::Ordering;
 use core::ops::Index;
 
-use crate::names::{Identity, PeerId};
+use crate::limit::Limit;
+use crate::names::{HostId, Identity, PeerId};
 use crate::request::{CallError, PeerEnd};
 use crate::snapshot::{Item, Out, Stored, Table, restore_table, save_table, stored};
 use crate::storage::Storage;
@@ -14,6 +15,7 @@ use crate::table::{Bucket, HashIndex, Key, PeerIndex, PeerSlab, SessionIndex, Sl
 pub(crate) struct Peer {
     pub identity: Identity,
     pub listens: bool,
+    pub host: Option<HostId>,
     pub session: Option<SessionIndex>,
     /// How often we have started afresh with this incarnation.
     pub session_generation: u32,
@@ -119,15 +121,19 @@ impl<S: Storage> Peers<S> {
             !spent
         });
         let new = Peer { identity, listens, session_generation, ..Peer::default() };
-        let peer = self.peers.insert(new).ok_or(CallError::Full)?;
+        let peer = self.peers.insert(new).ok_or(CallError::Full(Limit::Peers))?;
         if !self.latest.insert(peer.index, hash(identity.id, 0, 0), |_| false) {
             self.peers.remove(peer.index);
-            return Err(CallError::Full);
+            return Err(CallError::Full(Limit::Peers));
         }
         if let Some(old) = known {
             self.latest.remove(old);
         }
         Ok((PeerId(peer), known))
+    }
+
+    pub fn set_host(&mut self, peer: PeerIndex, host: HostId) {
+        self.peers[peer].host = Some(host);
     }
 
     pub fn mark_used(&mut self, peer: PeerIndex) {
@@ -175,7 +181,7 @@ impl<S: Storage> Index<PeerIndex> for Peers<S> {
     }
 }
 
-stored!(struct Peer as Peer { identity, listens, session, session_generation, used, removed, end });
+stored!(struct Peer as Peer { identity, listens, host, session, session_generation, used, removed, end });
 
 /// Snapshots.
 impl<S: Storage> Peers<S> {

@@ -8,7 +8,7 @@ use super::member::LinkNotices;
 use super::session::{Challenger, Heat, Role};
 use crate::link::{Backlog, Owed, Rival};
 use crate::names::MAX_LINKS;
-use crate::report::Path;
+use crate::report::Detour;
 use crate::storage::Storage;
 use crate::table::{LinkIndex, SessionIndex};
 use crate::time::Nanos;
@@ -51,10 +51,26 @@ impl<S: Storage> Delivery<S> {
     pub(super) fn take_advice(&mut self, link: LinkIndex, advice: Advice) {
         let session = self.session_of(link);
         if advice.contains(Advice::ASIDE) {
-            self.demote(link);
+            self.on_outdone(link);
         } else if advice.contains(Advice::PREFERRED) && !self.chooses(session) {
-            self.sessions[session].links.move_to_front(link);
+            self.promote(link);
         }
+    }
+
+    /// Puts a link first in the order of preference, ahead of one that works.
+    fn promote(&mut self, link: LinkIndex) {
+        let session = self.session_of(link);
+        if let Some(former) = self.sessions[session].links.first_carrier() {
+            self.link_mut(former).health_mut().set_outdone(true);
+        }
+        self.link_mut(link).health_mut().set_outdone(false);
+        self.sessions[session].links.move_to_front(link);
+    }
+
+    /// Notes that a link is slow or lossy, and [demotes](Self::demote) it.
+    fn on_outdone(&mut self, link: LinkIndex) {
+        self.link_mut(link).health_mut().set_outdone(true);
+        self.demote(link);
     }
 
     /// Sends a link to the back of the order of preference, if that is ours to choose.
@@ -75,10 +91,10 @@ impl<S: Storage> Delivery<S> {
         if !self.link(link).health().seems_lossy() {
             return;
         }
-        self.took(Path::Lossy);
+        self.took(Detour::Lossy);
         if self.chooses(self.session_of(link)) {
             self.link_mut(link).health_mut().take_lossy();
-            self.demote(link);
+            self.on_outdone(link);
         } else {
             self.owe(link, Owed::STATUS);
         }
@@ -115,10 +131,10 @@ impl<S: Storage> Delivery<S> {
             Heat::Held => false,
             Heat::Lost => true,
             Heat::Outrun(winner) => {
-                state.links.move_to_back(link);
-                state.links.move_to_front(winner);
+                self.promote(winner);
+                self.sessions[session].links.move_to_back(link);
                 self.owe(winner, Owed::STATUS);
-                self.took(Path::Outrun);
+                self.took(Detour::Outrun);
                 false
             }
         }
@@ -145,9 +161,9 @@ impl<S: Storage> Delivery<S> {
         }
         let (session, rivals) = (self.session_of(link), self.rivals(link));
         if self.links[link].link.judge_goodput(&rivals, &self.clock) {
-            self.took(Path::SetAside);
+            self.took(Detour::SetAside);
             self.notify_link(link, LinkNotices::SET_ASIDE);
-            self.demote(link);
+            self.on_outdone(link);
             self.owe_on(session, Owed::STATUS, |link| link.is_up());
             self.elect(session);
             self.arm_timer(session);

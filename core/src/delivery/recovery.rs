@@ -8,7 +8,7 @@ use super::{Client, Delivery};
 use crate::action::Cause;
 use crate::link::{Owed, Phase};
 use crate::names::RailId;
-use crate::report::Path;
+use crate::report::Detour;
 use crate::storage::Storage;
 use crate::table::{LinkIndex, SessionIndex};
 use crate::wire::{LinkStatus, Malformed, Status, ensure};
@@ -39,7 +39,7 @@ impl<S: Storage> Delivery<S> {
                 self.restart(index, Cause::PeerFenced);
             } else if link.is_idle() {
                 if self.raise_floor(index) {
-                    self.took(Path::FloorAdopted);
+                    self.took(Detour::FloorAdopted);
                 }
             } else {
                 // An earlier epoch's log may be waiting while the next is dialled.
@@ -66,15 +66,16 @@ impl<S: Storage> Delivery<S> {
         };
         let mut notices = LinkNotices::RESTART;
         notices.set(LinkNotices::END_KNOCK, member.link.dialer().is_knocking());
-        if member.link.restart(cause, &self.clock) {
+        let failed = member.link.restart(cause, &self.clock);
+        if failed {
             self.took(match cause {
-                Cause::Suspicion => Path::RestartOnSuspicion,
-                Cause::PeerFenced => Path::RestartOnPeerFence,
-                Cause::Silence => Path::RestartOnSilence,
-                Cause::Malformed => Path::RestartOnMalformed,
-                Cause::Damaged => Path::RestartOnDamage,
-                Cause::Slow => Path::RestartOnSlowness,
-                _ => Path::RestartOnFault,
+                Cause::Suspicion => Detour::RestartOnSuspicion,
+                Cause::PeerFenced => Detour::RestartOnPeerFence,
+                Cause::Silence => Detour::RestartOnSilence,
+                Cause::Malformed => Detour::RestartOnMalformed,
+                Cause::Damaged => Detour::RestartOnDamage,
+                Cause::Slow => Detour::RestartOnSlowness,
+                _ => Detour::RestartOnFault,
             });
             self.demote(index);
         }
@@ -82,6 +83,9 @@ impl<S: Storage> Delivery<S> {
         self.logs.forget_control(index, Control::Suspend);
         self.notify_link(index, notices);
         self.elect(session);
+        if failed {
+            self.spread_news(index);
+        }
     }
 
     /// Raises the floor of an idle link, and recovers its log if it can. Says whether the floor rose.
@@ -107,7 +111,7 @@ impl<S: Storage> Delivery<S> {
         let recovered = self.link_mut(link).recover();
         self.inline -= recovered.inline;
         if recovered.acked_late {
-            self.took(Path::AckedAfterFence);
+            self.took(Detour::AckedAfterFence);
         }
         if recovered.resend {
             self.notify_link(link, LinkNotices::RESEND);

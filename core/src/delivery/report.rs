@@ -20,6 +20,7 @@ impl<S: Storage> Delivery<S> {
         let pending = peer.session.map(|session| client.pending(session)).unwrap_or_default();
         Some(PeerReport {
             identity: peer.identity,
+            host: peer.host,
             meeting: peer.session_generation,
             end: peer.end.filter(|_| state.is_none_or(|it| matches!(it.life, Life::Ended(_)))),
             suspended: state.is_some_and(|state| state.suspension.is_peer_suspended()),

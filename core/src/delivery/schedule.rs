@@ -8,7 +8,7 @@ use super::{Delivery, Links};
 use crate::link::{Link, Load, Owed, Phase};
 use crate::names::Connection;
 use crate::observe::Step;
-use crate::report::{LinkState, Path};
+use crate::report::{LinkState, Detour};
 use crate::settings::{Methods, Rail};
 use crate::storage::Storage;
 use crate::table::{LinkIndex, SessionIndex};
@@ -44,6 +44,20 @@ impl<S: Storage> Delivery<S> {
     pub(super) fn owe(&mut self, link: LinkIndex, frames: Owed) {
         self.link_mut(link).owe(frames);
         self.make_ready(link);
+    }
+
+    /// Sends a keepalive on a link that is up, unless one is still unanswered.
+    pub(super) fn send_keepalive(&mut self, link: LinkIndex) {
+        if self.link(link).is_up() && !self.link(link).health().awaits_keepalive_ack() {
+            self.owe(link, Owed::KEEPALIVE);
+        }
+    }
+
+    /// Sends one on each link. The preferred link's leaves first, so that a tie goes to it (rule H9).
+    pub(super) fn send_keepalives(&mut self, session: SessionIndex) {
+        for &link in self.sessions[session].links.clone().by_preference() {
+            self.send_keepalive(link);
+        }
     }
 
     /// Has each link of a session that passes `test` carry a frame.
@@ -152,7 +166,7 @@ impl<S: Storage> Delivery<S> {
             !self.is_carrier(link) && links.iter().any(|&other| class(other) > class(link))
         };
         for _ in 0..elected.iter().filter(steps_in).count() {
-            self.took(Path::StandbyUsed);
+            self.took(Detour::StandbyUsed);
         }
         self.sessions[session].links.set_carriers(|link| elected.contains(&link));
         links.iter().for_each(|&link| self.links[link].share = 0);

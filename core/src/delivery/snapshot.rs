@@ -14,7 +14,7 @@ stored!(flags PeerNotices);
 stored!(enum Role as Role { Dialler, Listener, Loopback });
 stored!(struct Member as Member { link, session, notices, share, peer_suspend_generation, observed; .. ready, recorded });
 stored!(struct Session as Session {
-    peer, role, mapped_out, greeting, order, activity, silence, race, life, suspension, notices; .. links, events
+    peer, role, mapped_out, greeting, order, activity, vigil, silence, race, life, suspension, notices; .. links, events
 });
 
 impl<S: Storage> Delivery<S> {
@@ -24,10 +24,12 @@ impl<S: Storage> Delivery<S> {
         self.journal.save(out);
         self.rails.save(out);
         out(Item::Suspender(self.suspender.save()));
+        out(Item::Pressure { hurry_until: self.hurry_until, frugal_until: self.frugal_until });
         self.peers.save(out);
         save_table(Table::Sessions, &self.sessions, out, |id, session| {
             Item::Session(id, session.save())
         });
+        self.hosts.save(out);
         for (place, (due, session)) in (0..).zip(self.timers.iter()) {
             out(Item::Timer { place, due, session: session.raw() });
         }
@@ -56,14 +58,18 @@ impl<S: Storage> Delivery<S> {
         self.rails.restore(item)?;
         self.peers.restore(item)?;
         self.logs.restore(item)?;
+        self.hosts.restore(item, |session| self.peers[self.sessions[session].peer.index].host)?;
         restore_table(Table::Sessions, &mut self.sessions, item)?;
         restore_table(Table::Links, &mut self.links, item)?;
         match *item {
             Item::Suspender(ref suspender) => self.suspender = Stored::load(suspender),
+            Item::Pressure { hurry_until, frugal_until } => {
+                (self.hurry_until, self.frugal_until) = (hurry_until, frugal_until);
+            }
             Item::Session(ref id, ref session) => {
                 let session = self.sessions.restore(Id::load(id), Session::load(session))?;
                 self.unended += u32::from(!matches!(self.sessions[session].life, Life::Ended(_)));
-                client.open_session(session).then_some(())?;
+                (self.hosts.open_session(session) && client.open_session(session)).then_some(())?;
             }
             Item::Timer { place, due, session } => {
                 self.timers.restore(place, due, SessionIndex::new(session)).then_some(())?;

@@ -5,7 +5,7 @@ use super::log::Control;
 use super::session::SuspendState;
 use crate::action::Cause;
 use crate::link::{Link, Load, Owed};
-use crate::report::{Path, Suspension};
+use crate::report::{Detour, Suspension};
 use crate::storage::Storage;
 use crate::table::{LinkIndex, SessionIndex};
 use crate::time::Nanos;
@@ -81,7 +81,7 @@ impl<S: Storage> Delivery<S> {
         {
             self.sessions[session].suspension.set_state(SuspendState::Suspended);
             self.suspender.on_session_suspended();
-            self.took(Path::Suspended);
+            self.took(Detour::Suspended);
         }
     }
 }

@@ -7,8 +7,22 @@ use super::session::Life;
 use super::{Client, Delivery};
 use crate::link::{DelayedAck, Link, Owed};
 use crate::storage::Storage;
-use crate::table::{LinkIndex, SessionIndex};
+use crate::table::SessionIndex;
 use crate::time::{Instant, Nanos};
+
+/// A sentry with no traffic sends keepalives at so many times their usual interval.
+const IDLE_SENTRY_INTERVALS: u64 = 4;
+
+/// How closely a peer that is wanted is watched.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Watch {
+    /// It is covered, and nothing is amiss (rule N3).
+    Quiet,
+    /// It is covered, but its links are watched for stalls and silence (rule N4).
+    Close,
+    /// Its links also carry regular keepalives (rule H2).
+    Full,
+}
 
 /// A timer that has fired.
 pub(crate) struct Firing {
@@ -92,40 +106,99 @@ impl<S: Storage> Delivery<S> {
             awaited || needed || closing || self.is_active(session) || !self.settings.listens;
         let wanted =
             engaged || state.greeting.is_announcing() || state.activity.is_prompted(&clock);
+        let watch = self.choose_watch(firing, (awaited, needed), pending.transfers > 0);
 
         let mut busy = closing;
         for link in self.links_of(session) {
-            busy |= self.send_delayed_ack(link);
-        }
-        if wanted {
-            self.watch_for_silence(session, firing.elapsed, awaited, awaited || needed);
-            busy |= self.watch_links(firing, engaged);
-        } else {
-            self.sessions[session].silence.pause();
-            let met = self.sessions[session].greeting.has_met();
-            let cut_off = met && !self.any_link(session, Link::is_up);
-            let need = if cut_off { Need::Reachability } else { Need::None };
-            for link in self.links_of(session) {
-                self.link_mut(link).health_mut().on_idle();
-                firing.again_by(self.poll_dial(link, need));
+            match self.link_mut(link).window_mut().on_timer(&clock) {
+                DelayedAck::None => {}
+                DelayedAck::Held => busy = true,
+                DelayedAck::Overdue => self.owe(link, Owed::ACK),
+                DelayedAck::Until(due) => firing.again_by(Some(due)),
             }
+        }
+        if !wanted {
+            self.rest(firing);
+        } else if watch == Watch::Quiet {
+            self.watch_covered(firing);
+        } else {
+            self.watch_for_silence(session, firing.elapsed, awaited, awaited || needed);
+            busy |= self.watch_links(firing, engaged && watch == Watch::Full);
         }
         firing.again_by(busy.then_some(clock.now + clock.tick));
     }
 
-    /// Sends an acknowledgement that has found no frame to ride on (rule L4).
-    /// Says whether one is still being held back.
-    fn send_delayed_ack(&mut self, link: LinkIndex) -> bool {
-        let delayed = self.link_mut(link).window_mut().on_timer();
-        if delayed == DelayedAck::Overdue {
-            self.owe(link, Owed::ACK);
+    /// Settles who is the sentry, and how closely a session is watched. `awaited` says that requests
+    /// wait for the peer, and `needed` that the services do.
+    fn choose_watch(
+        &mut self,
+        firing: &mut Firing,
+        (awaited, needed): (bool, bool),
+        has_transfers: bool,
+    ) -> Watch {
+        let session = firing.session;
+        if self.hosts.of(session).is_none() {
+            return Watch::Full;
         }
-        delayed == DelayedAck::Held
+        let is_troubled = self.any_link(session, |link| link.health().is_stalled());
+        let is_full = self.any_link(session, |link| link.pacer().is_full());
+        let vigil = &mut self.sessions[session].vigil;
+        if is_full {
+            vigil.on_bulk();
+        }
+        let was_needed = vigil.is_needed(&self.clock);
+        vigil.on_timer(awaited || needed, &self.clock);
+        if is_troubled || has_transfers {
+            vigil.alert(&self.clock);
+        }
+        // A program often turns to many peers at once, and all of them should have their lot.
+        if was_needed || self.is_sentry(session) {
+            self.review_sentry(session);
+        } else if self.can_be_sentry(session) && !self.has_sentry(session) {
+            firing.again_by(Some(self.clock.now + self.clock.tick));
+        }
+        self.follow_sentry(session);
+        // Only an answer of its own shows that a peer has not been silent for too long (rule E4).
+        let has_own_tests = self.awaits_recovery(session) || (awaited && self.clock.peer.is_some());
+        let is_lazy = self.is_at_ease(session) && !has_own_tests;
+        self.set_lazy(session, is_lazy);
+        let state = &self.sessions[session];
+        if !self.is_covered(session) || has_own_tests || state.life != Life::Live {
+            Watch::Full
+        } else if is_lazy && state.links.has_carrier() && !state.greeting.is_announcing() {
+            Watch::Quiet
+        } else {
+            Watch::Close
+        }
     }
 
-    /// Keeps the links of a peer that is wanted up and tested. Says whether they need watching
-    /// again in a tick.
-    fn watch_links(&mut self, firing: &mut Firing, engaged: bool) -> bool {
+    /// Leaves an idle peer alone, unless it has lost all its links (rule R11).
+    fn rest(&mut self, firing: &mut Firing) {
+        let session = firing.session;
+        self.sessions[session].silence.pause();
+        let met = self.sessions[session].greeting.has_met();
+        let cut_off = met && !self.any_link(session, Link::is_up);
+        for link in self.links_of(session) {
+            self.link_mut(link).health_mut().on_idle();
+        }
+        firing.again_by(self.poll_dials(session, if cut_off { Need::Reachability } else { Need::None }));
+    }
+
+    /// Watches a covered peer that has a link, and nothing amiss (rule N3).
+    fn watch_covered(&mut self, firing: &mut Firing) {
+        let session = firing.session;
+        self.sessions[session].silence.pause();
+        for link in self.links_of(session) {
+            firing.again_by(self.watch_quietly(link));
+            firing.again_by(self.poll_probation(link));
+        }
+        firing.again_by(self.poll_dials(session, Need::Redundancy));
+        firing.again_by(self.sessions[session].activity.active_until(&self.clock));
+    }
+
+    /// Keeps the links of a peer that is wanted up and tested, with regular keepalives if it `probes`.
+    /// Says whether they need watching again in a tick.
+    fn watch_links(&mut self, firing: &mut Firing, probes: bool) -> bool {
         let (session, links) = (firing.session, self.links_of(firing.session));
         links.iter().for_each(|&link| self.watch_for_stall(link));
         let responsive = self.any_link(session, Link::is_responsive);
@@ -133,24 +206,34 @@ impl<S: Storage> Delivery<S> {
         for &link in &links {
             firing.again_by(self.poll_probation(link));
         }
-        let state = &mut self.sessions[session];
-        let (keepalive_due, next) = match engaged {
-            true => state.activity.poll_keepalive(&self.clock),
-            false => (false, self.clock.now + self.clock.keepalive),
-        };
-        firing.again_by(Some(next));
-        firing.again_by(state.life.deadline());
-        let need = if responsive { Need::Redundancy } else { Need::Contact };
+        let keepalive_due = probes && self.poll_keepalive(firing);
+        firing.again_by(Some(self.clock.now + self.clock.keepalive));
+        firing.again_by(self.sessions[session].life.deadline());
         if keepalive_due || stalled {
             self.send_keepalives(session);
         }
-        for link in links {
-            firing.again_by(self.poll_dial(link, need));
-        }
+        let need = if responsive { Need::Redundancy } else { Need::Contact };
+        firing.again_by(self.poll_dials(session, need));
         let expecting = !responsive || self.any_link(session, Link::is_waiting);
         self.sessions[session].silence.set_expecting(expecting);
         (stalled && responsive)
             || self.any_link(session, |link| link.is_responsive() && link.is_waiting())
+    }
+
+    /// Says whether a peer's regular keepalives are due. A sentry sends fewer while no message moves,
+    /// and visits its neighbours in turn (rule N6).
+    fn poll_keepalive(&mut self, firing: &mut Firing) -> bool {
+        let (session, clock) = (firing.session, self.clock);
+        let is_sentry = self.is_sentry(session);
+        let is_waiting_only = is_sentry && !self.is_active(session) && clock.peer.is_none();
+        let interval = clock.keepalive * if is_waiting_only { IDLE_SENTRY_INTERVALS } else { 1 };
+        let activity = &mut self.sessions[session].activity;
+        let (due, next) = activity.poll_keepalive(interval, &clock);
+        firing.again_by(Some(next));
+        if due && is_sentry && activity.poll_visit(&clock) {
+            self.visit_neighbour(session);
+        }
+        due
     }
 
     /// Takes the last step: it sets the timer again. `released` says that the session is

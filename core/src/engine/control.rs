@@ -4,7 +4,7 @@ use core::time::Duration;
 
 use super::Engine;
 use crate::action::Accepted;
-use crate::names::{Connection, Identity, LinkId, PeerId, RailId};
+use crate::names::{Connection, HostId, Identity, LinkId, PeerId, RailId};
 use crate::request::CallError;
 use crate::settings::{Rail, SettingError};
 use crate::storage::Storage;
@@ -93,6 +93,32 @@ impl<S: Storage> Engine<S> {
         remote: RailId,
     ) -> Result<LinkId, CallError> {
         self.delivery.add_link(peer, (local, remote), &mut self.services)
+    }
+
+    /// Says that a peer is on a host with others, which number their rails as it does. One of them
+    /// then tests the paths for all. The others get one connection each until more are of use, and
+    /// neither keepalives nor acknowledgements of their own (rules N1 to N6).
+    ///
+    /// A peer with no host is watched by itself. A wrong host costs time at a cut, and no data.
+    ///
+    /// # Errors
+    /// If the peer is unknown or has another host, or `host` is not below the most peers there can be.
+    pub fn set_host(&mut self, peer: PeerId, host: HostId) -> Result<(), CallError> {
+        self.delivery.set_host(peer, host)
+    }
+
+    /// Asks the peers that hold acknowledgements back to send them now, and for a
+    /// [`probe_interval`](crate::Settings::probe_interval) from now (rule L6). Call it while waiting
+    /// for copied messages to be delivered. Only peers with a [host](Self::set_host) hold any back.
+    pub fn hurry(&mut self) {
+        self.delivery.hurry();
+    }
+
+    /// Says that connections are short, as when few descriptors are left. For the next
+    /// [`patience`](crate::Settings::patience), a peer is dialled only while no link to it works.
+    /// With `shed`, each peer's spare links are restarted too (rule N5).
+    pub fn economise(&mut self, shed: bool) {
+        self.delivery.economise(shed);
     }
 
     /// Closes to a peer: takes no new sends for it, delivers those under way, and tells it.

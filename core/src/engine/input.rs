@@ -3,9 +3,9 @@
 use super::Engine;
 use crate::action::{Arrival, Cause, Delivered};
 use crate::delivery::Fenced;
-use crate::event::Event;
+use crate::event::{Event, Transit};
 use crate::names::{Connection, MAX_HEADER};
-use crate::report::Path;
+use crate::report::Detour;
 use crate::storage::Storage;
 use crate::table::LinkIndex;
 use crate::wire::{Body, Eager, Flags, Kind, Malformed, Prefix, ensure, take};
@@ -40,7 +40,7 @@ impl<S: Storage> Engine<S> {
     #[inline]
     pub fn arrive(&mut self, connection: Connection, bytes: &[u8], len: usize) -> Arrival {
         let Some(link) = self.delivery.live(connection) else {
-            self.delivery.took(Path::Stale);
+            self.delivery.took(Detour::Stale);
             return Arrival::Dead;
         };
         if let Some((header, payload)) = bytes.get(..len).and_then(Eager::parse)
@@ -131,7 +131,7 @@ impl<S: Storage> Engine<S> {
                 self.services.release(&mut self.delivery, link);
             }
             Some(_) => {}
-            None => self.delivery.took(Path::Stale),
+            None => self.delivery.took(Detour::Stale),
         }
     }
 
@@ -149,7 +149,8 @@ impl<S: Storage> Engine<S> {
                 services.on_read(delivery, delivery.live(connection)?, read)
             }
             Event::Exposed(region, key) => services.on_exposed(delivery, region, key),
-            Event::Reached(connection) => delivery.on_reached(connection),
+            Event::Reached(connection) => delivery.on_checked(connection, Transit::Delivered),
+            Event::Checked(connection, transit) => delivery.on_checked(connection, transit),
             Event::Failed(connection, fault) => delivery.on_failed(connection, fault),
             Event::Fenced(connection) => delivery.on_fenced(connection).map(|fenced| {
                 if let Fenced::Link(link) = fenced {
@@ -159,7 +160,7 @@ impl<S: Storage> Engine<S> {
             }),
         });
         if fresh.is_none() {
-            self.delivery.took(Path::Stale);
+            self.delivery.took(Detour::Stale);
         }
     }
 }

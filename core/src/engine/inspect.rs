@@ -86,11 +86,11 @@ impl<S: Storage> Engine<S> {
         Dump(self)
     }
 
-    /// How often each path off the fast one was taken, by name.
+    /// How often each detour from the fast path was taken, by name.
     /// For tests of coverage. It is outside the compatibility promise.
     #[doc(hidden)]
-    pub fn paths(&self) -> impl Iterator<Item = (&'static str, u64)> {
-        self.delivery.journal().paths()
+    pub fn detours(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        self.delivery.journal().detours()
     }
 
     /// Turns [observations](Self::poll_observation) on or off. They are off at first.

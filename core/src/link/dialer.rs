@@ -6,6 +6,9 @@ use crate::names::KNOCK;
 use crate::snapshot::stored;
 use crate::time::{Nanos, backoff};
 
+/// A peer that has answered so many keepalives has had the turns that a handshake takes.
+const TURNS: u8 = 3;
+
 /// How soon one dial follows another. At each pace the pauses double up to a limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Pace {
@@ -24,6 +27,8 @@ struct Dial {
     began: Nanos,
     /// The far host has taken the connection, although the peer has not answered yet.
     reached: bool,
+    /// The keepalives that the peer has answered on other links since then.
+    turns: u8,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -46,6 +51,10 @@ pub(crate) struct Dialer {
     invitations: u8,
     /// A dial or a knock of the peer's has arrived on this link.
     dialled_by_peer: bool,
+    /// The peer has knocked since the link was last up.
+    knocked: bool,
+    /// Our last dial or knock had no answer from the peer.
+    failed: bool,
 }
 
 impl Dialer {
@@ -61,6 +70,23 @@ impl Dialer {
     /// Whether a dial is under way that has reached the far host.
     pub fn has_reached(&self) -> bool {
         self.dial.is_some_and(|dial| dial.reached)
+    }
+
+    /// Returns when a dial began that has not reached the far host yet.
+    pub fn unreached_since(&self) -> Option<Nanos> {
+        self.dial.filter(|dial| !dial.reached).map(|dial| dial.began)
+    }
+
+    pub fn attempts(&self) -> u8 {
+        self.attempts
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.failed
+    }
+
+    pub fn was_knocked(&self) -> bool {
+        self.knocked
     }
 
     pub fn has_ever_reached(&self) -> bool {
@@ -103,7 +129,7 @@ impl Dialer {
     }
 
     pub fn begin(&mut self, epoch: u64, clock: &Clock) {
-        self.dial = Some(Dial { epoch, began: clock.now, reached: false });
+        self.dial = Some(Dial { epoch, began: clock.now, reached: false, turns: 0 });
         (self.redial_at, self.paused_at) = (clock.now + self.pause(clock), clock.now);
         self.attempts = self.attempts.saturating_add(1);
         self.invited_at = None;
@@ -131,13 +157,21 @@ impl Dialer {
         (self.redial_at, self.unanswered) = (clock.now + 2 * clock.dial, true);
     }
 
-    pub fn on_dialled_by_peer(&mut self) {
+    pub fn on_dialled_by_peer(&mut self, epoch: u64) {
         self.dialled_by_peer = true;
+        self.knocked |= epoch == KNOCK;
+    }
+
+    /// Notes that the peer has answered a keepalive on another link, and so is running.
+    pub fn on_peer_turn(&mut self) {
+        if let Some(dial) = self.dial.as_mut().filter(|dial| dial.reached) {
+            dial.turns = dial.turns.saturating_add(1);
+        }
     }
 
     /// Notes that the peer itself has turned our last dial down, so that dial did get through.
     pub fn on_answered(&mut self) {
-        self.unanswered = false;
+        (self.unanswered, self.failed) = (false, false);
     }
 
     /// Takes an invitation. The first after a knock is followed at once.
@@ -149,9 +183,10 @@ impl Dialer {
     }
 
     /// Returns when the dial is overdue. A busy peer's host takes a dial long before the peer
-    /// answers it, so a dial that has got that far has a deadline only if we are `impatient`.
-    pub fn deadline(&self, impatient: bool, clock: &Clock) -> Option<Nanos> {
-        let dial = self.dial.filter(|dial| impatient || !dial.reached)?;
+    /// answers it, so a dial that has got that far has a deadline only once the peer has had its
+    /// turns, or if nothing `waits` for it.
+    pub fn deadline(&self, waits: bool, clock: &Clock) -> Option<Nanos> {
+        let dial = self.dial.filter(|dial| dial.turns >= TURNS || !dial.reached || !waits)?;
         Some(dial.began + clock.dial * if dial.reached { 2 } else { 1 })
     }
 
@@ -165,7 +200,7 @@ impl Dialer {
     /// Ends the dial without a link, and returns its epoch if there was one.
     pub fn fail(&mut self, refusal: Option<Fault>) -> Option<u64> {
         let dial = self.dial.take()?;
-        self.refusal = refusal;
+        (self.refusal, self.failed) = (refusal, true);
         self.unanswered |= dial.epoch != KNOCK;
         Some(dial.epoch)
     }
@@ -179,6 +214,7 @@ impl Dialer {
     pub fn succeed(&mut self, clock: &Clock) -> Option<Nanos> {
         (self.refusal, self.ever_reached, self.unanswered) = (None, true, false);
         (self.invited_at, self.invitations) = (None, 0);
+        (self.knocked, self.failed) = (false, false);
         // This ends the wait that `make_way` began.
         self.redial_at = self.redial_at.min(clock.now + self.pause(clock));
         self.dial.take().map(|dial| dial.began)
@@ -199,9 +235,10 @@ impl Dialer {
     }
 }
 
-stored!(struct Dial as Dial { epoch, began, reached });
+stored!(struct Dial as Dial { epoch, began, reached, turns });
 stored!(struct Dialer as Dialer {
-    dial, redial_at, paused_at, attempts, refusal, ever_reached, unanswered, invited_at, invitations, dialled_by_peer
+    dial, redial_at, paused_at, attempts, refusal, ever_reached, unanswered, invited_at, invitations, dialled_by_peer,
+    knocked, failed
 });
 
 #[cfg(test)]
@@ -231,7 +268,7 @@ mod tests {
         (0..300).for_each(|_| dialer.begin(KNOCK, &clock));
         assert_eq!(pauses(&dialer), [1000, 10_000]);
         dialer.reset_backoff();
-        dialer.on_dialled_by_peer();
+        dialer.on_dialled_by_peer(2);
         assert_eq!(pauses(&dialer)[0], 2000);
     }
 
@@ -277,10 +314,13 @@ mod tests {
         let (mut dialer, clock) = (Dialer::default(), Clock::at(0));
         dialer.begin(2, &clock);
         dialer.on_reached(3);
-        assert_eq!(dialer.deadline(false, &clock), Some(clock.dial));
+        assert_eq!(dialer.deadline(true, &clock), Some(clock.dial));
         dialer.on_reached(2);
-        assert_eq!(dialer.deadline(false, &clock), None);
-        assert_eq!(dialer.deadline(true, &clock), Some(2 * clock.dial));
+        let deadlines = [(); 3].map(|()| {
+            dialer.on_peer_turn();
+            dialer.deadline(true, &clock)
+        });
+        assert_eq!(deadlines, [None, None, Some(2 * clock.dial)]);
     }
 
     #[test]

@@ -107,6 +107,11 @@ impl Epochs {
         rises
     }
 
+    /// Whether a connection has been up whose log is not recovered yet.
+    pub fn has_log(&self) -> bool {
+        self.log_epoch.is_some()
+    }
+
     /// Whether both floors have passed the log's epoch, so that `peer_received` is final (rule R5).
     pub fn can_recover(&self) -> bool {
         self.log_epoch.is_some_and(|epoch| self.floor > epoch && self.peer_floor > epoch)

@@ -1,4 +1,4 @@
-//! Telling a dead link from a busy peer, and trusting a link again (rules H1, H3, H6 and H12).
+//! Telling a dead link from a busy peer, and trusting a link again (rules H1, H3, H6, H12 and H13).
 
 use super::rtt::RttEstimator;
 use crate::action::Cause;
@@ -26,6 +26,26 @@ pub(crate) struct Marks {
     pub here: u64,
 }
 
+/// What is known of a link that makes no progress, apart from its peer's reports (rule H13).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Evidence {
+    /// Its transport explains the delay.
+    Excuses,
+    None,
+    /// Its transport, or another link on its path, points to a cut.
+    Accuses,
+}
+
+/// One of the peer's reports on a link.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Report {
+    pub marks: Marks,
+    /// The peer has all our frames.
+    pub has_all: bool,
+    /// The peer wrote it no earlier than about this.
+    pub written_at: Nanos,
+}
+
 /// What the peer's reports, which come on other links, have shown of a stalled link (rule H3).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 struct Stall {
@@ -47,8 +67,9 @@ struct Probation {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Health {
     rtt: RttEstimator,
-    /// When the keepalive left that has not been answered yet.
+    /// When the last keepalive left, and whether it has yet to be answered.
     keepalive_sent_at: Option<Nanos>,
+    awaits_keepalive_ack: bool,
     /// The link's progress when the timer last fired.
     progress_before: u64,
     /// Since when the link has had work outstanding and made no progress.
@@ -56,11 +77,15 @@ pub(crate) struct Health {
     stall: Option<Stall>,
     /// The stalls in a row that a busy peer does not explain (rule H12).
     hiccups: u8,
+    /// It has lost its preference to a link that is quicker or loses less (rule S5).
+    is_outdone: bool,
     probation: Option<Probation>,
     /// When the link was last trusted, or is to be, and how often in a row it has failed before
     /// that or soon after.
     trusted_at: Option<Nanos>,
     flaps: u8,
+    /// Its last connection has failed, and it has no new one.
+    has_failed: bool,
     /// In this round of silence, the transport has said that it reaches the far host (rule H5).
     path_alive: bool,
 }
@@ -74,6 +99,42 @@ impl Health {
     /// Returns the round-trip time, or a generous guess until it is measured.
     fn rtt_or_guess(&self, clock: &Clock) -> Nanos {
         self.rtt().unwrap_or(clock.dial / 10)
+    }
+
+    /// Takes the round trip of another link on the same path, unless ours is known to be shorter.
+    pub fn bound_rtt(&mut self, rtt: Nanos) {
+        if self.rtt().is_none_or(|own| rtt < own) {
+            self.rtt.update(rtt);
+        }
+    }
+
+    /// Returns how long a link must make no progress before even clear evidence counts against it.
+    pub fn least_wait(&self, clock: &Clock) -> Nanos {
+        (2 * clock.tick).max(4 * self.rtt().unwrap_or(0))
+    }
+
+    pub fn waiting_since(&self) -> Option<Nanos> {
+        self.waiting_since
+    }
+
+    pub fn stalled_since(&self) -> Option<Nanos> {
+        self.stall.map(|stall| stall.began)
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.has_failed
+    }
+
+    pub fn is_outdone(&self) -> bool {
+        self.is_outdone
+    }
+
+    pub fn set_outdone(&mut self, is_outdone: bool) {
+        self.is_outdone = is_outdone;
+    }
+
+    pub fn last_keepalive(&self) -> Option<Nanos> {
+        self.keepalive_sent_at
     }
 
     #[inline]
@@ -90,7 +151,7 @@ impl Health {
     }
 
     pub fn awaits_keepalive_ack(&self) -> bool {
-        self.keepalive_sent_at.is_some()
+        self.awaits_keepalive_ack
     }
 
     pub fn is_path_alive(&self) -> bool {
@@ -104,6 +165,7 @@ impl Health {
     /// Notes that the link is up, after a dial of ours if that has a beginning.
     /// A link that has been up before goes on probation.
     pub fn on_up(&mut self, dial_began: Option<Nanos>, clock: &Clock) {
+        self.has_failed = false;
         // Until a keepalive says better, the dial bounds the round trip.
         if let (None, Some(began)) = (self.rtt(), dial_began) {
             self.rtt.update((clock.now - began).min(clock.dial / 10));
@@ -117,7 +179,7 @@ impl Health {
 
     /// Forgets what was known of the connection.
     pub fn on_restart(&mut self) {
-        (self.keepalive_sent_at, self.waiting_since) = (None, None);
+        (self.awaits_keepalive_ack, self.waiting_since) = (false, None);
         (self.stall, self.probation) = (None, None);
     }
 
@@ -137,17 +199,19 @@ impl Health {
 
     /// Notes that a connection has failed, which lengthens the next probation if it was brief.
     pub fn on_failure(&mut self, cause: Cause, clock: &Clock) {
+        self.has_failed = true;
         let blamed = u8::from(cause != Cause::Silence);
         self.flaps = if self.is_new(clock) { self.flaps.saturating_add(blamed) } else { 0 };
     }
 
     pub fn on_keepalive_sent(&mut self, clock: &Clock) {
-        self.keepalive_sent_at = Some(clock.now);
+        (self.keepalive_sent_at, self.awaits_keepalive_ack) = (Some(clock.now), true);
     }
 
     /// Takes the answer to our keepalive, and returns how long that took.
     pub fn on_keepalive_ack(&mut self, clock: &Clock) -> Result<Nanos, Malformed> {
-        let took = clock.now - self.keepalive_sent_at.take().ok_or(Malformed)?;
+        let is_awaited = core::mem::take(&mut self.awaits_keepalive_ack);
+        let took = clock.now - self.keepalive_sent_at.filter(|_| is_awaited).ok_or(Malformed)?;
         self.rtt.update(took.min(clock.dial));
         if let Some(probation) = &mut self.probation {
             probation.round_trips = probation.round_trips.saturating_sub(1);
@@ -203,17 +267,30 @@ impl Health {
         self.waiting_since = None;
     }
 
-    /// Says whether the link has just stalled (rule H1). `progress` grows with each round trip, and
-    /// `waiting` says that the link is up with work outstanding.
-    pub fn watch_for_stall(&mut self, progress: u64, waiting: bool, clock: &Clock) -> bool {
-        if core::mem::replace(&mut self.progress_before, progress) != progress || !waiting {
-            self.waiting_since = None;
-        }
+    /// Notes the link's `progress`, which grows with each round trip, and whether it is up with work
+    /// outstanding. Says whether that ends the wait that was under way.
+    pub fn note_progress(&mut self, progress: u64, waiting: bool, clock: &Clock) -> bool {
+        let ended = core::mem::replace(&mut self.progress_before, progress) != progress || !waiting;
+        let since = self.waiting_since.filter(|_| !ended);
+        self.waiting_since = since.or(waiting.then_some(clock.now));
+        ended
+    }
+
+    /// Whether evidence may shorten a wait. On a link that has hiccups, a loss looks like a cut.
+    fn is_accused(&self, evidence: Evidence) -> bool {
+        evidence == Evidence::Accuses && self.hiccups == 0
+    }
+
+    /// Says whether the link has just stalled (rule H1).
+    pub fn watch_for_stall(&mut self, evidence: Evidence, clock: &Clock) -> bool {
         // The peer may hold an acknowledgement back for two ticks.
-        let limit = clock.stall.max(2 * (self.rtt_or_guess(clock) + clock.tick));
-        let stalls = waiting
-            && !self.is_stalled()
-            && clock.now - *self.waiting_since.get_or_insert(clock.now) >= limit;
+        let usual = clock.stall.max(2 * (self.rtt_or_guess(clock) + clock.tick));
+        let limit = match evidence {
+            Evidence::Excuses => usual.max(clock.keepalive),
+            _ if self.is_accused(evidence) => usual.min(self.least_wait(clock)),
+            _ => usual,
+        };
+        let stalls = !self.is_stalled() && self.waiting_since.is_some_and(|at| clock.now - at >= limit);
         if stalls {
             self.stall = Some(Stall { began: clock.now, ..Stall::default() });
         }
@@ -224,18 +301,24 @@ impl Health {
     ///
     /// Once the peer has all our frames, only its acknowledgement is missing. That may be queued
     /// behind the peer's own data, so then what arrives here also counts as movement.
-    pub fn on_report(&mut self, marks: Marks, peer_has_all: bool, clock: &Clock) -> bool {
-        let grace = clock.stall.max(4 * self.rtt_or_guess(clock));
+    pub fn on_report(&mut self, report: Report, evidence: Evidence, clock: &Clock) -> bool {
+        let Report { marks, has_all, written_at } = report;
+        let least = match evidence {
+            Evidence::Excuses => clock.stall.max(clock.silence / 2),
+            _ if self.is_accused(evidence) => clock.tick + clock.tick / 2,
+            _ => clock.stall,
+        };
+        let grace = least.max(4 * self.rtt_or_guess(clock));
         let Some(stall) = &mut self.stall else { return false };
         let moved = |before: Marks| {
-            before.at_peer != marks.at_peer || (peer_has_all && before.here != marks.here)
+            before.at_peer != marks.at_peer || (has_all && before.here != marks.here)
         };
         if stall.marks.replace(marks).is_none_or(moved) {
             (stall.since, stall.strikes) = (clock.now, 0);
             return false;
         }
         stall.strikes = stall.strikes.saturating_add(1);
-        stall.strikes >= STRIKES && clock.now - stall.since >= grace
+        stall.strikes >= STRIKES && written_at >= stall.since + grace
     }
 
     /// Returns when probation ends, if only time is lacking (rule H6).
@@ -253,8 +336,8 @@ stored!(struct Marks as Marks { at_peer, here });
 stored!(struct Stall as Stall { began, marks, since, strikes });
 stored!(struct Probation as Probation { round_trips, until });
 stored!(struct Health as Health {
-    rtt, keepalive_sent_at, progress_before, waiting_since, stall, hiccups, probation, trusted_at, flaps,
-    path_alive
+    rtt, keepalive_sent_at, awaits_keepalive_ack, progress_before, waiting_since, stall, hiccups, is_outdone,
+    probation, trusted_at, flaps, has_failed, path_alive
 });
 
 #[cfg(test)]
@@ -263,20 +346,34 @@ mod tests {
 
     const STILL: Marks = Marks { at_peer: 1, here: 1 };
 
-    /// Returns a link with a short round trip that has been stalled since 5 ms.
-    fn stalled() -> Health {
+    fn up() -> Health {
         let mut health = Health::default();
         health.on_up(Some(0), &Clock::at(0));
-        let stalls = [0, 4, 5].map(|millis| health.watch_for_stall(0, true, &Clock::at(millis)));
+        health
+    }
+
+    /// Says whether a link that waits has just stalled.
+    fn watch(health: &mut Health, progress: u64, evidence: Evidence, millis: u64) -> bool {
+        health.note_progress(progress, true, &Clock::at(millis));
+        health.watch_for_stall(evidence, &Clock::at(millis))
+    }
+
+    /// Returns a link with a short round trip that has been stalled since 5 ms.
+    fn stalled() -> Health {
+        let mut health = up();
+        let stalls = [0, 4, 5].map(|millis| watch(&mut health, 0, Evidence::None, millis));
         assert_eq!(stalls, [false, false, true]);
         health
     }
 
+    fn still(millis: u64) -> Report {
+        Report { marks: STILL, has_all: false, written_at: Clock::at(millis).now }
+    }
+
     #[test]
     fn h1_progress_puts_a_stall_off_and_ends_one() {
-        let mut health = Health::default();
-        health.on_up(Some(0), &Clock::at(0));
-        assert!((0..20).all(|step| !health.watch_for_stall(step, true, &Clock::at(10 * step))));
+        let mut health = up();
+        assert!((0..20).all(|step| !watch(&mut health, step, Evidence::None, 10 * step)));
         let mut health = stalled();
         assert!(health.on_progress(&Clock::at(6)));
         assert!(!health.is_stalled());
@@ -284,13 +381,11 @@ mod tests {
 
     #[test]
     fn h12_three_stalls_in_a_row_that_end_at_once_show_loss_and_a_longer_one_shows_a_busy_peer() {
-        let mut health = Health::default();
-        health.on_up(Some(0), &Clock::at(0));
-        let mut began = 0;
+        let (mut health, mut began) = (up(), 0);
         let lossy = [0, 0, 2, 0, 0, 0, 0].map(|lasts| {
             began += 100;
-            health.watch_for_stall(0, true, &Clock::at(began - 5));
-            assert!(health.watch_for_stall(0, true, &Clock::at(began)));
+            watch(&mut health, 0, Evidence::None, began - 5);
+            assert!(watch(&mut health, 0, Evidence::None, began));
             health.on_progress(&Clock::at(began + lasts));
             health.take_lossy()
         });
@@ -300,19 +395,43 @@ mod tests {
     #[test]
     fn h3_a_link_is_dead_after_two_still_reports_and_the_grace() {
         let mut health = stalled();
-        let dead = [6, 7, 8, 11].map(|millis| health.on_report(STILL, false, &Clock::at(millis)));
+        let dead = [6, 7, 8, 11].map(|at| health.on_report(still(at), Evidence::None, &Clock::at(at)));
+        assert_eq!(dead, [false, false, false, true]);
+    }
+
+    #[test]
+    fn h3_a_report_that_has_waited_for_our_turn_counts_as_of_when_it_was_written() {
+        let mut health = stalled();
+        let dead = [(6, 6), (7, 7), (8, 200), (201, 201)].map(|(written, read)| {
+            health.on_report(still(written), Evidence::None, &Clock::at(read))
+        });
         assert_eq!(dead, [false, false, false, true]);
     }
 
     #[test]
     fn h3_arriving_data_excuses_a_link_only_if_the_peer_has_all_of_ours() {
-        for peer_has_all in [false, true] {
+        for has_all in [false, true] {
             let mut health = stalled();
-            let dead = (1..9).any(|step| {
-                health.on_report(Marks { here: step, ..STILL }, peer_has_all, &Clock::at(10 * step))
+            let dead = (1..9).any(|here| {
+                let report = Report { marks: Marks { here, ..STILL }, has_all, ..still(10 * here) };
+                health.on_report(report, Evidence::None, &Clock::at(10 * here))
             });
-            assert_eq!(dead, !peer_has_all);
+            assert_eq!(dead, !has_all);
         }
+    }
+
+    #[test]
+    fn h13_evidence_brings_the_verdict_forward_or_puts_it_off() {
+        let verdict = |evidence, hiccups| {
+            let mut health = Health { hiccups, ..up() };
+            (0..).find(|&at| {
+                watch(&mut health, 0, evidence, at);
+                health.on_report(still(at), evidence, &Clock::at(at))
+            })
+        };
+        let verdicts = [Evidence::Accuses, Evidence::None, Evidence::Excuses].map(|it| verdict(it, 0));
+        assert_eq!(verdicts, [Some(4), Some(10), Some(750)]);
+        assert_eq!(verdict(Evidence::Accuses, 1), Some(10));
     }
 
     #[test]

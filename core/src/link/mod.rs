@@ -9,6 +9,7 @@ mod epochs;
 mod goodput;
 mod health;
 mod inline;
+mod inquiry;
 mod pacer;
 mod rtt;
 mod window;
@@ -19,15 +20,17 @@ use self::epochs::Epochs;
 pub(crate) use self::epochs::Phase;
 pub(crate) use self::goodput::Rival;
 use self::goodput::{Finding, Goodput, Measured};
-use self::health::{Health, Marks};
+use self::health::{Evidence, Health, Marks, Report};
 use self::inline::InlineLog;
 pub(crate) use self::inline::{Amount, Lost};
+use self::inquiry::Inquiry;
 pub(crate) use self::pacer::Load;
 use self::pacer::{Pacer, Timed};
 pub(crate) use self::window::DelayedAck;
 use self::window::Window;
 use crate::action::Cause;
 use crate::clock::Clock;
+use crate::event::Transit;
 use crate::names::{KNOCK, RailId};
 use crate::report::{LinkCounters, LinkState, Unhashed};
 use crate::settings::Rail;
@@ -69,6 +72,21 @@ pub(crate) struct Acked {
     pub inline: Amount,
 }
 
+/// The other links on a link's path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Company {
+    None,
+    Sound,
+    Failed,
+}
+
+/// A time in which a link has work outstanding, and makes no progress.
+pub(crate) struct Lull {
+    pub began: Nanos,
+    /// Since when it has had frames that its transport has not vouched for.
+    pub in_doubt_since: Option<Nanos>,
+}
+
 /// What a link knows once both ends have fenced its connection.
 pub(crate) struct Recovered {
     /// The peer had received frames that we did not know of.
@@ -87,6 +105,8 @@ pub(crate) struct Link {
     capabilities: Rail,
     epochs: Epochs,
     window: Window,
+    /// The peer has been told, or is about to be, that we can wait for acknowledgements (rule L6).
+    is_lazy: bool,
     owed: Owed,
     pacer: Pacer,
     inline: InlineLog,
@@ -94,6 +114,7 @@ pub(crate) struct Link {
     reads_done: u64,
     dialer: Dialer,
     health: Health,
+    inquiry: Inquiry,
     goodput: Goodput,
     counters: Unhashed<LinkCounters>,
 }
@@ -150,6 +171,23 @@ impl Link {
         &mut self.health
     }
 
+    pub fn inquiry(&self) -> &Inquiry {
+        &self.inquiry
+    }
+
+    pub fn inquiry_mut(&mut self) -> &mut Inquiry {
+        &mut self.inquiry
+    }
+
+    pub fn is_lazy(&self) -> bool {
+        self.is_lazy
+    }
+
+    /// Says whether that is a change.
+    pub fn set_lazy(&mut self, is_lazy: bool) -> bool {
+        core::mem::replace(&mut self.is_lazy, is_lazy) != is_lazy
+    }
+
     /// Returns the inline frames that the driver keeps for this link.
     pub fn inline(&self) -> Amount {
         self.inline.held()
@@ -171,6 +209,19 @@ impl Link {
     /// Whether the link is up, or has a dial that has reached the far host.
     pub fn is_connected(&self) -> bool {
         self.is_up() || self.dialer.has_reached()
+    }
+
+    /// Whether a link that is not up has failed, or has been dialled for a while in vain.
+    pub fn seems_cut(&self, clock: &Clock) -> bool {
+        let is_late = |began| clock.now - began >= clock.stall;
+        self.dialer.has_failed()
+            || self.health.has_failed()
+            || self.dialer.unreached_since().is_some_and(is_late)
+    }
+
+    /// Whether the link's connection has ended, and its log waits for the peer's fence.
+    pub fn awaits_recovery(&self) -> bool {
+        !self.is_up() && self.epochs.has_log()
     }
 
     /// Whether the transport reaches the far host, so that only the peer itself is silent (rule H5).
@@ -418,6 +469,76 @@ impl Link {
     }
 }
 
+/// A link that makes no progress.
+impl Link {
+    fn note_progress(&mut self, clock: &Clock) {
+        let progress = self.window.acked() + self.reads_done;
+        if self.health.note_progress(progress, self.is_waiting(), clock) {
+            self.inquiry.forget();
+        }
+    }
+
+    /// Returns how a lazy link stands, if it has work outstanding (rule N3).
+    pub fn watch_lull(&mut self, clock: &Clock) -> Option<Lull> {
+        self.note_progress(clock);
+        self.pacer.discount_released();
+        let began = self.health.waiting_since()?;
+        let is_vouched = self.window.awaits_only(self.inquiry.delivered());
+        let in_doubt_since = (!is_vouched).then(|| self.inquiry.doubt(clock));
+        Some(Lull { began, in_doubt_since })
+    }
+
+    fn evidence(&self, company: Company) -> Evidence {
+        let peer_has_all = self.epochs.peer_received() == self.window.sent();
+        match self.inquiry.transit() {
+            Some(Transit::Paced) => Evidence::Excuses,
+            Some(Transit::Delivered) if peer_has_all => Evidence::Excuses,
+            Some(Transit::Delivered) => Evidence::None,
+            Some(Transit::Due | Transit::Stuck) => Evidence::Accuses,
+            _ if company == Company::Failed => Evidence::Accuses,
+            _ => Evidence::None,
+        }
+    }
+
+    /// Says whether the link has just stalled (rule H1).
+    pub fn watch_for_stall(&mut self, company: Company, clock: &Clock) -> bool {
+        self.note_progress(clock);
+        let evidence = match self.inquiry.transit() {
+            // Processes that share a host often wait for a processor.
+            Some(Transit::Delivered) if company == Company::Sound => Evidence::Excuses,
+            Some(Transit::Due | Transit::Stuck) => Evidence::Accuses,
+            _ if company == Company::Failed => Evidence::Accuses,
+            _ => Evidence::None,
+        };
+        let stalls = self.health.watch_for_stall(evidence, clock);
+        if stalls {
+            self.goodput.on_stalled();
+        }
+        stalls
+    }
+
+    /// Whether it has waited long enough for its transport's word to count (rule H13).
+    pub fn is_worth_a_check(&self, clock: &Clock) -> bool {
+        self.health.waiting_since().is_some_and(|at| clock.now - at >= self.health.least_wait(clock))
+    }
+
+    /// Weighs the peer's entry for this link in a Status, and says whether the link is dead (rule H3).
+    pub fn is_shown_dead(
+        &mut self,
+        (entry, written_at): (&LinkStatus, Nanos),
+        company: Company,
+        clock: &Clock,
+    ) -> bool {
+        let mark = |frames: u64, pulse: u16| frames << 16 | u64::from(pulse);
+        let marks = Marks {
+            at_peer: mark(self.epochs.peer_received(), entry.pulse.get()),
+            here: mark(self.window.received(), self.window.pulse()),
+        };
+        let has_all = self.epochs.peer_received() == self.window.sent();
+        self.health.on_report(Report { marks, has_all, written_at }, self.evidence(company), clock)
+    }
+}
+
 /// Connections that come and go.
 impl Link {
     /// Begins a dial, or with `knock` asks the peer for one.
@@ -427,40 +548,25 @@ impl Link {
         self.counters.0.dials += 1;
     }
 
-    /// Notes that the transport reaches the far host on the connection of this epoch.
-    pub fn on_reached(&mut self, epoch: u64) {
-        self.health.set_path_alive(true);
-        self.dialer.on_reached(epoch);
+    /// Takes what the transport can tell of the connection of this epoch, and says whether that is news.
+    pub fn on_checked(&mut self, epoch: u64, transit: Transit) -> bool {
+        if transit != Transit::Stuck {
+            self.health.set_path_alive(true);
+            self.dialer.on_reached(epoch);
+        }
+        let is_current = self.is_up() && epoch == self.epochs.current();
+        is_current && self.inquiry.on_answer(transit, self.window.sent())
     }
 
     pub fn come_up(&mut self, epoch: u64, capabilities: Rail, clock: &Clock) {
         self.capabilities = capabilities;
         self.epochs.come_up(epoch);
         self.window.open(capabilities.window);
+        (self.is_lazy, self.inquiry) = (false, Inquiry::default());
         self.health.on_up(self.dialer.succeed(clock), clock);
         if !self.health.is_on_probation() {
             self.dialer.reset_backoff();
         }
-    }
-
-    /// Says whether the link has just stalled (rule H1).
-    pub fn watch_for_stall(&mut self, clock: &Clock) -> bool {
-        let progress = self.window.acked() + self.reads_done;
-        let stalls = self.health.watch_for_stall(progress, self.is_waiting(), clock);
-        if stalls {
-            self.goodput.on_stalled();
-        }
-        stalls
-    }
-
-    /// Weighs the peer's report on this link, and says whether the link is dead (rule H3).
-    pub fn is_shown_dead(&mut self, report: &LinkStatus, clock: &Clock) -> bool {
-        let mark = |frames: u64, pulse: u16| frames << 16 | u64::from(pulse);
-        let marks = Marks {
-            at_peer: mark(self.epochs.peer_received(), report.pulse.get()),
-            here: mark(self.window.received(), self.window.pulse()),
-        };
-        self.health.on_report(marks, self.epochs.peer_received() == self.window.sent(), clock)
     }
 
     pub fn end_probation(&mut self) {
@@ -477,7 +583,7 @@ impl Link {
     /// Begins to fence the connection or the dial. Says whether that counts as a failure: the link
     /// was up, and neither end asked for this.
     pub fn restart(&mut self, cause: Cause, clock: &Clock) -> bool {
-        let asked_for = matches!(cause, Cause::PeerEnded | Cause::MappedOut | Cause::Suspended);
+        let asked_for = matches!(cause, Cause::PeerEnded | Cause::MappedOut | Cause::Suspended | Cause::Spare);
         let failed = self.is_up() && !asked_for;
         self.epochs.begin_fence(cause);
         self.window.close();
@@ -524,5 +630,6 @@ impl Link {
 stored!(flags Owed);
 stored!(enum Backlog as Backlog { Negligible, Light, Heavy });
 stored!(struct Link as Link {
-    local, remote, capabilities, epochs, window, owed, pacer, inline, reads_done, dialer, health, goodput, counters
+    local, remote, capabilities, epochs, window, is_lazy, owed, pacer, inline, reads_done, dialer, health, inquiry,
+    goodput, counters
 });

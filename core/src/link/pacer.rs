@@ -9,6 +9,9 @@ use crate::time::Nanos;
 const FIRST_BUDGET: u64 = 256 << 10;
 const LEAST_BUDGET: u64 = 16 << 10;
 
+/// A link that has been found slow can be left with this, which is just enough for a sample.
+const LEAST_TRIAL: u64 = 4 << 10;
+
 /// The kinds of post that carry payload.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Load {
@@ -60,11 +63,11 @@ impl Pacer {
     }
 
     fn set_budget(&mut self, budget: u64) {
-        self.budget = budget.max(LEAST_BUDGET).min(self.limit);
+        self.budget = budget.max(if self.suspect { LEAST_TRIAL } else { LEAST_BUDGET }).min(self.limit);
     }
 
     pub fn chunk_size(&self) -> u64 {
-        self.budget.div_ceil(4)
+        self.budget.div_ceil(4).max(if self.suspect { LEAST_TRIAL.min(self.budget) } else { 0 })
     }
 
     pub fn bytes_in_flight(&self) -> u64 {
@@ -119,6 +122,11 @@ impl Pacer {
         self.since_urgent += len;
     }
 
+    /// Stops counting the posts that have been acknowledged along with others.
+    pub fn discount_released(&mut self) {
+        self.since_urgent = self.since_urgent.min(self.in_flight);
+    }
+
     /// Times the post that was booked last, unless another is being timed.
     #[inline]
     pub fn on_urgent(&mut self, what: Timed, now: Nanos) {
@@ -162,8 +170,8 @@ impl Pacer {
 
     /// Cuts the budget at once to what a slow link has been measured to drain (rule H10).
     pub fn cut(&mut self, measured: Measured, target: Nanos) {
-        self.set_budget(Self::drains(measured, target).min(self.budget));
         self.suspect = true;
+        self.set_budget(Self::drains(measured, target).min(self.budget));
     }
 
     /// Adjusts the budget when the timed post has finished. A full budget should take from

@@ -1,6 +1,8 @@
 //! The numbers of a link's frames, and their acknowledgements in both directions (rules L1 to L4).
 
+use crate::clock::Clock;
 use crate::snapshot::stored;
+use crate::time::Nanos;
 use crate::wire::{Malformed, ensure, widen};
 
 /// Frames are numbered from 0 through all epochs. An acknowledgement is cumulative: it is the
@@ -26,6 +28,9 @@ pub(crate) struct Window {
     ack_sent_before: u64,
     /// An ack-eliciting frame has come since we last sent an acknowledgement.
     ack_due: bool,
+    /// The peer can wait for acknowledgements (rule L6), and since when it has.
+    peer_is_lazy: bool,
+    held_since: Option<Nanos>,
     /// This changes whenever part of a frame arrives.
     pulse: u16,
     /// While a frame's payload is still landing, this says whether the frame is urgent.
@@ -40,12 +45,19 @@ pub(crate) enum DelayedAck {
     Held,
     /// No frame has left for a whole tick, so it must go alone.
     Overdue,
+    /// The peer can wait for it until then.
+    Until(Nanos),
 }
 
 impl Window {
     /// Starts an epoch. The hello has carried our acknowledgement.
     pub fn open(&mut self, size: u16) {
-        (self.size, self.ack_sent) = (size, self.received);
+        (self.size, self.ack_sent, self.peer_is_lazy) = (size, self.received, false);
+    }
+
+    /// Notes whether the peer can wait for acknowledgements, and says whether one is now due sooner.
+    pub fn set_peer_lazy(&mut self, lazy: bool) -> bool {
+        core::mem::replace(&mut self.peer_is_lazy, lazy) && !lazy && self.ack_due
     }
 
     /// Stops acknowledging, as the connection is being restarted.
@@ -93,6 +105,11 @@ impl Window {
 
     pub fn awaits_ack(&self) -> bool {
         self.awaited > self.acked
+    }
+
+    /// Whether all the frames that we wait to have acknowledged are among the first `frames`.
+    pub fn awaits_only(&self, frames: u64) -> bool {
+        self.awaited <= frames
     }
 
     /// Returns how many frames the peer must still acknowledge.
@@ -195,11 +212,16 @@ impl Window {
         self.landing.take()
     }
 
-    pub fn on_timer(&mut self) -> DelayedAck {
+    pub fn on_timer(&mut self, clock: &Clock) -> DelayedAck {
         let frames_left =
             core::mem::replace(&mut self.ack_sent_before, self.ack_sent) != self.ack_sent;
+        self.held_since.take_if(|_| frames_left || !self.ack_due);
         match (self.ack_due, frames_left) {
             (false, _) => DelayedAck::None,
+            _ if self.peer_is_lazy => {
+                let due = *self.held_since.get_or_insert(clock.now) + clock.idle / 2;
+                if clock.now < due { DelayedAck::Until(due) } else { DelayedAck::Overdue }
+            }
             (true, true) => DelayedAck::Held,
             (true, false) => DelayedAck::Overdue,
         }
@@ -207,7 +229,8 @@ impl Window {
 }
 
 stored!(struct Window as Window {
-    size, sent, acked, finished, awaited, blocked, received, ack_sent, ack_sent_before, ack_due, pulse, landing
+    size, sent, acked, finished, awaited, blocked, received, ack_sent, ack_sent_before, ack_due, peer_is_lazy,
+    held_since, pulse, landing
 });
 
 #[cfg(test)]
@@ -264,9 +287,23 @@ mod tests {
         assert_eq!(prompt, [false, false, false, true]);
         window.on_frame_sent(false);
         window.on_frame_received(true);
-        assert_eq!([window.on_timer(), window.on_timer()], [DelayedAck::Held, DelayedAck::Overdue]);
+        let found = [1, 2].map(|millis| window.on_timer(&Clock::at(millis)));
+        assert_eq!(found, [DelayedAck::Held, DelayedAck::Overdue]);
         window.on_frame_sent(false);
-        assert_eq!(window.on_timer(), DelayedAck::None);
+        assert_eq!(window.on_timer(&Clock::at(3)), DelayedAck::None);
+    }
+
+    #[test]
+    fn l6_a_lazy_peer_waits_a_second_unless_it_changes_its_mind() {
+        let mut window = open(8);
+        assert!(!window.set_peer_lazy(true));
+        window.on_frame_received(true);
+        let mut hurried = window;
+        let found = [1, 1000, 1001].map(|millis| window.on_timer(&Clock::at(millis)));
+        let held = DelayedAck::Until(Clock::at(1001).now);
+        assert_eq!(found, [held, held, DelayedAck::Overdue]);
+        assert!(hurried.set_peer_lazy(false));
+        assert_eq!(hurried.on_timer(&Clock::at(1)), DelayedAck::Overdue);
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! The contexts in which this end sends and receives (rule M9).
 
+use crate::limit::Limit;
 use crate::request::CallError;
 use crate::snapshot::{Item, Out, Stored, Table, restore_table, save_table};
 use crate::storage::Storage;
@@ -27,10 +28,10 @@ impl<S: Storage> Contexts<S> {
         if self.check(context).is_ok() {
             return Ok(());
         }
-        let slot = self.contexts.insert(context).ok_or(CallError::Full)?.index;
+        let slot = self.contexts.insert(context).ok_or(CallError::Full(Limit::Contexts))?.index;
         if !self.index.insert(slot, hash_of(context), |_| false) {
             self.contexts.remove(slot);
-            return Err(CallError::Full);
+            return Err(CallError::Full(Limit::Contexts));
         }
         Ok(())
     }

@@ -150,7 +150,7 @@ impl<S: Storage> Services<S> {
             Body::WantRead { send } => bulk.on_want(delivery, link, Side::Source, send)?,
             Body::WantWrite { inbound } => bulk.on_want(delivery, link, Side::Sink, inbound)?,
             Body::Grant { key } => bulk.on_grant(delivery, link, key)?,
-            Body::Credit(ref totals) => credits.on_frame(delivery, session, totals)?,
+            Body::Credit(ref totals) => credits.on_frame(delivery, session, (totals, flags))?,
             Body::Ack | Body::Status(..) => {}
         }
         Ok(Arrival::Taken)

@@ -70,10 +70,10 @@ impl<S: Storage> Services<S> {
     pub fn configure(&mut self, settings: &Settings) {
         self.contexts.set_limit(settings.max_requests);
         self.sender.set_limit(settings.max_requests);
-        self.receiver.set_limits(settings.max_requests, settings.unmatched_messages);
+        let most = if settings.grow_unmatched { u32::MAX } else { settings.unmatched_messages };
+        self.receiver.set_limits(settings.max_requests, most);
         self.bulk.set_limit(settings.max_requests);
-        let envelopes = self.receiver.messages().table().room();
-        self.credits.set_limits(envelopes, settings.unmatched_bytes);
+        self.credits.configure(settings, self.receiver.messages().table().room());
     }
 
     pub fn contexts_mut(&mut self) -> &mut Contexts<S> {

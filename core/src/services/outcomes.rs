@@ -5,7 +5,7 @@ use super::matching::{Inbound, Origin};
 use crate::action::Action;
 use crate::delivery::{Control, Delivery, Entry, SessionEvents};
 use crate::names::{ReceiveId, SendId, Span, Stash};
-use crate::report::Path;
+use crate::report::Detour;
 use crate::request::{Completion, Envelope};
 use crate::storage::Storage;
 use crate::table::{InboundIndex, LinkIndex, SessionIndex};
@@ -53,15 +53,15 @@ impl<S: Storage> Services<S> {
                 Entry::Envelope(send) => self.sender.on_envelope_lost(delivery, send),
                 Entry::Chunk(chunk) => {
                     self.bulk.on_chunk_lost(session, chunk);
-                    delivery.took(Path::ChunkReturned);
+                    delivery.took(Detour::ChunkReturned);
                 }
                 Entry::Reply(message) => {
                     self.bulk.on_reply_lost(message);
-                    delivery.took(Path::ReplyReturned);
+                    delivery.took(Detour::ReplyReturned);
                 }
                 Entry::Control(Control::Credit) => {
                     self.credits.on_frame_lost(session);
-                    delivery.took(Path::CreditReturned);
+                    delivery.took(Detour::CreditReturned);
                 }
                 // Each link that comes up sends these anew, if they still hold.
                 Entry::Control(Control::Close | Control::Suspend) => {}

@@ -6,6 +6,7 @@ use super::lower::Lower;
 use super::matching::{Inbound, Label, Messages, Origin, Pattern, Receive, Receives, Stage};
 use crate::action::{Arrival, Cause};
 use crate::delivery::Delivery;
+use crate::limit::Limit;
 use crate::names::{Buffer, Claim, ReceiveId, Span, Stash};
 use crate::observe::Step;
 use crate::request::{CallError, Completion, Envelope, PeerEnd, RequestError};
@@ -140,7 +141,7 @@ impl<S: Storage> Receiver<S> {
         let Label { source, context, tag } = message.ok_or(CallError::UnknownClaim)?.label;
         let pattern = Pattern::new(Some(source), context, tag, 0);
         let receive = Receive { pattern, buffer, capacity, rdma: true };
-        self.take(lower, receive, claim.0.index).ok_or(CallError::Full)
+        self.take(lower, receive, claim.0.index).ok_or(CallError::Full(Limit::Receives))
     }
 
     fn unpost(&mut self, credits: &mut Credits<S>, receive: ReceiveIndex) {
@@ -340,11 +341,11 @@ impl<S: Storage> Receiver<S> {
     /// It must be [matched](Self::match_kept) next.
     pub fn insert_loopback(
         &mut self,
-        credits: &mut Credits<S>,
+        Lower { delivery, credits, .. }: &mut Lower<S>,
         inbound: Inbound,
     ) -> Option<InboundIndex> {
         let (session, receive) = (inbound.label.source, self.receives.accepting(inbound.label));
-        if !credits.allows_loopback(session, receive.is_some()) {
+        if !credits.allows_loopback(delivery, session, receive.is_some()) {
             return None;
         }
         self.messages.insert(inbound).inspect(|_| credits.store_loopback(session))

@@ -5,6 +5,7 @@ use super::matching::{Inbound, Label, Origin, Pattern, Receive};
 use super::sender::Outbound;
 use crate::action::InlineFrame;
 use crate::delivery::Delivery;
+use crate::limit::Limit;
 use crate::names::{Buffer, Claim, Connection, PeerId, ReceiveId, SendId};
 use crate::observe::Step;
 use crate::request::{CallError, Envelope, Message, Selector, SendFlags};
@@ -52,7 +53,7 @@ impl<S: Storage> Services<S> {
         let lead = u32::try_from(len).ok().filter(|&len| len <= delivery.eager_limit(session));
         let payload = (buffer, lead.ok_or(CallError::TooLong)?);
         let (sender, _, mut lower) = self.split(delivery);
-        let id = sender.restart(&mut lower, session, &header, payload).ok_or(CallError::Full)?;
+        let id = sender.restart(&mut lower, session, &header, payload).ok_or(CallError::Full(Limit::Sends))?;
         delivery.count_resent(link, len);
         Ok(id)
     }
@@ -67,12 +68,12 @@ impl<S: Storage> Services<S> {
     ) -> Result<SendId, CallError> {
         self.contexts.check(message.context)?;
         let send = Outbound::new(delivery.use_peer(message.peer, self)?, message, buffer, len);
-        self.sender.admit(delivery, &send)?;
+        self.sender.admit(delivery, &send).inspect_err(|_| delivery.hurry())?;
         if delivery.is_loopback(send.session) {
-            return self.send_loopback(delivery, send).ok_or(CallError::Full);
+            return self.send_loopback(delivery, send).ok_or(CallError::Full(Limit::MessagesToSelf));
         }
         let (sender, _, mut lower) = self.split(delivery);
-        sender.start(&mut lower, send).ok_or(CallError::Full)
+        sender.start(&mut lower, send).ok_or(CallError::Full(Limit::Sends))
     }
 
     /// Starts a send to this end itself. It uses no link, and its bytes stay in its buffer until a
@@ -85,8 +86,9 @@ impl<S: Storage> Services<S> {
         let (label, origin) =
             (Label { source: session, context, tag }, Origin::Loopback { send: id.0 });
         let inbound = Inbound { label, data, len, origin, ..Inbound::default() };
-        let Some(message) = receiver.insert_loopback(lower.credits, inbound) else {
+        let Some(message) = receiver.insert_loopback(&mut lower, inbound) else {
             sender.abandon_loopback(id);
+            lower.credits.on_loopback_refused(lower.delivery);
             return None;
         };
         let order = lower.delivery.order_mut(session);
@@ -181,7 +183,7 @@ impl<S: Storage> Services<S> {
                 receiver.take(&mut lower, receive, message)
             }
         };
-        id.ok_or(CallError::Full)
+        id.ok_or(CallError::Full(Limit::Receives))
     }
 
     fn look_for(

@@ -4,9 +4,10 @@ use super::bulk::{Exposure, Transfer};
 use super::lower::Lower;
 use crate::action::Post;
 use crate::delivery::{Delivery, Entry, Header};
+use crate::limit::Limit;
 use crate::names::{Buffer, SendId, Span};
 use crate::observe::{Step, Waiting};
-use crate::report::Path;
+use crate::report::Detour;
 use crate::request::{
     CallError, Completion, MAX_MESSAGE, Message, PeerEnd, RequestError, SendFlags,
 };
@@ -129,13 +130,13 @@ impl<S: Storage> Sender<S> {
     #[inline]
     pub fn admit(&self, delivery: &Delivery<S>, send: &Outbound) -> Result<(), CallError> {
         let room = self.records.room().saturating_sub(delivery.inline().frames);
-        // A peer that takes nothing must leave the others as many slots as it holds.
-        if self.incomplete(send.session) >= room && delivery.peers().len() > 1 {
-            Err(CallError::Full)
-        } else if send.len > MAX_MESSAGE {
+        if send.len > MAX_MESSAGE {
             Err(CallError::TooLong)
         } else if room == 0 {
-            Err(CallError::Full)
+            Err(CallError::Full(Limit::Sends))
+        } else if self.incomplete(send.session) >= room && delivery.peers().len() > 1 {
+            // A peer that takes nothing must leave the others as many slots as it holds.
+            Err(CallError::Full(Limit::SendsToPeer))
         } else {
             Ok(())
         }
@@ -279,13 +280,15 @@ impl<S: Storage> Sender<S> {
             _ => delivery.settings().leading_bytes.min(eager_limit),
         };
         let short = u64::from(wanted) > credits.available(session).bytes;
+        // A short envelope would make its send wait for the match, which a table that grows spares it.
+        let short = short && !(u64::from(wanted) == len && credits.is_elastic(session));
         let lead = if short { 0 } else { wanted };
         if !credits.spend_if(session, lead.into(), || true) {
-            credits.request(delivery, session);
+            credits.request(delivery, session, lead.into());
             return None;
         }
         if short {
-            delivery.took(Path::NoPayloadCredit);
+            delivery.took(Detour::NoPayloadCredit);
         }
         let rendezvous = u64::from(lead) < len || flags.contains(SendFlags::SYNCHRONOUS);
         if rendezvous {
@@ -316,7 +319,7 @@ impl<S: Storage> Sender<S> {
 
     pub fn on_envelope_lost(&mut self, delivery: &mut Delivery<S>, send: SendIndex) {
         self.outboxes[self.records[send].send.session].queue.push_front(&mut self.records, send);
-        delivery.took(Path::EnvelopeReturned);
+        delivery.took(Detour::EnvelopeReturned);
     }
 }
 
@@ -350,6 +353,7 @@ impl<S: Storage> Sender<S> {
         let session = send.session;
         self.outboxes[session].queue.remove(&mut self.records, id.0.index);
         self.complete(lower, id.0.index, Stage::Cancelled);
+        lower.credits.retract(lower.delivery, session);
         lower.delivery.wake(session);
         true
     }

@@ -12,8 +12,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::action::Cause;
-use crate::event::Fault;
-use crate::names::{Buffer, Identity, RailId, RemoteKey};
+use crate::event::{Fault, Transit};
+use crate::names::{Buffer, HostId, Identity, RailId, RemoteKey};
 use crate::observe::Observation;
 use crate::report::{LinkCounters, LinkState};
 use crate::request::{Envelope, PeerEnd, RequestError, SendFlags};
@@ -50,8 +50,10 @@ schema! {
         /// This end has closed, and takes no new peers.
         Closed,
         Suspender(Suspender),
+        Pressure { hurry_until: u64, frugal_until: u64 },
         Peer { id: Id, peer: Peer, latest: bool },
         Session(Id, Session),
+        Host { id: HostId, sentry: Option<u32> },
         /// A place in the heap of timers. Its order settles which of two equal deadlines is first.
         Timer { place: u32, due: u64, session: u32 },
         Link { id: Id, member: Member, carrier: bool },
@@ -63,7 +65,7 @@ schema! {
         Early { message: u32, session: u32, sequence: u64 },
 
         Context(Id, u32),
-        Credits { pools: [Pool; 2], any_source: Demand, recall_at: u64 },
+        Credits { pools: [Pool; 2], any_source: Demand, recall_at: u64, starved_here_until: u64 },
         Account(u32, Account),
         Send(Id, Outbound, SendStage),
         Receive(Id, Receive, ReceiveStage),
@@ -88,6 +90,7 @@ schema! {
     pub enum Queue {
         /// A peer's links in their order of preference, if that has ever changed.
         PreferredLinks,
+        PeersOfHost,
         ReadyLinks,
         LinkNotices,
         PeerNotices,
@@ -134,6 +137,7 @@ schema! {
         pub capabilities: Rail,
         pub epochs: Epochs,
         pub window: Window,
+        pub is_lazy: bool,
         /// From bit 0: Ack, Status, Keepalive, KeepaliveAck, Close, nothing, Suspend.
         pub owed: u8,
         pub pacer: Pacer,
@@ -141,6 +145,7 @@ schema! {
         pub reads_done: u64,
         pub dialer: Dialer,
         pub health: Health,
+        pub inquiry: Inquiry,
         pub goodput: Goodput,
         pub counters: LinkCounters,
     }
@@ -167,6 +172,8 @@ schema! {
         pub ack_sent: u64,
         pub ack_sent_before: u64,
         pub ack_due: bool,
+        pub peer_is_lazy: bool,
+        pub held_since: Option<u64>,
         pub pulse: u16,
         pub landing: Option<bool>,
     }
@@ -209,21 +216,35 @@ schema! {
         pub invited_at: Option<u64>,
         pub invitations: u8,
         pub dialled_by_peer: bool,
+        pub knocked: bool,
+        pub failed: bool,
     }
 
-    pub struct Dial { pub epoch: u64, pub began: u64, pub reached: bool }
+    pub struct Dial { pub epoch: u64, pub began: u64, pub reached: bool, pub turns: u8 }
 
     pub struct Health {
         pub rtt: RttEstimator,
         pub keepalive_sent_at: Option<u64>,
+        pub awaits_keepalive_ack: bool,
         pub progress_before: u64,
         pub waiting_since: Option<u64>,
         pub stall: Option<Stall>,
         pub hiccups: u8,
+        pub is_outdone: bool,
         pub probation: Option<Probation>,
         pub trusted_at: Option<u64>,
         pub flaps: u8,
+        pub has_failed: bool,
         pub path_alive: bool,
+    }
+
+    #[derive(Default)]
+    pub struct Inquiry {
+        pub transit: Option<Transit>,
+        pub asked_at: Option<u64>,
+        pub is_open: bool,
+        pub delivered: u64,
+        pub in_doubt_since: Option<u64>,
     }
 
     #[derive(Default)]
@@ -253,6 +274,7 @@ schema! {
     pub struct Peer {
         pub identity: Identity,
         pub listens: bool,
+        pub host: Option<HostId>,
         pub session: Option<u32>,
         pub session_generation: u32,
         pub used: bool,
@@ -267,6 +289,7 @@ schema! {
         pub greeting: Greeting,
         pub order: Order,
         pub activity: Activity,
+        pub vigil: Vigil,
         pub silence: Silence,
         pub race: Race,
         pub life: Life,
@@ -288,6 +311,16 @@ schema! {
         pub active_until: u64,
         pub prompted_until: u64,
         pub keepalive_at: u64,
+        pub visit_at: u64,
+    }
+
+    #[derive(Default)]
+    pub struct Vigil {
+        pub needed_until: u64,
+        pub alert_until: u64,
+        pub bulk: bool,
+        pub bulk_until: u64,
+        pub is_watched: bool,
     }
 
     pub struct Silence {
@@ -327,7 +360,17 @@ schema! {
 
 // Credit. Each pair is for envelopes, then for bytes.
 schema! {
-    pub struct Pool { pub total: u64, pub free: u64, pub kept: u64, pub base: u64, pub most: u64 }
+    pub struct Pool {
+        pub total: u64,
+        pub ceiling: u64,
+        pub reserved: u64,
+        pub kept: u64,
+        pub keepers: u32,
+        pub base: u64,
+        pub most: u64,
+    }
+
+    pub struct Wish { pub totals: [u64; 2], pub changes: u64 }
 
     pub struct Demand { pub probed_until: u64 }
 
@@ -335,8 +378,9 @@ schema! {
         pub spending: [Spending; 2],
         pub granting: [Granting; 2],
         pub demand: Demand,
-        pub wanted: u64,
-        pub peer_wanted: u64,
+        pub wish: Wish,
+        pub peer_wish: Wish,
+        pub is_elastic: bool,
         pub changed: bool,
         pub granted_at: u64,
         pub exhausted_since: Option<u64>,

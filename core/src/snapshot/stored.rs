@@ -2,8 +2,8 @@
 
 use super::schema::{self, Item, Queue, Table};
 use crate::action::Cause;
-use crate::event::Fault;
-use crate::names::{Buffer, Claim, Identity, LinkId, PeerId, RailId, RemoteKey};
+use crate::event::{Fault, Transit};
+use crate::names::{Buffer, Claim, HostId, Identity, LinkId, PeerId, RailId, RemoteKey};
 use crate::report::{LinkCounters, LinkState, Unhashed};
 use crate::request::{PeerEnd, SendFlags};
 use crate::settings::Rail;
@@ -90,8 +90,8 @@ macro_rules! unchanged {
 }
 
 unchanged!(bool, u8, u16, u32, u64);
-unchanged!(Buffer, Identity, RailId, RemoteKey);
-unchanged!(Cause, Fault, LinkCounters, LinkState, PeerEnd, Rail, SendFlags);
+unchanged!(Buffer, HostId, Identity, RailId, RemoteKey);
+unchanged!(Cause, Fault, LinkCounters, LinkState, PeerEnd, Rail, SendFlags, Transit);
 
 stored!(SessionIndex as u32: Key::raw, Key::new);
 stored!(LinkIndex as u32: Key::raw, Key::new);

@@ -17,6 +17,7 @@ pub(crate) use key::{
 pub(crate) use list::{Hook, Hooks, List};
 pub(crate) use slab::{Slab, Slot};
 
+use crate::names::HostId;
 use crate::storage::Storage;
 
 // The containers for each kind of table in a [`Storage`].
@@ -25,6 +26,7 @@ pub(crate) type LinkSlab<S, T> = Slab<LinkIndex, T, <S as Storage>::Links<Slot<T
 pub(crate) type RequestSlab<S, K, T> = Slab<K, T, <S as Storage>::Requests<Slot<T>>>;
 pub(crate) type InboundSlab<S, T> = Slab<InboundIndex, T, <S as Storage>::Messages<Slot<T>>>;
 pub(crate) type SessionColumn<S, T> = Column<SessionIndex, T, <S as Storage>::Peers<Cell<T>>>;
+pub(crate) type HostColumn<S, T> = Column<HostId, T, <S as Storage>::Peers<Cell<T>>>;
 pub(crate) type LinkColumn<S, T> = Column<LinkIndex, T, <S as Storage>::Links<Cell<T>>>;
 pub(crate) type RequestColumn<S, K, T> = Column<K, T, <S as Storage>::Requests<Cell<T>>>;
 pub(crate) type InboundColumn<S, T> = Column<InboundIndex, T, <S as Storage>::Messages<Cell<T>>>;

@@ -10,7 +10,7 @@ use super::{Recorder, Sink};
 use crate::engine::Engine;
 use crate::event::Event;
 use crate::names::{
-    Buffer, Claim, Connection, Identity, LinkId, MAX_HEADER, PeerId, RailId, ReceiveId, SendId,
+    Buffer, Claim, Connection, HostId, Identity, LinkId, MAX_HEADER, PeerId, RailId, ReceiveId, SendId,
 };
 use crate::request::{CallError, Envelope, Message, Selector};
 use crate::settings::{Rail, SettingError};
@@ -27,25 +27,8 @@ pub struct Scratch<'a> {
     pub out: &'a mut [u8; MAX_HELLO],
 }
 
-/// The calls in the first and the last list have their methods in `frequent.rs` or `recorder.rs`.
-macro_rules! calls {
-    (
-        $($Special:ident $({ $($(#[$meta:meta])* $field:ident: $Field:ty),* })?,)*
-        ;
-        $($Call:ident = $method:ident($($name:ident: $Type:ty),*) $(-> $Result:ty)?,)*
-        ;
-        $($Later:ident { $($later:ident: $LaterField:ty),* },)*
-    ) => {
-        /// A call that changes an engine. A variant's place is its number in a trace, so new ones go last.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-        #[serde(rename_all = "snake_case")]
-        #[expect(missing_docs, reason = "each holds the arguments of the method of its name")]
-        pub enum Call<'a> {
-            $($Special { $($($(#[$meta])* $field: $Field),*)? },)*
-            $($Call { $($name: $Type),* },)*
-            $($Later { $($later: $LaterField),* },)*
-        }
-
+macro_rules! recorded {
+    ($($Call:ident = $method:ident($($name:ident: $Type:ty),*) $(-> $Result:ty)?,)*) => {
         impl<S: Storage, K: Sink> Recorder<S, K> {$(
             #[doc = concat!("Records [`Engine::", stringify!($method), "`].")]
             #[inline]
@@ -56,6 +39,35 @@ macro_rules! calls {
                 self.recorded(&Call::$Call { $($name),* }, |engine| engine.$method($($name),*))
             }
         )*}
+    };
+}
+
+/// The calls in the first and the third list have their methods in `frequent.rs` or `recorder.rs`.
+macro_rules! calls {
+    (
+        $($Special:ident $({ $($(#[$meta:meta])* $field:ident: $Field:ty),* })?,)*
+        ;
+        $($Call:ident = $method:ident($($name:ident: $Type:ty),*) $(-> $Result:ty)?,)*
+        ;
+        $($Later:ident { $($later:ident: $LaterField:ty),* },)*
+        ;
+        $($Last:ident = $last:ident($($argument:ident: $Argument:ty),*) $(-> $Outcome:ty)?,)*
+    ) => {
+        /// A call that changes an engine. A variant's place is its number in a trace, so new ones go last.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+        #[serde(rename_all = "snake_case")]
+        #[expect(missing_docs, reason = "each holds the arguments of the method of its name")]
+        pub enum Call<'a> {
+            $($Special { $($($(#[$meta])* $field: $Field),*)? },)*
+            $($Call { $($name: $Type),* },)*
+            $($Later { $($later: $LaterField),* },)*
+            $($Last { $($argument: $Argument),* },)*
+        }
+
+        recorded! {
+            $($Call = $method($($name: $Type),*) $(-> $Result)?,)*
+            $($Last = $last($($argument: $Argument),*) $(-> $Outcome)?,)*
+        }
 
         impl Call<'_> {
             /// Makes the call.
@@ -66,6 +78,7 @@ macro_rules! calls {
             ) -> Outcome<'a> {
                 match self {
                     $(Self::$Call { $($name),* } => engine.$method($($name),*).outcome(),)*
+                    $(Self::$Last { $($argument),* } => engine.$last($($argument),*).outcome(),)*
                     $(Self::$Special { .. })|* $(| Self::$Later { .. })* => self.apply_special(engine, scratch),
                 }
             }
@@ -112,6 +125,11 @@ calls! {
 
     SendInline { message: Message, len: u64 },
     Resend { connection: Connection, header: Bytes<'a>, buffer: Buffer, len: u64 },
+    ;
+
+    SetHost = set_host(peer: PeerId, host: HostId) -> Result<(), CallError>,
+    Hurry = hurry(),
+    Economise = economise(shed: bool),
 }
 
 impl Call<'_> {

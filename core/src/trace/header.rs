@@ -2,9 +2,11 @@
 
 use core::fmt;
 
+use zerocopy::{FromZeros, IntoBytes};
+
 use super::record::Bytes;
 use crate::names::MAX_HEADER;
-use crate::wire::{Body, EnvelopeHeader, Hello, Kind, Malformed, Prefix, take};
+use crate::wire::{Body, CreditTotals, EnvelopeHeader, Hello, Kind, Malformed, Prefix, take};
 
 fn parse<'a>(bytes: &mut &'a [u8]) -> Result<(&'a Prefix, Body<'a>), Malformed> {
     let prefix = take::<Prefix>(bytes)?;
@@ -52,10 +54,21 @@ pub enum Mention {
     },
 }
 
-impl Header<'_> {
+impl<'a> Header<'a> {
+    fn parse(mut self) -> Result<(&'a Prefix, Body<'a>), Malformed> {
+        let prefix = take::<Prefix>(&mut self.0)?;
+        // In a trace of release 0.1.0, a Credit frame ends after the envelopes that are wanted.
+        if prefix.kind == Kind::Credit as u8 && self.0.len() == 7 * size_of::<u64>() {
+            let mut totals = CreditTotals::new_zeroed();
+            totals.as_mut_bytes()[..self.0.len()].copy_from_slice(self.0);
+            return Ok((prefix, Body::Credit(totals)));
+        }
+        Ok((prefix, Body::parse(prefix, &mut self.0)?))
+    }
+
     /// Returns what it says of a message, if anything.
-    pub fn mention(mut self) -> Option<Mention> {
-        Some(match parse(&mut self.0).ok()?.1 {
+    pub fn mention(self) -> Option<Mention> {
+        Some(match self.parse().ok()?.1 {
             Body::Envelope(EnvelopeHeader { sequence, context, tag, reply, .. }) => {
                 let rendezvous = reply.map(|reply| (reply.send.0, reply.len));
                 Mention::Envelope { sequence, context, tag, rendezvous }
@@ -74,8 +87,8 @@ impl Header<'_> {
     }
 
     /// Whether its sender waits for its acknowledgement (rule L3).
-    pub fn is_ack_eliciting(mut self) -> bool {
-        parse(&mut self.0).is_ok_and(|(_, body)| body.kind().0.is_ack_eliciting())
+    pub fn is_ack_eliciting(self) -> bool {
+        self.parse().is_ok_and(|(_, body)| body.kind().0.is_ack_eliciting())
     }
 
     /// Whether it is a Keepalive.
@@ -84,15 +97,15 @@ impl Header<'_> {
     }
 
     /// Returns the name of its kind, unless it is an envelope's or a chunk's.
-    pub fn control(mut self) -> Option<impl fmt::Debug> {
-        let kind = parse(&mut self.0).ok()?.1.kind().0;
+    pub fn control(self) -> Option<impl fmt::Debug> {
+        let kind = self.parse().ok()?.1.kind().0;
         (!matches!(kind, Kind::Envelope | Kind::Chunk | Kind::Written)).then_some(kind)
     }
 }
 
 impl fmt::Display for Header<'_> {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let Ok((Prefix { number, ack, .. }, body)) = parse(&mut { self.0 }) else {
+        let Ok((Prefix { number, ack, .. }, body)) = self.parse() else {
             return write!(out, "header {}", Bytes(self.0));
         };
         write!(out, "{:?} #{number} (ack {ack}", body.kind().0)?;

@@ -37,6 +37,7 @@ mod outcome;
 mod page;
 mod record;
 mod recorder;
+pub(crate) mod refusal;
 mod repeat;
 
 pub use flight::{Flight, Spool};

@@ -42,9 +42,11 @@ bitflags::bitflags! {
         const KEY = 16;
         /// More payload would have come with more credit.
         const SHORT = 32;
+        /// On a Credit frame: its sender's table grows, so bytes are worth waiting for (rule P8).
+        const ELASTIC = 64;
     }
 
-    /// What the flags of a frame with a Status say of the link that it travels on (rules S5 and H9).
+    /// What the flags of a frame with a Status say of the link that it travels on (rules S5, H9, L6 and N2).
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
     pub(crate) struct Advice: u8 {
         /// Its sender prefers this link, and so should its reader.
@@ -55,6 +57,10 @@ bitflags::bitflags! {
         const LIGHT = 8;
         /// Next to nothing was.
         const QUIET = 16;
+        /// Its sender can wait long for acknowledgements on this link (rule L6).
+        const LAZY = 32;
+        /// Its sender wants all their links up (rule N2).
+        const WATCHING = 64;
     }
 }
 
@@ -159,8 +165,10 @@ pub(crate) struct CreditTotals {
     pub keep: [U64; 2],
     /// All that the frame's sender has handed back.
     pub returned: [U64; 2],
-    /// The total of granted envelopes that the frame's sender last found itself waiting for.
-    pub wanted: U64,
+    /// The granted totals that the frame's sender waits for, if they are higher than it has.
+    pub wanted: [U64; 2],
+    /// How often `wanted` has changed, so that a late frame cannot bring an old wish back.
+    pub wishes: U64,
 }
 
 /// What follows the prefix of a frame.

@@ -81,11 +81,13 @@ fn all_other_frames() {
         granted: [0x71, 0x72].map(U64::new),
         keep: [0x73, 0x74].map(U64::new),
         returned: [0x75, 0x76].map(U64::new),
-        wanted: U64::new(0x77),
+        wanted: [0x77, 0x78].map(U64::new),
+        wishes: U64::new(0x79),
     };
     let credit = [
         "7100000000000000 7200000000000000 7300000000000000 7400000000000000",
-        "7500000000000000 7600000000000000 7700000000000000",
+        "7500000000000000 7600000000000000 7700000000000000 7800000000000000",
+        "7900000000000000",
     ];
     let chunk = |written| Body::Chunk { inbound: INBOUND, range: RANGE, written };
     let ask = |key| Body::Ask { send: SEND, inbound: INBOUND, range: RANGE, key };

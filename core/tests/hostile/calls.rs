@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use rerail_core::{Buffer, Claim, Message, Rail, RailId, ReceiveId, Selector, SendId};
+use rerail_core::{Buffer, Claim, HostId, Message, Rail, RailId, ReceiveId, Selector, SendId};
 
 use crate::pair::{End, IDENTITIES, header_of};
 
-pub const KINDS: u8 = 19;
+pub const KINDS: u8 = 22;
 
 /// Every name that an end was ever given.
 #[derive(Default)]
@@ -66,6 +66,9 @@ pub fn call(end: &mut End, index: usize, kind: u8, number: u8) {
             names.has_resent_unasked |= result.is_ok();
             names.sends.extend(result);
         }
+        19 => _ = engine.set_host(*peer, HostId(number.into())),
+        20 => engine.hurry(),
+        21 => engine.economise(number < 2),
         _ => {
             engine.set_observing(number < 2);
             assert!(engine.dump().to_string().starts_with("end "));

@@ -72,7 +72,7 @@ pub(super) fn copied_sends(rig: &mut Rig) -> Verdict {
         let extra = rig[end].probe(any).map_err(cannot("probe"))?;
         ensure!(extra.is_none(), "a message arrived a second time: {extra:?}");
         resent +=
-            rig[end].paths().find(|path| path.0 == "envelope_returned").map_or(0, |path| path.1);
+            rig[end].detours().find(|path| path.0 == "envelope_returned").map_or(0, |path| path.1);
     }
     // In the second round the receiver restarts, with a burst unread.
     ensure!(resent > 0 || rig.options.restarts < 2, "no restart caught a message in flight");

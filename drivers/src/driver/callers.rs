@@ -3,7 +3,9 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-/// With this many, the oldest makes way once it has had its `FAIR_CHANCE`.
+use crate::endpoint::Host;
+
+/// With this many more than there are known peers, the oldest makes way once it has had its `FAIR_CHANCE`.
 const MOST_CALLERS: usize = 128;
 pub(crate) const FAIR_CHANCE: Duration = Duration::from_millis(200);
 
@@ -12,8 +14,8 @@ pub(crate) const FAIR_CHANCE: Duration = Duration::from_millis(200);
 pub(crate) struct Callers<K>(VecDeque<(K, Duration)>);
 
 impl<K: Copy + PartialEq> Callers<K> {
-    pub fn is_full(&self) -> bool {
-        self.0.len() >= MOST_CALLERS
+    pub fn is_full(&self, host: &Host) -> bool {
+        self.0.len() >= MOST_CALLERS + host.known_peers()
     }
 
     pub fn add(&mut self, caller: K, now: Duration) {

@@ -44,7 +44,7 @@ mod streams;
 #[doc(no_inline)]
 pub use rerail_core::{
     Access, Buffer, Cause, Connection, Event, Fault, InlineFrame, MAX_HEADER, Methods, Post, Rail,
-    ReadId, RegionId, RemoteKey, Span,
+    ReadId, RegionId, RemoteKey, Span, Transit,
 };
 
 #[cfg(any(feature = "verbs", feature = "udapl"))]

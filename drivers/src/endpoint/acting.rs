@@ -137,18 +137,23 @@ impl Endpoint {
                 if let Some(link) = self.host.engine.link(connection.link)
                     && !self.slowness_log.on_restored(link.link, self.host.now)
                 {
-                    self.failure_log.settle(&self.host, &self.drivers, link.peer);
-                    log::restored(&self.host, &self.drivers, &link);
+                    self.failure_log.on_restored(&self.host, &self.drivers, &link);
                 }
             }
             Action::SetAside(connection) => {
                 if let Some(link) = self.host.engine.link(connection.link)
                     && self.slowness_log.on_set_aside(link.link, self.host.now)
+                    && log::path_of(&self.host, &link).is_none_or(|path| self.slow_paths_log.is_due(path, self.host.now))
                 {
                     log::set_aside(&self.host, &self.drivers, &link);
                 }
             }
-            Action::Unreachable(peer) => log::unreachable(&self.host, &self.drivers, peer),
+            Action::Unreachable(peer) => {
+                let host = self.peer(peer).and_then(|peer| peer.host);
+                if host.is_none_or(|host| self.unreachable_log.is_due(host, self.host.now)) {
+                    log::unreachable(&self.host, &self.drivers, peer);
+                }
+            }
             Action::Exhausted(peer) => {
                 self.host.completed = true;
                 log::exhausted(&self.host, &self.drivers, peer);

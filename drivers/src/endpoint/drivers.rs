@@ -145,6 +145,12 @@ impl Drivers {
         std::mem::forget(std::mem::take(&mut self.all));
     }
 
+    /// Whether two addresses on one host are on the same device.
+    pub fn share_device(&self, one: RailAddress, other: RailAddress) -> bool {
+        let driver = self.all.iter().find(|driver| driver.number() == one.driver);
+        one.driver == other.driver && driver.is_none_or(|it| it.share_device(one.address, other.address))
+    }
+
     /// Writes an address as its driver does, if this build has that driver.
     pub fn describe(&self, it: RailAddress) -> Option<String> {
         self.all.iter().find(|driver| driver.number() == it.driver)?.describe(it.address)

@@ -43,11 +43,11 @@ impl Endpoint {
         self.host.memory.operations.len()
     }
 
-    /// How often each path off the fast one was taken, by name.
+    /// How often each detour from the fast path was taken, by name.
     /// For tests of coverage. It is outside the compatibility promise.
     #[doc(hidden)]
-    pub fn paths(&self) -> impl Iterator<Item = (&'static str, u64)> {
-        self.host.engine.paths()
+    pub fn detours(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        self.host.engine.detours()
     }
 
     /// The running totals of the drivers in use, and how many resources they hold: driver, name and

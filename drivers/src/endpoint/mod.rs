@@ -7,6 +7,7 @@ mod drivers;
 mod examining;
 mod handles;
 mod host;
+mod hosts;
 mod inspect;
 mod log;
 mod pairing;
@@ -26,18 +27,20 @@ mod wait;
 
 use std::cell::Cell;
 
-use rerail_core::{CallError, Engine, Identity, PeerEnd, PeerId};
+use rerail_core::{CallError, Engine, HostId, Identity, PeerEnd, PeerId};
 
 use self::batch::Batch;
 use self::clock::Clock;
 pub(crate) use self::drivers::Drivers;
 use self::handles::Handles;
-pub(crate) use self::host::HangUp;
+pub(crate) use self::host::{HangUp, is_out_of_descriptors};
 pub use self::host::{
     Driver, Handshake, Host, Inlet, Inlined, Intake, Interest, Next, RailOffer, Reach, Role,
 };
+use self::hosts::Hosts;
 pub use self::inspect::Observer;
-use self::log::{FailureLog, RedundancyLog, SlownessLog};
+pub use self::log::{Path, PathLog};
+use self::log::{FailureLog, RedundancyLog, Repeats, SlownessLog};
 pub use self::persistent::Persistent;
 use self::recording::Recording;
 pub use self::request::{Completed, Refused, Request};
@@ -67,7 +70,8 @@ use crate::{Config, Error, RailSpec, private};
 /// | take rails away | [`map_out`](Self::map_out), [`suspend`](Self::suspend) |
 /// | see inside | [`explain`](Self::explain), [`dump`](Self::dump), [`peer`](Self::peer), [`links`](Self::links), [`set_observer`](Self::set_observer), [`set_trace`](Self::set_trace) |
 ///
-/// Dropping it tells the peers and waits for nothing. To deliver what is under way,
+/// Dropping it waits up to a second for the delivery of sends that were complete at once, and logs
+/// a warning if it must give one up. To deliver all that is under way, and to hear of a loss,
 /// [`close`](Self::close) first.
 ///
 /// ```
@@ -119,6 +123,10 @@ pub struct Endpoint {
     failure_log: FailureLog,
     redundancy_log: RedundancyLog,
     slowness_log: SlownessLog,
+    /// What has been said of hosts that no rail reaches, and of slow paths.
+    unreachable_log: Repeats<HostId>,
+    slow_paths_log: Repeats<Path>,
+    hosts: Hosts,
     scout: Scout,
     /// A request was started, and the engine's output has not been run dry since.
     unflushed: bool,
@@ -169,6 +177,9 @@ impl Endpoint {
             failure_log: FailureLog::default(),
             redundancy_log: RedundancyLog::default(),
             slowness_log: SlownessLog::default(),
+            unreachable_log: Repeats::default(),
+            slow_paths_log: Repeats::default(),
+            hosts: Hosts::default(),
             scout: Scout::new(),
             unflushed: false,
             nested: Cell::new(false),

@@ -7,6 +7,9 @@ use rerail_core::{CallError, PeerEnd, PeerId, Suspension};
 use super::{Driver, Endpoint};
 use crate::{Card, Error};
 
+/// How long an endpoint that is dropped goes on delivering the sends that it has reported complete.
+const LINGER: Duration = Duration::from_secs(1);
+
 impl Endpoint {
     /// What a peer needs to reach this endpoint. Whoever has it may connect.
     pub fn card(&self) -> Card {
@@ -44,6 +47,7 @@ impl Endpoint {
                 && routes.addresses().all(|it| known.addresses().any(|other| other == it))
         }) {
             self.host.directory.set(peer, card.secret(), routes);
+            self.hosts.place(&mut self.host, &self.drivers, peer);
             if self.host.engine.is_in_use(peer) {
                 self.add_first_links(peer);
             }
@@ -93,6 +97,21 @@ impl Endpoint {
         self.peer(peer).is_none_or(|peer| peer.end.is_some())
     }
 
+    /// Goes on delivering the sends that were complete at once, for a short time, and logs a warning
+    /// if any may be lost. Dropping does this. Call it before the process exits without that.
+    pub fn linger(&mut self) {
+        let (can_run, failed_before) = (!self.in_turn && !std::thread::panicking(), self.unheard_failure);
+        if can_run && !self.is_drained() && self.host.engine.suspension() == Suspension::Running {
+            self.drain(Some(LINGER));
+        }
+        let sends = self.host.memory.copies.sends() + self.usage().inline_frames as usize;
+        if sends > 0 {
+            tracing::warn!("up to {sends} sends that were complete may be lost: their peers have not acknowledged them");
+        } else if let Some(end) = self.unheard_failure.filter(|_| failed_before.is_none()) {
+            tracing::warn!("some sends that were complete are lost: {end}");
+        }
+    }
+
     /// The part of [`close`](Self::close) before it waits.
     pub(crate) fn begin_close(&mut self, timeout: Duration) {
         if self.host.engine.suspension() != Suspension::Running
@@ -115,6 +134,7 @@ impl Drop for Endpoint {
         if std::thread::panicking() {
             self.trace_failure(true);
         }
+        self.linger();
         self.failure_log.poll(&self.host, &self.drivers, Duration::MAX);
         self.save_if_failed();
         self.flush();

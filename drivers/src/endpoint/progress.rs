@@ -113,6 +113,7 @@ impl Endpoint {
             self.publish_rails();
         }
         while let Some(peer) = self.host.directory.next_unpaired() {
+            self.hosts.place(&mut self.host, &self.drivers, peer);
             self.add_links(peer);
             self.redundancy_log.on_hello(&self.host, &self.drivers, peer);
         }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rerail_core::{Buffer, CallError, InlineFrame, Message, SendFlags};
+use rerail_core::{Buffer, CallError, InlineFrame, Limit, Message, SendFlags};
 
 use super::batch::Then;
 use super::host::Inlined;
@@ -70,7 +70,8 @@ impl Endpoint {
     #[inline]
     pub fn send_copy(&mut self, message: Message, bytes: &[u8]) -> Result<(), CallError> {
         if !self.has_room_to_copy(bytes.len()) {
-            return Err(CallError::Full);
+            self.host.engine.hurry();
+            return Err(CallError::Full(Limit::Copies));
         }
         self.start_copy(message, bytes)
     }
@@ -131,7 +132,7 @@ impl Endpoint {
     /// Makes progress until no send needs the attached buffer, and returns it,
     /// which is empty if there was none. If `timeout` passes first, it stays attached.
     pub fn detach(&mut self, timeout: Option<Duration>) -> Option<Vec<u8>> {
-        self.wait_until(timeout, |endpoint| endpoint.host.memory.copies.attached().is_idle());
+        self.wait_for_acks(timeout, |endpoint| endpoint.host.memory.copies.attached().is_idle());
         self.host.memory.copies.attached().detach()
     }
 
@@ -147,15 +148,30 @@ impl Endpoint {
         buffer: &impl Layout,
     ) -> Result<(), CallError> {
         let (copies, len) = (&mut self.host.memory.copies, buffer.packed_len());
-        let lack = if len > copies.attached().len() { CallError::TooLong } else { CallError::Full };
-        let copy = copies.buffered(buffer, len).ok_or(lack)?;
+        if len > copies.attached().len() {
+            return Err(CallError::TooLong);
+        }
+        let Some(copy) = copies.buffered(buffer, len) else {
+            self.host.engine.hurry();
+            return Err(CallError::Full(Limit::AttachedBuffer));
+        };
         self.send_owned_copy(message, copy)
     }
 
     /// Makes progress until every copied or buffered send has reached its peer or failed, and says
     /// whether that happened within `timeout`. Call it before a long time without polling.
     pub fn drain(&mut self, timeout: Option<Duration>) -> bool {
-        self.wait_until(timeout, |endpoint| endpoint.is_drained())
+        self.wait_for_acks(timeout, |endpoint| endpoint.is_drained())
+    }
+
+    /// Waits for something that acknowledgements bring about, and has no peer hold those back.
+    fn wait_for_acks(&mut self, timeout: Option<Duration>, done: fn(&mut Self) -> bool) -> bool {
+        self.wait_until(timeout, |endpoint| {
+            done(endpoint) || {
+                endpoint.host.engine.hurry();
+                false
+            }
+        })
     }
 
     pub(super) fn is_drained(&self) -> bool {

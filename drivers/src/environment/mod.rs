@@ -148,6 +148,7 @@ fn read_rdma(variables: &mut Variables, rdma: &mut RdmaSettings) -> Result<(), E
 }
 
 fn read_settings(variables: &mut Variables, settings: &mut Settings) -> Result<(), Error> {
+    variables.read("RERAIL_GROW_UNMATCHED", &mut settings.grow_unmatched, values::switch)?;
     variables.read("RERAIL_UNMATCHED_BYTES", &mut settings.unmatched_bytes, size)?;
     for (name, field) in [
         ("RERAIL_EAGER_LIMIT", &mut settings.eager_limit),

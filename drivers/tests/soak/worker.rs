@@ -135,7 +135,7 @@ impl Worker {
             let peer = endpoint.peer(link.peer).unwrap().identity.incarnation;
             report.add(format!("{state}.{}.{peer}", self.rail_name(link.local)), 1);
         }
-        endpoint.paths().for_each(|(name, count)| report.add(format!("path.{name}"), count));
+        endpoint.detours().for_each(|(name, count)| report.add(format!("path.{name}"), count));
         let usage = endpoint.usage();
         let entries = usage.sends + usage.receives + usage.messages + usage.chunks + usage.regions;
         report

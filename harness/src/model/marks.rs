@@ -48,14 +48,14 @@ impl Met {
     }
 
     pub fn note_paths(&self, engine: &Engine<Growable>) {
-        let taken = engine.paths().zip(0..u64::BITS).filter(|&((_, count), _)| count > 0);
+        let taken = engine.detours().zip(0..u64::BITS).filter(|&((_, count), _)| count > 0);
         add(&self.paths, taken.fold(0, |bits, (_, index)| bits | 1 << index));
     }
 
     /// Returns the names of all that was met. Any `engine` can supply the names of the paths.
     pub fn names(&self, engine: &Engine<Growable>) -> Vec<String> {
         let marks = Marks::from_bits_retain(self.marks.load(Relaxed));
-        let paths = engine.paths().zip(0..u64::BITS);
+        let paths = engine.detours().zip(0..u64::BITS);
         let taken = paths.filter(|&(_, index)| self.paths.load(Relaxed) >> index & 1 == 1);
         let names =
             marks.iter_names().map(|(name, _)| name).chain(taken.map(|((name, _), _)| name));

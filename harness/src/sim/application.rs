@@ -146,7 +146,7 @@ impl Application {
         match host.engine.receive(selector(from, receive), buffer, receive.capacity) {
             Ok(id) => host.env.checker.on_receive(host.process, remote, id, receive),
             Err(error) => {
-                if error != CallError::Full {
+                if !matches!(error, CallError::Full(_)) {
                     host.env.checker.check_probe(host.process, remote, receive, None)?;
                 }
                 return check_refusal(host, remote, error);

@@ -17,21 +17,33 @@ fn report_of<S: Storage>(
     engine.peers().find_map(|id| Some((id, engine.peer(id).filter(matches)?)))
 }
 
-/// Finds a link between two processes that is not in working order.
+/// Finds a link between two processes that should be in working order, and is not.
 pub(super) fn broken_link<S: Storage>(
     world: &World<S>,
     index: usize,
     remote: Remote,
 ) -> Option<String> {
-    let process = world.process(index);
-    let mut links = process.engine().links(report_of(world, index, remote)?.0);
-    let link = links.find(|link| {
+    let (process, lives) = (world.process(index), world.env().checker.lives());
+    let (engine, (id, report)) = (process.engine(), report_of(world, index, remote)?);
+    let works = |link: LinkReport| {
         let connected = process.driver().connections().iter().any(|&(name, end)| {
             (name.link, name.epoch) == (link.link, link.epoch)
                 && world.fabric().is_path_alive(world.env(), end)
         });
-        !(connected && matches!(link.state, LinkState::Carrying | LinkState::Standby))
-    })?;
+        connected && matches!(link.state, LinkState::Carrying | LinkState::Standby)
+    };
+    // One link is enough where another peer has them all (rule N2), or where connections are short (rule N5).
+    let is_sentry = |other: PeerId| {
+        engine.peer(other).is_some_and(|it| it.host == report.host)
+            && engine.links(other).next().is_some()
+            && engine.links(other).all(works)
+    };
+    let is_short = |process| world.env().scenario.peers[lives.peer_of(process)].descriptors.is_some();
+    let is_covered = report.host.is_some() && engine.peers().any(is_sentry);
+    if (is_covered || lives.living().any(is_short)) && engine.links(id).any(works) {
+        return None;
+    }
+    let link = engine.links(id).find(|&link| !works(link))?;
     Some(format!("process {index} still has {link:?}"))
 }
 

@@ -100,7 +100,7 @@ marks! {
 pub struct Coverage {
     /// Faults that had an effect, and other hard cases.
     pub faults: BTreeMap<&'static str, u64>,
-    /// The engines' [paths](rerail_core::Engine::paths).
+    /// The engines' [paths](rerail_core::Engine::detours).
     pub paths: BTreeMap<&'static str, u64>,
 }
 

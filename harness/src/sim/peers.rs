@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use rerail_core::{CallError, Identity, PeerId, Storage};
+use rerail_core::{CallError, HostId, Identity, PeerId, Storage};
 
 use super::check::Remote;
 use super::host::{Host, log};
@@ -34,7 +34,7 @@ pub(super) fn check_refusal<S: Storage>(
     error: CallError,
 ) -> Checked<bool> {
     match error {
-        CallError::Full => {
+        CallError::Full(_) => {
             host.env.stats.mark(Mark::TableFull);
             Ok(false)
         }
@@ -62,6 +62,10 @@ impl Peers {
             let remote = Remote::of(&report);
             host.env.checker.lives_mut().on_session(host.process, remote);
             self.remotes.insert(id, remote);
+            let peer = host.env.checker.lives().peer_of(remote.process);
+            if let Some(number) = host.env.scenario.peers[peer].host {
+                host.engine.set_host(id, HostId(number)).expect("the peer is known, and new");
+            }
             remote
         })
     }

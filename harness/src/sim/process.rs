@@ -4,6 +4,7 @@ use rerail_core::trace::Note;
 use rerail_core::{Action, Engine, Identity, Instant, RailId, Storage};
 
 use super::application::Application;
+use super::check::Exhaustion;
 use super::completion;
 use super::driver::Driver;
 use super::env::Env;
@@ -37,6 +38,8 @@ struct Parts {
     application: Application,
     operator: Operator,
     observer: Observer,
+    /// It has yet to add all the other peers.
+    adds_all: bool,
 }
 
 impl<S: Storage> Process<S> {
@@ -57,6 +60,7 @@ impl<S: Storage> Process<S> {
             application: Application::new(),
             operator: Operator::default(),
             observer: Observer::default(),
+            adds_all: spec.adds_all,
         };
         Ok(Self { index, peer, engine, parts })
     }
@@ -144,6 +148,9 @@ impl Parts {
     ) -> Checked {
         let process = host.process;
         host.engine.set_time(Instant::from_nanos(host.env.now()));
+        if std::mem::take(&mut self.adds_all) {
+            self.peers.add_all(host)?;
+        }
         while let Some(input) = host.env.inbox(process).pop() {
             self.driver.on_input(host, &mut self.peers, input)?;
         }
@@ -195,9 +202,13 @@ impl Parts {
             Action::Sent(done) => host.env.checker.on_sent(now, process, done),
             Action::Received(done) => completion::on_received(host, &mut self.peers, done),
             Action::Exhausted(id) => {
-                let reserved = host.engine.usage().reserved.envelopes;
                 let remote = self.peers.remote(host, id);
-                host.env.checker.lives_mut().on_exhausted(process, remote, reserved)
+                let exhaustion = Exhaustion {
+                    reserved: host.engine.usage().reserved.envelopes,
+                    stored: host.engine.peer(id).map_or(0, |peer| peer.stored.envelopes),
+                    peers: host.engine.peers().count() as u64,
+                };
+                host.env.checker.lives_mut().on_exhausted(process, remote, exhaustion)
             }
             Action::Unreachable(id) => {
                 host.env.stats.on_unreachable(host.env.clock.elapsed());

@@ -88,7 +88,7 @@ impl Stats {
 
     /// Adds the recovery paths and the links of a peer's engine at the end of the run.
     pub fn add_engine<S: Storage>(&mut self, peer: usize, engine: &Engine<S>) {
-        tally(&mut self.outcome.coverage.paths, engine.paths());
+        tally(&mut self.outcome.coverage.paths, engine.detours());
         let links = engine.peers().flat_map(|id| engine.links(id));
         self.outcome.links.extend(links.map(|link| (peer, link)));
     }

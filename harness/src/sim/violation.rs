@@ -34,6 +34,8 @@ pub enum Rule {
     WakeUp,
     #[error("requests complete once the faults have healed")]
     Progress,
+    #[error("no peer is starved of credit by another")]
+    Starved,
     #[error("a mended link comes back")]
     Mended,
     #[error("an engine without work goes quiet")]

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::addresses::Addresses;
 use crate::boundary::{Errno, Result, counted, require, shown, status, table, write_address};
-use crate::config;
+use crate::{config, process};
 use crate::events::Events;
 use crate::object::{Class, downcast, hand_over, ours};
 use crate::parents::Domain;
@@ -134,8 +134,11 @@ pub unsafe extern "C" fn open(
         let send = info.tx_attr.as_ref().map_or(0, |attr| attr.op_flags);
         let receive = info.rx_attr.as_ref().map_or(0, |attr| attr.op_flags);
         require(send & !SEND_DEFAULTS == 0 && receive & !RECEIVE_DEFAULTS == 0, FI_EBADFLAGS)?;
+        process::allow_descriptors();
+        let port = Arc::new(Port::open(config::read()?)?);
+        process::linger_at_exit(&port);
         let endpoint = FabricEndpoint {
-            port: Arc::new(Port::open(config::read()?)?),
+            port,
             domain: ours::<Domain>(domain).clone(),
             caps: info.caps,
             op_flags: [send, receive],

@@ -158,6 +158,11 @@ impl Port {
         self.with(|_, state| state.routes.remove(address));
     }
 
+    /// Goes on delivering the sends that have been reported complete, for a moment.
+    pub fn linger(&self) {
+        self.shared.with(Endpoint::linger);
+    }
+
     /// Drops the operations that are not complete. Afterwards nothing uses the program's buffers.
     pub fn close(&self) {
         self.with(|endpoint, state| {
@@ -176,16 +181,21 @@ impl Port {
 }
 
 fn log_totals(endpoint: &Endpoint) {
-    let mut totals = BTreeMap::<_, [u64; 4]>::new();
+    let mut totals = BTreeMap::<_, [u64; 6]>::new();
     for link in endpoint.peers().flat_map(|peer| endpoint.links(peer)) {
-        let [sent, received, resent, restarts] = totals.entry(link.local).or_default();
+        let [sent, received, resent, restarts, frames, links] = totals.entry(link.local).or_default();
         *sent += link.counters.bytes_sent;
         *received += link.counters.bytes_received;
         *resent += link.counters.bytes_resent;
         *restarts += link.counters.restarts;
+        *frames += link.frames_sent;
+        *links += u64::from(link.has_been_up);
     }
     for (rail, name) in endpoint.rails() {
-        let [sent, received, resent, restarts] = totals.get(&rail).copied().unwrap_or_default();
-        tracing::debug!(target: TOTALS, rail = name, sent, received, resent, restarts, "totals");
+        let [sent, received, resent, restarts, frames, links] = totals.get(&rail).copied().unwrap_or_default();
+        tracing::debug!(target: TOTALS, rail = name, sent, received, resent, restarts, frames, links, "totals");
     }
+    let counts = endpoint.detours().filter(|&(_, count)| count > 0);
+    let counts: Vec<_> = counts.map(|(name, count)| format!("{name}={count}")).collect();
+    tracing::debug!(target: TOTALS, "detours {}", counts.join(" "));
 }

@@ -60,7 +60,7 @@ impl Sender {
                 [piece] if flags & REMOTE == 0 => match endpoint
                     .send_copy(message, array(piece.start, len))
                 {
-                    Err(CallError::Full) => self.inject(endpoint, message, call, lane, flags)?,
+                    Err(CallError::Full(_)) => self.inject(endpoint, message, call, lane, flags)?,
                     sent => sent.map(|()| Started::Complete)?,
                 },
                 _ => self.inject(endpoint, message, call, lane, flags)?,

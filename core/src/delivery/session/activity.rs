@@ -15,6 +15,8 @@ pub(crate) struct Activity {
     /// Until when we dial because the peer has work.
     prompted_until: Nanos,
     keepalive_at: Nanos,
+    /// When a sentry next visits one of its neighbours.
+    visit_at: Nanos,
 }
 
 impl Activity {
@@ -46,6 +48,11 @@ impl Activity {
         clock.now < self.active_until
     }
 
+    /// Returns when the peer will stop being active, if it is.
+    pub fn active_until(&self, clock: &Clock) -> Option<Nanos> {
+        self.is_active(clock).then_some(self.active_until)
+    }
+
     /// Notes that the peer has work, so that we dial for it for a while.
     pub fn prompt(&mut self, clock: &Clock) {
         self.prompted_until = clock.now + 2 * clock.dial.max(clock.keepalive);
@@ -60,16 +67,23 @@ impl Activity {
     }
 
     /// Says whether keepalives are due now, and when the next are.
-    pub fn poll_keepalive(&mut self, clock: &Clock) -> (bool, Nanos) {
+    pub fn poll_keepalive(&mut self, interval: Nanos, clock: &Clock) -> (bool, Nanos) {
         let due = clock.now >= self.keepalive_at;
-        if due {
-            self.keepalive_at = clock.now + clock.keepalive;
-        }
+        self.keepalive_at = (clock.now + interval).min(if due { Nanos::MAX } else { self.keepalive_at });
         (due, self.keepalive_at)
+    }
+
+    /// Says whether a visit is due, which it is once in an idle timeout (rule N6).
+    pub fn poll_visit(&mut self, clock: &Clock) -> bool {
+        let due = clock.now >= self.visit_at;
+        if due {
+            self.visit_at = clock.now + clock.idle;
+        }
+        due
     }
 }
 
-stored!(struct Activity as Activity { armed, traffic, fired_at, active_until, prompted_until, keepalive_at });
+stored!(struct Activity as Activity { armed, traffic, fired_at, active_until, prompted_until, keepalive_at, visit_at });
 
 #[cfg(test)]
 mod tests {

@@ -8,6 +8,7 @@ mod order;
 mod race;
 mod silence;
 mod suspension;
+mod vigil;
 
 pub(super) use self::activity::Activity;
 pub(super) use self::greeting::Greeting;
@@ -18,6 +19,7 @@ pub(crate) use self::order::Order;
 pub(super) use self::race::{Challenger, Heat, Race};
 pub(super) use self::silence::{Silence, SilenceStep};
 pub(super) use self::suspension::{SuspendState, Suspender, Suspension};
+pub(super) use self::vigil::Vigil;
 use super::rails::RailSet;
 use crate::table::{Id, PeerIndex};
 
@@ -66,6 +68,7 @@ pub(super) struct Session {
     pub greeting: Greeting,
     pub order: Order,
     pub activity: Activity,
+    pub vigil: Vigil,
     pub silence: Silence,
     pub race: Race,
     pub life: Life,

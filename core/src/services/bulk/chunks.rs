@@ -5,7 +5,7 @@ use core::ops::Index;
 use super::transfer::{Owner, Side, Transfers};
 use crate::delivery::{Delivery, Entry};
 use crate::names::ReadId;
-use crate::report::Path;
+use crate::report::Detour;
 use crate::snapshot::{
     Item, Out, Queue, Stored, Table, restore_table, save_queue, save_table, stored,
 };
@@ -145,7 +145,7 @@ impl<S: Storage> Chunks<S> {
             backlog.returned.pop_front(&mut self.chunks);
             self.free(delivery, session, chunk);
         } else {
-            delivery.took(Path::ChunkCutAnew);
+            delivery.took(Detour::ChunkCutAnew);
         }
         range
     }
@@ -211,7 +211,7 @@ impl<S: Storage> Chunks<S> {
         chunk.rest = chunk.range.len.saturating_sub(len);
         chunk.range.len -= chunk.rest;
         if chunk.rest > 0 {
-            delivery.took(Path::ChunkCutAnew);
+            delivery.took(Detour::ChunkCutAnew);
         }
         Some(index)
     }

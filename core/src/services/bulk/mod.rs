@@ -19,7 +19,7 @@ use self::transfer::{Owner, Transfers};
 use crate::action::Post;
 use crate::delivery::{Delivery, Header};
 use crate::names::{RegionId, RemoteKey};
-use crate::report::Path;
+use crate::report::Detour;
 use crate::snapshot::{Item, Out, Queue, save_queue};
 use crate::storage::Storage;
 use crate::table::{
@@ -131,12 +131,12 @@ impl<S: Storage> Bulk<S> {
     pub fn on_fenced(&mut self, delivery: &mut Delivery<S>, link: LinkIndex) {
         if let Some((message, len)) = self.landings[link].take() {
             self.transfers.sinks[message].on_chunk_cut_off(len);
-            delivery.took(Path::LandingUndone);
+            delivery.took(Detour::LandingUndone);
         }
         while let Some(read) = self.chunks.pop_read(link) {
             delivery.on_read_lost(link, self.chunks[read].range.len);
             self.chunks.put_back(delivery.session_of(link), read);
-            delivery.took(Path::ReadReturned);
+            delivery.took(Detour::ReadReturned);
         }
     }
 

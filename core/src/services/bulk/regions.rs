@@ -4,7 +4,7 @@ use super::transfer::{Owner, Side, Transfers};
 use crate::action::{Access, Post};
 use crate::delivery::{Delivery, Header};
 use crate::names::{RegionId, RemoteKey};
-use crate::report::Path;
+use crate::report::Detour;
 use crate::settings::Methods;
 use crate::snapshot::{
     Item, Out, Queue, Stored, Table, restore_table, save_queue, save_table, stored,
@@ -139,7 +139,7 @@ impl<S: Storage> Regions<S> {
             return Exposure::NotYet(None);
         }
         self.links[link].want = Some(region.0);
-        delivery.took(Path::GrantWanted);
+        delivery.took(Detour::GrantWanted);
         let body = match owner.side() {
             Side::Source => Body::WantWrite { inbound: transfer.far },
             Side::Sink => Body::WantRead { send: transfer.far },
@@ -158,7 +158,7 @@ impl<S: Storage> Regions<S> {
 
     /// Has a message go on in frames (rule G4).
     fn refuse(&mut self, delivery: &mut Delivery<S>, transfers: &mut Transfers<S>, owner: Owner) {
-        delivery.took(Path::RdmaRefused);
+        delivery.took(Detour::RdmaRefused);
         transfers[owner].transfer.rdma = false;
         delivery.wake(transfers[owner].transfer.session);
         self.wake_links(delivery, transfers, owner);
@@ -254,7 +254,7 @@ impl<S: Storage> Regions<S> {
         let exposed = &mut self.links[link];
         (exposed.want, exposed.wanted) = (None, None);
         let region = exposed.regions.front()?;
-        delivery.took(Path::GrantVoided);
+        delivery.took(Detour::GrantVoided);
         self.withdraw(delivery, transfers, region)
     }
 

@@ -6,7 +6,7 @@ use super::transfer::{Owner, Side, Sink, Transfer};
 use crate::action::Post;
 use crate::delivery::{Delivery, Entry, Header};
 use crate::names::{ReadId, Span};
-use crate::report::Path;
+use crate::report::Detour;
 use crate::settings::Methods;
 use crate::storage::Storage;
 use crate::table::{InboundIndex, LinkIndex, SessionIndex};
@@ -170,7 +170,7 @@ impl<S: Storage> Bulk<S> {
             self.transfers[owner].transfer.rdma && delivery.can_carry(session, Methods::GET);
         let len = if shared { CHUNKS_ASKED * delivery.chunk_size(link) } else { u64::MAX };
         let range = self.chunks.cut_range(delivery, &mut self.transfers, owner, len);
-        delivery.took(Path::GetBecameAsk);
+        delivery.took(Detour::GetBecameAsk);
         self.ask(delivery, message, range);
         self.pull_reply(delivery, link, header)
     }

@@ -1,35 +1,16 @@
-//! The accounts of one kind of peer credit: envelopes, or payload bytes (rules P1 to P6).
+//! The accounts of one kind of peer credit: envelopes, or payload bytes (rules P1 to P7).
 
+use super::pool::Pool;
 use crate::snapshot::stored;
 use crate::wire::{MAX_TOTAL, Malformed, ensure};
 
-/// What all peers share.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Pool {
-    total: u64,
-    free: u64,
-    /// The sum of what peers may keep while idle: at most half of the total.
-    kept: u64,
-    /// What a peer starts with.
-    base: u64,
-    /// The most unused credit that a peer can have.
-    most: u64,
-}
-
-impl Pool {
-    pub const EMPTY: Self = Self { total: 0, free: 0, kept: 0, base: 0, most: 0 };
-
-    pub fn new(total: u64, base: u64, most: u64) -> Self {
-        Self { total, free: total, kept: 0, base: base.min(total / 8), most }
-    }
-
-    pub fn free(&self) -> u64 {
-        self.free
-    }
-
-    pub fn reserved(&self) -> u64 {
-        self.total - self.free
-    }
+/// Why a peer may be due more credit than it would get unasked.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Plea {
+    /// The granted total that it waits for.
+    pub wanted: u64,
+    /// A receive waits for it.
+    pub is_awaited: bool,
 }
 
 /// The receiver's account of one peer.
@@ -87,18 +68,19 @@ impl Granting {
         self.stored = self.stored.saturating_sub(amount);
     }
 
-    pub fn open(&mut self, pool: &mut Pool) {
-        if pool.kept + pool.base <= pool.total / 2 && pool.base <= pool.free {
-            self.keep = pool.base;
-            pool.kept += pool.base;
-        }
-        self.target = pool.base.max(1);
+    pub fn target(&self) -> u64 {
+        self.target
+    }
+
+    /// Opens the account of one of so many `peers`.
+    pub fn open(&mut self, pool: &mut Pool, peers: u32) {
+        (self.keep, self.target) = (pool.admit(peers), pool.base().max(1));
         self.settle(pool);
     }
 
     /// Closes the account of a peer that is gone. Only what it has stored stays reserved.
     pub fn close(&mut self, pool: &mut Pool) {
-        pool.kept -= self.keep;
+        pool.dismiss(self.keep);
         (self.keep, self.unused, self.target) = (0, 0, 0);
         self.settle(pool);
     }
@@ -116,27 +98,33 @@ impl Granting {
 
     /// Doubles the credit that the peer should have, as it has run short.
     pub fn raise_target(&mut self, pool: &Pool) {
-        self.target = (self.target * 2).min(pool.most);
+        self.target = (self.target * 2).min(pool.most());
     }
 
     /// Gives the pool what the peer no longer holds.
     pub fn settle(&mut self, pool: &mut Pool) {
         let reserved = (self.unused + self.stored).max(self.keep);
-        pool.free = pool.free + self.reserved - reserved;
-        self.reserved = reserved;
+        pool.rebook(core::mem::replace(&mut self.reserved, reserved), reserved);
     }
 
-    /// Grants more if the peer is low, and says whether it did. A peer gets no more than it
-    /// leaves to the others, unless `receive_blocked` says that a receive waits for what it cannot send.
-    pub fn refill(&mut self, pool: &mut Pool, receive_blocked: bool) -> bool {
+    /// Returns how much more one of so many `peers` may hold. `is_blocking` says that a receive
+    /// waits for what it cannot send.
+    pub fn room(&self, pool: &Pool, peers: u32, is_blocking: bool) -> u64 {
+        pool.room(self.reserved, self.keep, self.unused + self.stored, (peers, is_blocking))
+    }
+
+    /// Grants more if the peer is low or waits, and says whether it did.
+    pub fn refill(&mut self, pool: &mut Pool, peers: u32, plea: Plea) -> bool {
         self.settle(pool);
-        let (held, reachable) = (self.unused + self.stored, pool.free + self.reserved);
-        let mut room = (reachable / 2).max(self.keep).saturating_sub(held);
-        if receive_blocked {
-            room = room.max((reachable - held).div_ceil(2));
-        }
-        let grant = self.target.saturating_sub(self.unused).min(room);
-        if !self.is_low() || grant == 0 || grant < self.unused.min(self.target / 4) {
+        let lack = plea.wanted.saturating_sub(self.granted).min(pool.most());
+        // A table that grows need not wait to be asked.
+        let room = self.room(pool, peers, plea.is_awaited && (lack > 0 || pool.is_elastic()));
+        // Nor does it keep back the first message of a peer, however long that is.
+        let room = if pool.is_elastic() && self.stored == 0 { room.max(lack.min(pool.free())) } else { room };
+        let grant = self.target.saturating_sub(self.unused).max(lack).min(room);
+        let grant = grant.min(pool.most().saturating_sub(self.unused));
+        let is_worth_a_frame = self.is_low() && grant >= self.unused.min(self.target / 4);
+        if grant == 0 || !(is_worth_a_frame || (1..=grant).contains(&lack)) {
             return false;
         }
         self.unused += grant;
@@ -157,7 +145,7 @@ impl Granting {
         if more > 0 {
             self.returned = returned;
             self.unused -= more;
-            self.target = pool.base.max(1);
+            self.target = pool.base().max(1);
             self.settle(pool);
         }
         Ok(())
@@ -182,6 +170,11 @@ impl Spending {
 
     pub fn granted(&self) -> u64 {
         self.granted
+    }
+
+    /// Returns the granted total at which `amount` will be available, or 0 if it is.
+    pub fn total_for(&self, amount: u64) -> u64 {
+        if amount > self.available { self.granted + amount - self.available } else { 0 }
     }
 
     pub fn returned(&self) -> u64 {
@@ -211,7 +204,6 @@ impl Spending {
     }
 }
 
-stored!(struct Pool as Pool { total, free, kept, base, most });
 stored!(struct Granting as Granting { unused, stored, target, reserved, keep, granted, returned });
 stored!(struct Spending as Spending { available, keep, granted, returned });
 
@@ -219,40 +211,72 @@ stored!(struct Spending as Spending { available, keep, granted, returned });
 mod tests {
     use super::*;
 
-    /// Stores all that it is granted, until no more comes.
-    fn flood(pool: &mut Pool, receive_blocked: bool) -> Granting {
+    /// Stores all that one of so many peers is granted, until no more comes or it has 10,000.
+    fn flood(pool: &mut Pool, peers: u32, is_awaited: bool) -> Granting {
         let mut account = Granting::default();
-        account.open(pool);
-        while account.refill(pool, receive_blocked) {
+        account.open(pool, peers);
+        while account.stored < 10_000
+            && account.refill(pool, peers, Plea { wanted: account.granted + 1, is_awaited })
+        {
             account.stored += core::mem::take(&mut account.unused);
             account.raise_target(pool);
         }
         account
     }
 
-    #[test]
-    fn p3_a_flood_takes_half_of_what_is_left() {
-        let mut pool = Pool::new(1024, 16, 256);
-        assert_eq!([(); 3].map(|()| flood(&mut pool, false).stored), [512, 256, 128]);
+    fn bounded() -> Pool {
+        Pool::new(1024, 1024, 16, 256)
     }
 
     #[test]
-    fn p5_a_waiting_receive_opens_all_but_what_others_keep() {
-        let mut pool = Pool::new(1024, 16, 256);
-        Granting::default().open(&mut pool);
-        let mut account = flood(&mut pool, true);
-        assert_eq!((account.stored, pool.free()), (1024 - 16, 0));
+    fn p3_a_flood_takes_half_of_what_is_left() {
+        let mut pool = bounded();
+        assert_eq!([(); 3].map(|()| flood(&mut pool, 3, false).stored), [512, 256, 128]);
+    }
+
+    #[test]
+    fn p5_a_waiting_receive_opens_all_but_what_others_keep_or_will_need() {
+        let mut pool = bounded();
+        Granting::default().open(&mut pool, 2);
+        let mut account = flood(&mut pool, 2, true);
+        assert_eq!((account.stored, pool.free()), (1024 - 16 - 64, 64));
         account.stored = 0;
         account.close(&mut pool);
         assert_eq!(pool.reserved(), 16);
     }
 
     #[test]
+    fn p7_no_number_of_floods_takes_the_share_of_a_later_peer() {
+        for (total, peers) in [(1024, 3), (1024, 40), (1024, 256), (8, 2), (4, 3), (2, 2)] {
+            let mut pool = Pool::new(total, total, 16, 256);
+            let share = (total / 4 / u64::from(peers)).clamp(1, 16);
+            for peer in 0..peers {
+                let stored = flood(&mut pool, peers, true).stored;
+                assert!(stored >= share, "peer {peer} of {peers} gets {stored} of {total}");
+            }
+            assert!(pool.reserved() <= total);
+        }
+    }
+
+    #[test]
+    fn p7_a_peer_that_is_added_after_a_flood_has_room() {
+        let mut pool = bounded();
+        flood(&mut pool, 1, true);
+        assert!(flood(&mut pool, 2, true).stored >= 16);
+    }
+
+    #[test]
+    fn p8_a_table_that_grows_does_so_only_for_a_receive() {
+        let mut pool = Pool::new(1024, 1 << 30, 16, 256);
+        assert!(flood(&mut pool, 2, false).stored <= 1024);
+        assert!(flood(&mut pool, 2, true).stored >= 10_000);
+    }
+
+    #[test]
     fn p6_more_than_was_granted_cannot_be_handed_back() {
-        let mut pool = Pool::new(1024, 16, 256);
-        let mut account = Granting::default();
-        account.open(&mut pool);
-        assert!(account.refill(&mut pool, false));
+        let (mut pool, mut account) = (bounded(), Granting::default());
+        account.open(&mut pool, 1);
+        assert!(account.refill(&mut pool, 1, Plea::default()));
         assert_eq!(account.take_back(&mut pool, 17, 0), Err(Malformed));
         assert_eq!(account.take_back(&mut pool, 16, 1), Err(Malformed));
         assert_eq!(account.take_back(&mut pool, 16, 0), Ok(()));

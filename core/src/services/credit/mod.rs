@@ -1,15 +1,20 @@
-//! Peer credit, which bounds what unmatched messages can hold at their receiver (rules P1 to P6).
+//! Peer credit, which bounds what unmatched messages can hold at their receiver (rules P1 to P8).
 //!
 //! A sender spends one envelope, and the bytes that travel with it, on each message. The receiver
 //! grants credit from two pools that all its peers share.
 
 mod account;
+mod pool;
 mod snapshot;
+mod wish;
 
-use self::account::{Granting, Pool, Spending};
+use self::account::{Granting, Plea, Spending};
+use self::pool::Pool;
+use self::wish::Wish;
 use crate::action::Post;
 use crate::delivery::{Control, Delivery, Entry, Header};
-use crate::report::{Credit, Path, PeerReport};
+use crate::report::{Credit, Detour, PeerReport};
+use crate::settings::Settings;
 use crate::storage::Storage;
 use crate::table::{Column, LinkIndex, List, SessionColumn, SessionIndex};
 use crate::time::Nanos;
@@ -17,6 +22,9 @@ use crate::wire::{Body, CreditTotals, Flags, Malformed};
 
 /// The unused envelope credit of a peer bounds how far ahead its envelopes can be (rule W3).
 const MOST_ENVELOPE_CREDIT: u64 = 4096;
+
+/// This is more than any memory.
+const MOST_ELASTIC_BYTES: u64 = 1 << 56;
 
 /// One of something for each kind of credit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -55,13 +63,14 @@ struct Account {
     spending: Pair<Spending>,
     granting: Pair<Granting>,
     demand: Demand,
-    /// The total of granted envelopes that we last waited for, and that the peer did (rule P4).
-    wanted: u64,
-    peer_wanted: u64,
+    wish: Wish,
+    peer_wish: Wish,
+    /// The peer's table grows, so that bytes are worth waiting for (rule P8).
+    is_elastic: bool,
     /// A Credit frame waits for a link.
     changed: bool,
     granted_at: Nanos,
-    /// The peer waits for envelope credit, and is on the list of such peers.
+    /// The peer waits for credit, and is on the list of such peers.
     starved: bool,
     /// Since when a receive has waited for a starved peer that nothing is left for.
     exhausted_since: Option<Nanos>,
@@ -76,6 +85,8 @@ pub(crate) struct Credits<S: Storage> {
     starved: List<SessionIndex>,
     /// When next to look for peers that sit on credit which the starved could use.
     recall_at: Nanos,
+    /// Until when a send to this end itself that found no room counts as a starved peer.
+    starved_here_until: Nanos,
 }
 
 /// The account of a peer whose message of `bytes` has come in its turn, and is not charged for yet.
@@ -124,12 +135,16 @@ impl<S: Storage> Credits<S> {
         any_source: Demand { posted: 0, probed_until: 0 },
         starved: List::EMPTY,
         recall_at: 0,
+        starved_here_until: 0,
     };
 
-    pub fn set_limits(&mut self, envelopes: u32, bytes: u64) {
+    /// The table of messages has so many `slots`.
+    pub fn configure(&mut self, settings: &Settings, slots: u32) {
+        let &Settings { unmatched_messages, unmatched_bytes, grow_unmatched, .. } = settings;
+        let most_bytes = if grow_unmatched { MOST_ELASTIC_BYTES } else { unmatched_bytes };
         self.pools = Pair {
-            envelopes: Pool::new(envelopes.into(), 32, MOST_ENVELOPE_CREDIT),
-            bytes: Pool::new(bytes, 64 << 10, 16 << 20),
+            envelopes: Pool::new(unmatched_messages.into(), slots.into(), 32, MOST_ENVELOPE_CREDIT),
+            bytes: Pool::new(unmatched_bytes, most_bytes, 64 << 10, 16 << 20),
         };
     }
 
@@ -162,13 +177,36 @@ impl<S: Storage> Credits<S> {
         sent
     }
 
-    /// Tells the peer that an envelope waits for credit, once for each wait (rule P4).
+    /// Whether a peer's table grows, so that a send waits for byte credit (rule P8).
+    pub fn is_elastic(&self, session: SessionIndex) -> bool {
+        self.accounts[session].is_elastic
+    }
+
+    /// Whether an envelope waits for a peer to grant more.
+    pub fn is_wishing(&self, session: SessionIndex) -> bool {
+        let Account { spending, wish, .. } = &self.accounts[session];
+        let Pair { envelopes, bytes } = wish.totals();
+        envelopes > spending.envelopes.granted() || bytes > spending.bytes.granted()
+    }
+
+    /// Tells the peer that an envelope with `bytes` of payload waits for credit, once for each wait (rule P4).
     #[cold]
-    pub fn request(&mut self, delivery: &mut Delivery<S>, session: SessionIndex) {
-        let account = &mut self.accounts[session];
-        let wanted = account.spending.envelopes.granted() + 1;
-        if core::mem::replace(&mut account.wanted, wanted) != wanted {
-            delivery.took(Path::NoEnvelopeCredit);
+    pub fn request(&mut self, delivery: &mut Delivery<S>, session: SessionIndex, bytes: u64) {
+        let Account { spending, wish, .. } = &mut self.accounts[session];
+        let totals = Pair {
+            envelopes: spending.envelopes.total_for(1),
+            bytes: spending.bytes.total_for(bytes),
+        };
+        if wish.set(totals) {
+            delivery.took(if totals.envelopes > 0 { Detour::NoEnvelopeCredit } else { Detour::NoPayloadCredit });
+            self.queue_frame(delivery, session);
+        }
+    }
+
+    /// Takes back what a send that has been cancelled may have waited for. The next will ask for itself.
+    pub fn retract(&mut self, delivery: &mut Delivery<S>, session: SessionIndex) {
+        if self.is_wishing(session) {
+            self.accounts[session].wish.set(Pair::default());
             self.queue_frame(delivery, session);
         }
     }
@@ -201,13 +239,15 @@ impl<S: Storage> Credits<S> {
             granted: account.granting.map(|granting| granting.granted().into()),
             keep: account.granting.map(|granting| granting.keep().into()),
             returned: account.spending.map(|spending| spending.returned().into()),
-            wanted: account.wanted.into(),
+            wanted: account.wish.totals().map(|&total| total.into()),
+            wishes: account.wish.changes().into(),
         });
+        let flags = if self.pools.bytes.is_elastic() { Flags::ELASTIC } else { Flags::empty() };
         Some(delivery.post_bare(
             link,
             Entry::Control(Control::Credit),
             body,
-            Flags::empty(),
+            flags,
             header,
         ))
     }
@@ -220,20 +260,25 @@ impl<S: Storage> Credits<S> {
         &mut self,
         delivery: &mut Delivery<S>,
         session: SessionIndex,
-        totals: &CreditTotals,
+        (totals, flags): (&CreditTotals, Flags),
     ) -> Result<(), Malformed> {
-        let Account { spending, granting, peer_wanted, .. } = &mut self.accounts[session];
-        let [granted, keep, returned] =
-            [totals.granted, totals.keep, totals.returned].map(|pair| pair.map(u64::from));
+        let Account { spending, granting, peer_wish, is_elastic, .. } = &mut self.accounts[session];
+        *is_elastic = flags.contains(Flags::ELASTIC);
+        let [granted, keep, returned, wanted] =
+            [totals.granted, totals.keep, totals.returned, totals.wanted].map(|pair| pair.map(u64::from));
         // Envelopes that came early have used credit that is not booked yet.
         let early = delivery.order(session).early().into();
         spending.envelopes.on_grant(granted[0], keep[0])?;
         granting.envelopes.take_back(&mut self.pools.envelopes, returned[0], early)?;
         spending.bytes.on_grant(granted[1], keep[1])?;
         granting.bytes.take_back(&mut self.pools.bytes, returned[1], 0)?;
-        if totals.wanted.get() > *peer_wanted {
-            *peer_wanted = totals.wanted.get();
-            granting.envelopes.raise_target(&self.pools.envelopes);
+        if peer_wish.hear(wanted, totals.wishes.get()) {
+            if wanted[0] > 0 {
+                granting.envelopes.raise_target(&self.pools.envelopes);
+            }
+            if wanted[1] > 0 {
+                granting.bytes.raise_target(&self.pools.bytes);
+            }
             self.refill(delivery, session);
         }
         self.serve_starved(delivery);
@@ -290,9 +335,12 @@ impl<S: Storage> Credits<S> {
 
     /// Whether this end may store one more message to itself. Unless a receive is ready for it, this
     /// end gets no more of the pool than any other peer would (rules P3 and P5).
-    pub fn allows_loopback(&self, session: SessionIndex, matched: bool) -> bool {
-        let held = if matched { 0 } else { self.accounts[session].granting.envelopes.stored() };
-        self.pools.envelopes.free() > held
+    pub fn allows_loopback(&self, delivery: &Delivery<S>, session: SessionIndex, matched: bool) -> bool {
+        let (pool, envelopes) = (&self.pools.envelopes, &self.accounts[session].granting.envelopes);
+        match matched {
+            true => pool.free() > 0,
+            false => envelopes.room(pool, delivery.peers().len(), pool.is_elastic()) > 0,
+        }
     }
 
     pub fn store_loopback(&mut self, session: SessionIndex) {
@@ -369,8 +417,8 @@ impl<S: Storage> Credits<S> {
     /// Opens a peer's accounts, when its first link has come up.
     pub fn on_met(&mut self, delivery: &mut Delivery<S>, session: SessionIndex) {
         let granting = &mut self.accounts[session].granting;
-        granting.envelopes.open(&mut self.pools.envelopes);
-        granting.bytes.open(&mut self.pools.bytes);
+        granting.envelopes.open(&mut self.pools.envelopes, delivery.peers().len());
+        granting.bytes.open(&mut self.pools.bytes, delivery.peers().len());
         self.refill(delivery, session);
     }
 
@@ -404,25 +452,33 @@ impl<S: Storage> Credits<S> {
         let (now, account, pools) = (delivery.now(), &mut self.accounts[session], &mut self.pools);
         let awaited = account.demand.waits(now) || self.any_source.waits(now);
         let live = delivery.end(session).is_none();
-        let wants = |envelopes: &Granting| live && account.peer_wanted > envelopes.granted();
+        let wanted = if live { account.peer_wish.totals() } else { Pair::default() };
+        let (peers, clock) = (delivery.peers().len(), delivery.clock());
+        let since_last = now - account.granted_at;
+        let mut granted = false;
         let Pair { envelopes, bytes } = &mut account.granting;
-        let (envelopes_low, bytes_low) = (envelopes.is_low(), bytes.is_low());
-        let granted = envelopes.refill(&mut pools.envelopes, awaited && wants(envelopes))
-            | bytes.refill(&mut pools.bytes, false);
-        // A peer that uses credit up within a tick would cost a Credit frame for every few
-        // messages, so it gets more at a time (rule P3).
-        if granted && now < core::mem::replace(&mut account.granted_at, now) + delivery.clock().tick
-        {
-            if envelopes_low {
-                envelopes.raise_target(&pools.envelopes);
-            }
-            if bytes_low {
-                bytes.raise_target(&pools.bytes);
+        for (granting, pool, wanted) in [
+            (&mut *envelopes, &mut pools.envelopes, wanted.envelopes),
+            (&mut *bytes, &mut pools.bytes, wanted.bytes),
+        ] {
+            let (was_low, is_first) = (granting.is_low(), granting.granted() == 0);
+            if granting.refill(pool, peers, Plea { wanted, is_awaited: awaited }) {
+                granted = true;
+                // A peer that soon uses its credit up would cost a Credit frame for every few
+                // messages, so it gets more at a time (rule P3).
+                let is_modest = 2 * granting.target() <= pool.fair_part(peers);
+                if was_low && !is_first && since_last < if is_modest { clock.idle } else { clock.tick } {
+                    granting.raise_target(pool);
+                }
             }
         }
-        let starved = wants(envelopes);
+        if granted {
+            account.granted_at = now;
+        }
+        let lacks_envelopes = wanted.envelopes > envelopes.granted();
+        let starved = lacks_envelopes || wanted.bytes > bytes.granted();
         // Until the peer's last envelopes have come, it waits for the network and not for us.
-        let exhausted = starved && awaited && envelopes.unused() == 0;
+        let exhausted = lacks_envelopes && awaited && envelopes.unused() == 0;
         account.exhausted_since = exhausted.then(|| account.exhausted_since.unwrap_or(now));
         account.exhaustion_reported &= exhausted;
         match (core::mem::replace(&mut account.starved, starved), starved) {
@@ -452,9 +508,32 @@ impl<S: Storage> Credits<S> {
     }
 
     /// Whether a peer has credit to hand back while another waits. It may have died (rule P6).
-    fn is_recalled(&self, session: SessionIndex) -> bool {
+    fn is_recalled(&self, session: SessionIndex, now: Nanos) -> bool {
         let envelopes = &self.accounts[session].granting.envelopes;
-        envelopes.unused() > envelopes.keep() && !self.starved.is_empty()
+        envelopes.unused() > envelopes.keep() && (!self.starved.is_empty() || now < self.starved_here_until)
+    }
+
+    /// Has the peers tested that sit on credit, at most once in an idle timeout.
+    fn recall(&mut self, delivery: &mut Delivery<S>) {
+        let now = delivery.now();
+        if now < self.recall_at {
+            return;
+        }
+        self.recall_at = now + delivery.clock().idle;
+        let mut previous = None;
+        while let Some(holder) = delivery.next_session(previous) {
+            if self.is_recalled(holder, now) {
+                delivery.arm_timer(holder);
+            }
+            previous = Some(holder);
+        }
+    }
+
+    /// Notes that a send to this end itself has found no room, and will be tried again.
+    pub fn on_loopback_refused(&mut self, delivery: &mut Delivery<S>) {
+        let clock = delivery.clock();
+        self.starved_here_until = clock.now + clock.idle + 2 * clock.keepalive;
+        self.recall(delivery);
     }
 
     /// Does what is due for a peer's credit. `sending` says that an envelope waits to leave for it.
@@ -466,34 +545,26 @@ impl<S: Storage> Credits<S> {
         sending: bool,
     ) -> bool {
         let (now, idle_timeout) = (delivery.now(), delivery.clock().idle);
-        if self.accounts[session].starved && self.grant(delivery, session) && now >= self.recall_at
-        {
-            self.recall_at = now + idle_timeout;
-            let mut previous = None;
-            while let Some(holder) = delivery.next_session(previous) {
-                if self.is_recalled(holder) {
-                    delivery.arm_timer(holder);
-                }
-                previous = Some(holder);
-            }
+        if self.accounts[session].starved && self.grant(delivery, session) {
+            self.recall(delivery);
         }
         let account = &mut self.accounts[session];
         // Idle peers hand credit back within the idle timeout, so only a longer wait is exhaustion.
         let overdue = account.exhausted_since.is_some_and(|since| now - since >= 2 * idle_timeout);
         if overdue && !core::mem::replace(&mut account.exhaustion_reported, true) {
-            delivery.took(Path::Exhausted);
+            delivery.took(Detour::Exhausted);
             delivery.notify_exhausted(session);
         }
         let idle = !sending && !delivery.is_active(session);
         if idle && account.spending.envelopes.hand_back() | account.spending.bytes.hand_back() {
-            delivery.took(Path::CreditHandedBack);
+            delivery.took(Detour::CreditHandedBack);
             self.queue_frame(delivery, session);
         }
         let account = &self.accounts[session];
         account.exhausted_since.is_some()
             || account.demand.waits(now)
             || delivery.is_credit_outstanding(session, account.changed)
-            || self.is_recalled(session)
+            || self.is_recalled(session, now)
     }
 }
 

@@ -8,7 +8,7 @@ use crate::table::{Key, SessionIndex};
 
 stored!(struct Demand as Demand { probed_until; .. posted });
 stored!(struct Account as Account {
-    spending, granting, demand, wanted, peer_wanted, changed, granted_at, exhausted_since, exhaustion_reported; .. starved
+    spending, granting, demand, wish, peer_wish, is_elastic, changed, granted_at, exhausted_since, exhaustion_reported; .. starved
 });
 
 impl<T: Stored> Stored for Pair<T> {
@@ -26,7 +26,7 @@ impl<T: Stored> Stored for Pair<T> {
 impl<S: Storage> Credits<S> {
     pub fn save(&self, sessions: impl Iterator<Item = SessionIndex>, out: Out) {
         let (pools, any_source) = (self.pools.save(), self.any_source.save());
-        out(Item::Credits { pools, any_source, recall_at: self.recall_at });
+        out(Item::Credits { pools, any_source, recall_at: self.recall_at, starved_here_until: self.starved_here_until });
         sessions
             .for_each(|session| out(Item::Account(session.raw(), self.accounts[session].save())));
         save_queue(Queue::StarvedPeers, self.starved.iter(&self.accounts), out);
@@ -34,9 +34,9 @@ impl<S: Storage> Credits<S> {
 
     pub fn restore(&mut self, item: &Item) {
         match *item {
-            Item::Credits { ref pools, ref any_source, recall_at } => {
+            Item::Credits { ref pools, ref any_source, recall_at, starved_here_until } => {
                 (self.pools, self.any_source) = (Pair::load(pools), Demand::load(any_source));
-                self.recall_at = recall_at;
+                (self.recall_at, self.starved_here_until) = (recall_at, starved_here_until);
             }
             Item::Account(session, ref account) => {
                 self.accounts[Key::new(session)] = Account::load(account)

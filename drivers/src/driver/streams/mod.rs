@@ -96,7 +96,8 @@ impl<S: Read + Write + AsFd> Streams<S> {
         self.by_connection.get(connection).map(|index| self.sockets[index].socket.io())
     }
 
-    fn insert(&mut self, stream: S, role: Role) -> io::Result<usize> {
+    fn insert(&mut self, host: &mut Host, stream: S, role: Role) -> io::Result<usize> {
+        host.note_descriptor(&stream);
         let medium = (self.medium_of)(&stream);
         let socket = Socket::new(stream, role, medium, self.hot.is_some())?;
         Ok(self.sockets.insert(Entry { socket, failed: false }))
@@ -105,22 +106,25 @@ impl<S: Read + Write + AsFd> Streams<S> {
     /// For [`Driver::connect`](super::Driver::connect): takes the outcome of a dial, which may still
     /// be connecting. [`ErrorKind::ConnectionRefused`] must mean that nobody listens there.
     pub fn dialled(&mut self, host: &mut Host, connection: Connection, stream: io::Result<S>) {
-        match stream.and_then(|stream| self.insert(stream, Role::Dialler(connection))) {
+        match stream.and_then(|stream| self.insert(host, stream, Role::Dialler(connection))) {
             Ok(index) => {
                 self.by_connection.insert(connection, index);
                 self.serve(host, index, Interest::WRITE);
             }
-            Err(error) => fail(host, connection, &error),
+            Err(error) => {
+                host.note_shortage(&error);
+                fail(host, connection, &error)
+            }
         }
     }
 
     /// Takes a stream that came in on `rail`.
     ///
-    /// It keeps at most 128 that have not proved themselves. One more replaces the oldest if that
+    /// It keeps at most 128 that have not proved themselves, and one for each known peer. One more replaces the oldest if that
     /// has had 200 ms, and is closed otherwise. A peer whose stream is closed dials again.
     pub fn accepted(&mut self, host: &mut Host, rail: RailId, stream: S) {
         if self.make_room(host)
-            && let Ok(index) = self.insert(stream, Role::Acceptor(rail))
+            && let Ok(index) = self.insert(host, stream, Role::Acceptor(rail))
         {
             self.patience = host.settings().patience;
             self.callers.add(index, host.now());
@@ -132,7 +136,7 @@ impl<S: Read + Write + AsFd> Streams<S> {
     /// Says whether a stream that is [accepted](Self::accepted) now would be kept. If not, the
     /// driver may leave it in its listener's queue.
     pub fn make_room(&mut self, host: &mut Host) -> bool {
-        !self.callers.is_full() || self.drop_oldest_caller(host)
+        !self.callers.is_full(host) || self.drop_oldest_caller(host)
     }
 
     /// Closes the oldest stream that has had 200 ms to prove itself, and says whether there was

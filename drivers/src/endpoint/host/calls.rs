@@ -59,6 +59,22 @@ impl Host {
         self.directory.secret_of(peer).map(|secret| secret.key())
     }
 
+    /// Whether some process on a peer's host has called us.
+    pub(crate) fn can_be_dialled_by(&self, peer: PeerId) -> bool {
+        self.directory.has_host_called(peer)
+    }
+
+    /// A count that rises whenever [`Self::can_be_dialled_by`] comes to hold for more peers.
+    #[inline]
+    pub(crate) fn hosts_that_have_called(&self) -> usize {
+        self.directory.callers()
+    }
+
+    /// How many peers are known, each of which may call at any time.
+    pub(crate) fn known_peers(&self) -> usize {
+        self.directory.len()
+    }
+
     /// Where a peer is, from its card or its last hello.
     pub fn routes_of(&self, peer: PeerId) -> Option<&Routes> {
         self.directory.of(peer)
@@ -124,6 +140,7 @@ impl Host {
             | Event::Moved(connection)
             | Event::Read(connection, _)
             | Event::Reached(connection)
+            | Event::Checked(connection, _)
             | Event::Failed(connection, _)
             | Event::Fenced(connection) => self.is_ours(connection),
             Event::Exposed(..) => true,
@@ -142,7 +159,9 @@ impl Host {
     fn note(&mut self, event: Event) {
         match event {
             Event::Fenced(connection) => self.connections.set_landing(connection, None),
-            Event::Reached(connection) => self.attempts.of(connection).reached = true,
+            Event::Reached(connection) if self.attempts.is_dialling(connection) => {
+                self.attempts.of(connection).reached = true
+            }
             Event::Failed(connection, Fault::Refused) => {
                 self.attempts.of(connection).refused = true
             }

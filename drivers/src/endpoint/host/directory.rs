@@ -1,8 +1,10 @@
 //! The addresses of our rails, and what each peer's card or hello has said.
 
+use std::collections::HashSet;
+
 use rerail_core::{PeerId, RailId};
 
-use crate::card::{Routes, Secret};
+use crate::card::{HostTag, Routes, Secret};
 
 #[derive(Debug, Default)]
 pub(in crate::endpoint) struct Directory {
@@ -12,8 +14,8 @@ pub(in crate::endpoint) struct Directory {
     /// The peers whose hello has brought all their rails, which are yet to be paired with ours.
     unpaired: Vec<PeerId>,
     has_far_peer: bool,
-    /// A peer on another host has called us.
-    is_dialled: bool,
+    /// The other hosts from which a peer has called us.
+    callers: HashSet<HostTag>,
 }
 
 impl Directory {
@@ -62,12 +64,28 @@ impl Directory {
     }
 
     pub fn on_called_by(&mut self, peer: PeerId) {
-        self.is_dialled |= self.is_far(peer);
+        let tag = self.of(peer).filter(|_| self.is_far(peer)).map(|routes| routes.origin().tag);
+        self.callers.extend(tag);
+    }
+
+    /// Whether a peer is on this host, or on one from which a call has come.
+    pub fn has_host_called(&self, peer: PeerId) -> bool {
+        self.of(peer).is_some_and(|it| self.own.same_host(it) || self.callers.contains(&it.origin().tag))
+    }
+
+    #[inline]
+    pub fn callers(&self) -> usize {
+        self.callers.len()
+    }
+
+    /// Returns the most peers that it has known at once.
+    pub fn len(&self) -> usize {
+        self.peers.len()
     }
 
     /// Whether we have peers on other hosts, and none has shown that it can dial us.
     pub fn may_be_hidden(&self) -> bool {
-        self.has_far_peer && !self.is_dialled
+        self.has_far_peer && self.callers.is_empty()
     }
 
     #[inline]

@@ -75,6 +75,12 @@ pub trait Driver: Send {
         Some(self.name().into())
     }
 
+    /// Whether two addresses, of peers on one host, are on the same device. One of such peers then
+    /// tests the path there for all. By default rails of the same number are taken to be.
+    fn share_device(&self, _one: &[u8], _other: &[u8]) -> bool {
+        true
+    }
+
     /// The pairs of a rail of ours and [one of a peer's](Host::rails_in), in that order, that
     /// should have a link. Put the best first, as a peer has at most
     /// [`MAX_LINKS`](crate::MAX_LINKS).
@@ -116,7 +122,7 @@ pub trait Driver: Send {
 
     /// May report [`Event::Reached`](rerail_core::Event::Reached), if it can tell that nothing is stuck on the way to the far
     /// host. Without that, the links to a peer that does not poll are restarted now and then, which
-    /// loses nothing.
+    /// loses nothing. [`Event::Checked`](rerail_core::Event::Checked) can say more. It may be called once a tick for a link that waits.
     fn check(&mut self, _host: &mut Host, _connection: Connection) {}
 
     /// Undoes a [`Post::Expose`](rerail_core::Post::Expose), whether or not that succeeded. The buffer may be freed as soon as

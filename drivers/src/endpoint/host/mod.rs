@@ -14,6 +14,7 @@ mod input;
 mod interest;
 mod proof;
 mod rails;
+mod shortage;
 
 use std::time::Duration;
 
@@ -30,6 +31,7 @@ pub use self::input::{Inlet, Intake};
 pub use self::interest::Interest;
 use self::rails::Rails;
 pub use self::rails::{RailOffer, Reach};
+pub(crate) use self::shortage::is_out_of_descriptors;
 use crate::card::Secret;
 use crate::memory::Memory;
 use crate::poller::Poller;

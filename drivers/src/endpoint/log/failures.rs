@@ -1,4 +1,4 @@
-//! The line for a link that goes down.
+//! The lines for a link that goes down, and for its return.
 //!
 //! When a process ends, its host hangs up on all its connections. That is no fault of a cable, so
 //! the line for a hang-up waits a moment, until it is clear whether the process is still there.
@@ -8,7 +8,7 @@ use std::time::Duration;
 use rerail_core::{Cause, LinkReport, PeerId};
 
 use super::names::{Names, line};
-use super::works;
+use super::{Path, PathLog, path_of, works};
 use crate::endpoint::host::{Attempt, HangUp};
 use crate::endpoint::{Drivers, Host};
 
@@ -20,14 +20,25 @@ struct Held {
     due: Duration,
     peer: PeerId,
     how: HangUp,
+    path: Option<Path>,
+    line: Line,
+}
+
+#[derive(Debug)]
+struct Line {
     names: Names,
     text: String,
+}
+
+fn write_for_path((Line { names, text }, peers): (Line, u32)) {
+    line!(warn, Names { peers: Some(peers), ..names }, "{text}");
 }
 
 #[derive(Debug, Default)]
 pub(in crate::endpoint) struct FailureLog {
     /// Oldest first.
     held: Vec<Held>,
+    paths: PathLog<Line>,
 }
 
 impl FailureLog {
@@ -45,21 +56,41 @@ impl FailureLog {
             (Some(reason), _) => format!("link down: {cause}: {reason}"),
             (None, _) => format!("link down: {cause}"),
         };
-        let asked_for = matches!(cause, Cause::MappedOut | Cause::Suspended);
+        let asked_for = matches!(cause, Cause::MappedOut | Cause::Suspended | Cause::Spare);
+        let path = path_of(host, link);
         match attempt.hang_up {
+            _ if asked_for && path.is_some() => line!(debug, names, "link down: {cause}"),
             _ if asked_for => line!(info, names, "link down: {cause}"),
             Some(how) => {
-                self.held.push(Held { due: host.now() + WAIT, peer: link.peer, how, names, text })
+                let (due, line) = (host.now() + WAIT, Line { names, text });
+                self.held.push(Held { due, peer: link.peer, how, path, line })
             }
-            None => line!(warn, names, "{text}"),
+            None => self.tell(host, path, Line { names, text }),
         }
         !asked_for
+    }
+
+    fn tell(&mut self, host: &Host, path: Option<Path>, line: Line) {
+        match path {
+            Some(path) => self.paths.on_down(path, host.now(), || line),
+            None => line!(warn, line.names, "{}", line.text),
+        }
+    }
+
+    /// Logs that a link is back in use, unless another has shown that of its path.
+    pub fn on_restored(&mut self, host: &Host, drivers: &Drivers, link: &LinkReport) {
+        self.settle(host, drivers, link.peer);
+        let news = path_of(host, link).map_or(Some(None), |path| self.paths.on_back(path));
+        if let Some(failure) = news {
+            failure.into_iter().for_each(write_for_path);
+            line!(info, Names::of_link(host, drivers, link), "link back in use");
+        }
     }
 
     /// Returns when [`Self::poll`] next has a line to write.
     #[inline]
     pub fn deadline(&self) -> Option<Duration> {
-        self.held.first().map(|held| held.due)
+        self.held.first().map(|held| held.due).into_iter().chain(self.paths.deadline()).min()
     }
 
     /// Writes the lines that are due by `now`.
@@ -70,10 +101,11 @@ impl FailureLog {
         {
             self.settle(host, drivers, peer);
         }
+        std::iter::from_fn(|| self.paths.poll(now)).for_each(write_for_path);
     }
 
     /// Writes what is held back for a peer.
-    pub fn settle(&mut self, host: &Host, drivers: &Drivers, peer: PeerId) {
+    fn settle(&mut self, host: &Host, drivers: &Drivers, peer: PeerId) {
         let held: Vec<_> = self.held.extract_if(.., |held| held.peer == peer).collect();
         if held.is_empty() {
             return;
@@ -91,7 +123,7 @@ impl FailureLog {
                 let names = Names::of_peer(host, drivers, peer);
                 line!(warn, names, "the peer's process seems to have died: {evidence}")
             }
-            None => held.iter().for_each(|held| line!(warn, held.names, "{}", held.text)),
+            None => held.into_iter().for_each(|held| self.tell(host, held.path, held.line)),
         }
     }
 

@@ -3,7 +3,9 @@
 
 mod failures;
 mod names;
+mod paths;
 mod redundancy;
+mod repeats;
 mod slowness;
 mod unreachable;
 
@@ -12,7 +14,9 @@ use rerail_core::{LinkReport, LinkState, PeerEnd, PeerId};
 pub(super) use self::failures::FailureLog;
 pub(super) use self::names::far_address;
 use self::names::{Names, line};
+pub use self::paths::{Path, PathLog};
 pub(super) use self::redundancy::RedundancyLog;
+pub(super) use self::repeats::Repeats;
 pub(super) use self::slowness::SlownessLog;
 pub(super) use self::unreachable::unreachable;
 use super::{Drivers, Host};
@@ -22,8 +26,9 @@ pub(super) fn works(link: &LinkReport) -> bool {
     matches!(link.state, LinkState::Carrying | LinkState::Standby | LinkState::Probation)
 }
 
-pub(super) fn restored(host: &Host, drivers: &Drivers, link: &LinkReport) {
-    line!(info, Names::of_link(host, drivers, link), "link back in use");
+/// Returns a link's path, if its peer shares that with others.
+pub(super) fn path_of(host: &Host, link: &LinkReport) -> Option<Path> {
+    Some(Path { host: host.engine.peer(link.peer)?.host?, rails: (link.local, link.remote) })
 }
 
 pub(super) fn set_aside(host: &Host, drivers: &Drivers, link: &LinkReport) {

@@ -15,6 +15,7 @@ macro_rules! line {
             label = names.label,
             address = names.address,
             peer = names.peer,
+            peers = names.peers,
             $($message)+
         )
     }};
@@ -31,6 +32,8 @@ pub(super) struct Names {
     /// The address of the peer's rail.
     pub address: Option<String>,
     pub peer: Option<u64>,
+    /// How many peers on that host the line stands for, if it may be several.
+    pub peers: Option<u32>,
 }
 
 impl Names {

@@ -230,6 +230,9 @@ pub(crate) trait Adapter: Sized + Send + 'static {
     /// A name for the rail with this address, which comes from the wire.
     fn describe(address: &[u8]) -> Option<String>;
 
+    /// Whether two addresses, which come from the wire, are on the same port.
+    fn share_port(one: &[u8], other: &[u8]) -> bool;
+
     /// Says what the status of [failed](Outcome::Failed) work means.
     fn describe_status(status: u32) -> String;
 

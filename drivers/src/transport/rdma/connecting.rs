@@ -127,7 +127,7 @@ impl<A: Adapter> Port<A> {
     fn create_for_caller(&mut self, host: &mut Host) -> Result<Key, Rejection> {
         if self.gone.is_some() {
             return Err(Rejection::NoResources);
-        } else if self.callers.is_full() && !self.drop_oldest_caller(host.now(), FAIR_CHANCE) {
+        } else if self.callers.is_full(host) && !self.drop_oldest_caller(host.now(), FAIR_CHANCE) {
             return Err(Rejection::TooManyCallers);
         }
         let key = self.create(host, Role::Acceptor(self.id)).map_err(|error| {

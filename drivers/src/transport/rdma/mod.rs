@@ -118,6 +118,10 @@ impl<A: Adapter> Driver for Rdma<A> {
         A::describe(address)
     }
 
+    fn share_device(&self, one: &[u8], other: &[u8]) -> bool {
+        A::share_port(one, other)
+    }
+
     fn pair(&self, host: &Host, routes: &Routes) -> Vec<(RailId, RailId)> {
         self.pairs(host, routes).chosen
     }

@@ -50,7 +50,7 @@ impl Greeting {
             if let Role::Dialler(connection) = self.handshake.role() {
                 host.explain(connection, &error);
             }
-            crate::shortage::warn_if_out_of_descriptors(&error);
+            host.note_shortage(&error);
             self.handshake.fail(host, fault_of(&error))
         })
     }

@@ -12,7 +12,6 @@ use super::socket::Socket;
 use super::{GREETING, LISTENER, Shm};
 use crate::driver::{Host, Interest};
 use crate::driver::{Next, Role};
-use crate::shortage::warn_if_out_of_descriptors;
 
 const CALLERS_IN_TURN: usize = 64;
 
@@ -44,7 +43,7 @@ impl Shm {
         self.review_at.take_if(|_| self.greetings.is_empty() && !self.paused);
     }
 
-    pub(super) fn accept(&mut self, host: &Host) {
+    pub(super) fn accept(&mut self, host: &mut Host) {
         for _ in 0..CALLERS_IN_TURN {
             let Some((rail, listener)) = self.rail.zip(self.listener.as_ref()) else { return };
             match listener.accept() {
@@ -56,7 +55,7 @@ impl Shm {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => return,
                 Err(error) => {
                     tracing::debug!(%error, "cannot accept a connection");
-                    warn_if_out_of_descriptors(&error);
+                    host.note_shortage(&error);
                     self.pause(host, true);
                     return self.review_by(host.now() + PAUSE);
                 }

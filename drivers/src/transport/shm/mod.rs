@@ -18,7 +18,7 @@ use std::collections::HashMap;
 use std::io;
 use std::time::Duration;
 
-use rerail_core::{
+use rerail_core::{Transit, 
     Cause, Connection, Event, InlineFrame, LinkId, MAX_HEADER, Methods, PeerId, Rail, RailId,
     Settings,
 };
@@ -32,7 +32,6 @@ use crate::card::Routes;
 use crate::driver::Role;
 use crate::driver::{Driver, Host, Inlined, Interest, RailOffer, Reach};
 use crate::membarrier::Scope;
-use crate::shortage::warn_if_out_of_descriptors;
 use crate::{Error, FoundRail, RailSpec};
 
 /// This driver's number in a rail's address, and its name.
@@ -252,7 +251,7 @@ impl Driver for Shm {
             Ok(()) => host.report(Event::Reached(connection)),
             Err(error) => {
                 host.explain(connection, &error);
-                warn_if_out_of_descriptors(&error);
+                host.note_shortage(&error);
                 host.report(Event::Failed(connection, greeting::fault_of(&error)));
             }
         }
@@ -275,7 +274,7 @@ impl Driver for Shm {
 
     /// Nothing can come between two processes of one host.
     fn check(&mut self, host: &mut Host, connection: Connection) {
-        host.report(Event::Reached(connection));
+        host.report(Event::Checked(connection, Transit::Delivered));
     }
 
     #[inline]

@@ -5,7 +5,6 @@ use std::net::IpAddr;
 
 use super::{Tcp, socket};
 use crate::driver::Host;
-use crate::shortage::warn_if_out_of_descriptors;
 
 /// After so many callers, other work gets its turn.
 const CALLERS_IN_TURN: usize = 128;
@@ -31,7 +30,7 @@ impl Tcp {
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
                 Err(error) => {
                     tracing::debug!(%error, "cannot accept a connection");
-                    warn_if_out_of_descriptors(&error);
+                    host.note_shortage(&error);
                     self.streams.drop_oldest_caller(host);
                     return self.listeners.pause(host);
                 }

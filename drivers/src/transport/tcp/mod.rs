@@ -13,6 +13,7 @@ mod ways;
 
 // Sockets.
 mod accept;
+mod keepalive;
 mod listen;
 mod path;
 mod socket;
@@ -27,11 +28,12 @@ use std::net::IpAddr;
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
-use rerail_core::{Cause, Connection, Event, InlineFrame, PeerId, RailId};
+use rerail_core::{Cause, Connection, Event, InlineFrame, PeerId, RailId, Transit};
 use socket2::Socket;
 
 use self::address::TcpAddress;
 use self::interface::Interface;
+use self::keepalive::Keepalives;
 use self::listen::Listeners;
 use self::network::Network;
 use self::pairing::{Pairing, Peer};
@@ -39,7 +41,6 @@ use self::path::Trouble;
 use self::rail::TcpRail;
 use crate::driver::{Driver, Host, Inlined, Interest, Routes, Streams};
 use crate::private::Private;
-use crate::shortage::warn_if_out_of_descriptors;
 use crate::{Config, Error, FoundRail, RailSpec};
 
 /// This driver's number on a card.
@@ -57,6 +58,7 @@ pub(crate) struct Tcp {
     rails: Vec<TcpRail>,
     listeners: Listeners,
     streams: Streams<Socket>,
+    keepalives: Keepalives,
 }
 
 impl Tcp {
@@ -73,6 +75,7 @@ impl Tcp {
                 config.tcp_address.map(|it| it.port()),
             ),
             streams: Streams::of_sockets(socket::medium),
+            keepalives: Keepalives::default(),
         }
     }
 
@@ -201,6 +204,11 @@ impl Driver for Tcp {
         TcpAddress::decode(address).map(|address| format!("tcp:{}", address.socket))
     }
 
+    fn share_device(&self, one: &[u8], other: &[u8]) -> bool {
+        let ip = |address| TcpAddress::decode(address).map(|address| address.socket.ip());
+        ip(one) == ip(other)
+    }
+
     fn pair(&self, host: &Host, routes: &Routes) -> Vec<(RailId, RailId)> {
         let [wanted, _] = self.pairing(host, routes).pairs();
         wanted
@@ -220,26 +228,31 @@ impl Driver for Tcp {
         remote: RailId,
     ) {
         let dialled = self.dial(host, connection, peer, (local, remote));
-        self.streams.dialled(host, connection, dialled.inspect_err(warn_if_out_of_descriptors));
+        if let Ok(socket) = &dialled {
+            self.keepalives.on_dial(host, (connection, peer), socket);
+        }
+        self.streams.dialled(host, connection, dialled);
     }
 
     fn restart(&mut self, host: &mut Host, connection: Connection, cause: Cause) {
-        if !matches!(cause, Cause::PeerEnded | Cause::MappedOut | Cause::Suspended) {
+        if !matches!(cause, Cause::PeerEnded | Cause::MappedOut | Cause::Suspended | Cause::Spare) {
             self.diagnose(host, connection);
         }
         // At the end of a peer, our last frames may still be of use to it.
         if let Some(socket) = self.streams.get(connection).filter(|_| cause != Cause::PeerEnded) {
             socket::reset_on_close(socket);
         }
+        self.keepalives.on_restart(connection);
         self.streams.restart(host, connection, cause);
     }
 
     fn check(&mut self, host: &mut Host, connection: Connection) {
-        if self.streams.get(connection).is_some_and(path::is_acknowledged) {
-            host.report(Event::Reached(connection));
-        } else {
+        let Some(socket) = self.streams.get(connection) else { return };
+        let transit = path::transit(socket, host.settings().stall_timeout / 5);
+        if transit == Transit::Stuck {
             self.diagnose(host, connection);
         }
+        host.report(Event::Checked(connection, transit));
     }
 
     fn pull(&mut self, host: &mut Host, connection: Connection) {
@@ -281,6 +294,7 @@ impl Driver for Tcp {
     fn tick(&mut self, host: &mut Host) {
         self.streams.tick(host);
         self.listeners.tick(host);
+        self.keepalives.review(host, &self.streams);
     }
 
     fn counters(&self) -> Vec<(&'static str, u64)> {

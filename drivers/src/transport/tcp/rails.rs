@@ -9,8 +9,8 @@ use super::rail::{self, TcpRail};
 use super::{CHANGES, Tcp, netlink};
 use crate::Error;
 use crate::driver::{Host, Interest, Reach, selects};
+use crate::endpoint::is_out_of_descriptors;
 use crate::private::Private;
-use crate::shortage::is_out_of_descriptors;
 
 /// Rails that seem to lead nowhere leave so many numbers free, for devices that come later.
 const ROOM_KEPT: usize = 8;

@@ -8,15 +8,11 @@ use std::sync::Once;
 use std::time::Duration;
 
 use rustix::net::{SendFlags, sockopt};
-use socket2::{Domain, Socket, TcpKeepalive, Type};
+use socket2::{Domain, Socket, Type};
 
 use super::network::is_scoped;
 use super::ways::Way;
 use crate::driver::Medium;
-
-/// An idle connection that we have dialled is tested this often by the kernel. That keeps its entry
-/// in a NAT or a firewall, and tells us if the far end has dropped it and cannot dial us.
-const KEEPALIVE: Duration = Duration::from_secs(10);
 
 /// Makes a socket send by one device, and take only what arrives there.
 fn bind_to_device(socket: &Socket, index: u32) -> io::Result<()> {
@@ -86,10 +82,6 @@ pub(super) fn listen_beside(bound: &Socket, address: SocketAddr) -> io::Result<S
 pub(super) fn dial(way: &Way, index: u32) -> io::Result<Socket> {
     let device = way.is_bound.then_some(index);
     let socket = open(way.to, device)?;
-    if !way.to.ip().is_loopback() {
-        let keepalive = TcpKeepalive::new().with_time(KEEPALIVE).with_interval(KEEPALIVE / 5);
-        socket.set_tcp_keepalive(&keepalive)?;
-    }
     // Leaves the port to `connect`, which can use one for many destinations. This option serves
     // both families, and without it there are merely fewer ports.
     let on: libc::c_int = 1;

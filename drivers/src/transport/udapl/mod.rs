@@ -181,6 +181,11 @@ impl Adapter for Udapl {
         Some(format!("udapl:{}", Address::from_bytes(address)?))
     }
 
+    fn share_port(one: &[u8], other: &[u8]) -> bool {
+        let port = |address| Address::from_bytes(address).map(|it| (it.host, it.port));
+        port(one) == port(other)
+    }
+
     fn describe_status(status: u32) -> String {
         endpoint::describe_status(status)
     }

@@ -185,6 +185,11 @@ impl Adapter for Verbs {
         Address::decode(address).map(|address| format!("verbs at {}", address.route))
     }
 
+    fn share_port(one: &[u8], other: &[u8]) -> bool {
+        let route = |address| Address::decode(address).map(|address| address.route);
+        route(one) == route(other)
+    }
+
     fn describe_status(status: u32) -> String {
         completions::describe_status(status)
     }

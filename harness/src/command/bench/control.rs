@@ -29,7 +29,7 @@ pub enum Command {
 pub fn send_copy(endpoint: &mut Endpoint, message: Message, bytes: &[u8]) -> Result<(), CallError> {
     loop {
         match endpoint.send_copy(message, bytes) {
-            Err(CallError::Full) => endpoint.poll(),
+            Err(CallError::Full(_)) => endpoint.poll(),
             result => return result,
         }
     }

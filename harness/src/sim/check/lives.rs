@@ -28,6 +28,16 @@ impl Remote {
     }
 }
 
+/// How an engine stands that reports exhaustion.
+#[derive(Clone, Copy, Debug)]
+pub(in crate::sim) struct Exhaustion {
+    /// The envelopes that all peers hold, and the messages of the one that cannot send.
+    pub reserved: u64,
+    pub stored: u64,
+    /// How many peers it knows.
+    pub peers: u64,
+}
+
 /// The checker's record of one process.
 #[derive(Debug, Default)]
 struct Life {
@@ -299,14 +309,21 @@ impl<'a> Lives<'a> {
         Ok(())
     }
 
-    /// Checks an engine's report that its table is full. It has promised `reserved` envelopes to peers.
-    pub fn on_exhausted(&mut self, process: usize, remote: Remote, reserved: u64) -> Checked {
-        let pool = self.scenario.capacities(self.lives[process].peer).1;
-        ensure!(
-            reserved == u64::from(pool),
-            Cause,
-            "exhaustion with {reserved} of {pool} reserved"
-        );
+    /// Checks an engine's report that its table has no room for `remote`. Only that peer's own
+    /// messages may be in its way, and only the shares of the others may be left (rule P7).
+    pub fn on_exhausted(&mut self, process: usize, remote: Remote, found: Exhaustion) -> Checked {
+        let (Exhaustion { reserved, stored, peers }, peer) = (found, self.lives[process].peer);
+        let pool = u64::from(self.scenario.capacities(peer).1);
+        let left = (peers - 1) * (pool / 4 / peers).clamp(1, 32) + pool / 16;
+        let is_full = reserved + left.min(pool * 3 / 4) >= pool;
+        ensure!(is_full, Cause, "exhaustion with {reserved} of {pool} reserved");
+        // A share is held back only for a peer that was known before the others took the rest.
+        let were_known = self.scenario.peers[peer].adds_all
+            && peers < self.scenario.peers.len() as u64
+            && self.lives.len() == self.scenario.peers.len()
+            && !self.has_any_closed();
+        let has_share = (were_known && peers <= pool * 3 / 4) || pool >= 1024;
+        ensure!(stored > 0 || !has_share, Starved, "others fill the table of process {process}, and {remote:?} has no room");
         self.lives[process].exhausted.push(remote);
         Ok(())
     }

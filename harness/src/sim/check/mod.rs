@@ -12,7 +12,7 @@ mod records;
 
 use std::collections::{BTreeMap, VecDeque};
 
-pub(super) use self::lives::{Lives, Remote};
+pub(super) use self::lives::{Exhaustion, Lives, Remote};
 pub(super) use self::records::{RequestId, RequestSummary};
 
 use self::records::{ReceiveRecord, SendRecord};

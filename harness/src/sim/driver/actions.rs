@@ -1,6 +1,6 @@
 //! Carries out those actions of an engine that are a driver's job.
 
-use rerail_core::{Action, Cause, Connection, Event, RailId, Storage};
+use rerail_core::{Action, Cause, Connection, Event, Fault, RailId, Storage, Transit};
 
 use super::Driver;
 use crate::sim::check::Remote;
@@ -39,13 +39,8 @@ impl Driver {
             }
             Action::Restart(name, cause) => self.restart(host, name, cause)?,
             Action::Check(name) => {
-                let is_confirmed = |end| {
-                    host.fabric.end(end).network().vouches
-                        && host.fabric.is_path_alive(host.env, end)
-                };
-                if self.connections.get(name).is_some_and(is_confirmed) {
-                    host.handle(Event::Reached(name));
-                }
+                let answer = self.connections.get(name).and_then(|end| check(host, name, end));
+                answer.into_iter().for_each(|event| host.handle(event));
             }
             Action::Restored(name) => {
                 if let Some(end) = self.connections.get(name) {
@@ -76,6 +71,12 @@ impl Driver {
         remote: Remote,
         local: RailId,
     ) -> Checked {
+        let limit = host.env.scenario.peers[host.peer].descriptors;
+        if limit.is_some_and(|limit| self.connections().len() >= limit as usize) {
+            host.engine.economise(true);
+            host.handle(Event::Failed(name, Fault::Broken));
+            return Ok(());
+        }
         let Host { process, peer, env, fabric, .. } = host;
         let rail = env.scenario.peers[*peer].ports[usize::from(local.0)].rail;
         let remote_peer = env.checker.lives().peer_of(remote.process);
@@ -109,6 +110,23 @@ impl Driver {
     }
 }
 
+/// Returns what a driver can tell of a connection.
+fn check<S: Storage>(host: &Host<S>, name: Connection, index: usize) -> Option<Event> {
+    let (end, is_alive) = (host.fabric.end(index), host.fabric.is_path_alive(host.env, index));
+    let network = end.network();
+    if !(network.vouches && network.tells_transit) {
+        return (network.vouches && is_alive).then_some(Event::Reached(name));
+    }
+    let is_quick = 2 * network.latency < host.engine.settings().stall_timeout / 5;
+    let transit = match (is_alive, end.is_sending()) {
+        (true, false) => Transit::Delivered,
+        (true, true) if is_quick => Transit::Due,
+        (true, true) => Transit::Underway,
+        (false, _) => Transit::Stuck,
+    };
+    Some(Event::Checked(name, transit))
+}
+
 fn is_restart_justified<S: Storage>(host: &Host<S>, index: usize, cause: Cause) -> bool {
     let end = host.fabric.end(index);
     // On a rail above this rate, no chunk takes long enough for rule H11.
@@ -119,11 +137,14 @@ fn is_restart_justified<S: Storage>(host: &Host<S>, index: usize, cause: Cause) 
             .rails
             .iter()
             .any(|rail| rail.bandwidth / 20 >= end.network().bandwidth);
+    let is_short = |peer: usize| host.env.scenario.peers[peer].descriptors.is_some();
     match cause {
         Cause::Malformed => end.got_corrupt_frame(),
         Cause::Damaged => end.got_damaged_frame(),
         Cause::NoMemory => false,
         Cause::Dial | Cause::PeerEnded => true,
+        Cause::Spare => is_short(end.port().peer),
+        Cause::PeerFenced | Cause::Fault if is_short(host.fabric.remote_end(index).port().peer) => true,
         // The end that finds a link too slow restarts it, and so makes the other end do the same.
         Cause::Slow | Cause::PeerFenced | Cause::Fault if is_far_slower => true,
         _ if !end.socket().is_up() || host.env.faults.triggered() > 0 => true,

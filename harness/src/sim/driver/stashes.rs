@@ -32,7 +32,7 @@ impl Stashes {
         host.env.stats.sample_stashed(self.bytes);
         let (scenario, process, bytes) = (host.env.scenario, host.process, self.bytes);
         let settings = &scenario.peers[host.peer].settings;
-        let within = bytes <= settings.unmatched_bytes
+        let within = (bytes <= settings.unmatched_bytes || settings.grow_unmatched)
             && payload.len() <= settings.eager_limit as usize
             && stash.index() < scenario.capacities(host.peer).1 as usize;
         ensure!(within, Bounded, "process {process} has {bytes} bytes in stashes with {stash:?}");

@@ -94,7 +94,7 @@ pub(in crate::sim) fn catalogue() -> &'static [Measure] {
             Engine::<Growable>::new(Identity { id: 0, incarnation: 0 }, Settings::default());
         engine
             .iter()
-            .flat_map(Engine::paths)
+            .flat_map(Engine::detours)
             .for_each(|(name, _)| count(name.into(), Source::Path));
         let measure = |(name, unit, source)| Measure { name, unit, source };
         all.into_iter().map(measure).collect()

@@ -130,6 +130,11 @@ impl End {
         self.failed
     }
 
+    /// Returns whether it has bytes that have not reached the remote end.
+    pub fn is_sending(&self) -> bool {
+        !(self.queue.is_empty() && self.wire.is_empty())
+    }
+
     pub fn got_corrupt_frame(&self) -> bool {
         self.got_corrupt_frame
     }

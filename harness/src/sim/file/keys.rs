@@ -48,6 +48,7 @@ pub(super) fn rail(keys: &mut impl Keys, (network, port): &mut (Network, Rail)) 
     keys.number("retry_time", Form::TIME.or("never"), &mut network.retry_time);
     keys.number("keepalive_time", Form::TIME.or("never"), &mut network.keepalive_time);
     keys.number("vouches", Form::FLAG, &mut network.vouches);
+    keys.number("tells_transit", Form::FLAG, &mut network.tells_transit);
     keys.number("inline_room", Form::SIZE.within(0, 1 << 30), &mut network.inline_room);
     keys.number("keeps_acked", Form::FLAG, &mut network.keeps_acked);
     capabilities(keys, port);
@@ -65,6 +66,9 @@ pub(super) fn capabilities(keys: &mut impl Keys, capabilities: &mut Rail) {
 pub(super) fn settings(keys: &mut impl Keys, peer: &mut Peer) {
     let settings = &mut peer.settings;
     keys.number("reaction", DELAY, &mut peer.reaction);
+    keys.number("host", Form::COUNT.within(0, 15).or("none"), &mut peer.host);
+    keys.number("adds_all", Form::FLAG, &mut peer.adds_all);
+    keys.number("descriptors", Form::COUNT.within(1, 1 << 16).or("plenty"), &mut peer.descriptors);
     keys.number("listens", Form::FLAG, &mut settings.listens);
     keys.number("eager_limit", Form::SIZE, &mut settings.eager_limit);
     keys.number("leading_bytes", Form::SIZE, &mut settings.leading_bytes);
@@ -74,6 +78,7 @@ pub(super) fn settings(keys: &mut impl Keys, peer: &mut Peer) {
     keys.number("max_requests", Form::COUNT, &mut settings.max_requests);
     keys.number("unmatched_messages", Form::COUNT, &mut settings.unmatched_messages);
     keys.number("unmatched_bytes", Form::SIZE, &mut settings.unmatched_bytes);
+    keys.number("grow_unmatched", Form::FLAG, &mut settings.grow_unmatched);
     keys.number("stall_timeout", Form::TIME, &mut settings.stall_timeout);
     keys.number("probe_interval", Form::TIME, &mut settings.probe_interval);
     keys.number("dial_timeout", Form::TIME, &mut settings.dial_timeout);

@@ -3,6 +3,7 @@
 
 mod calls;
 mod faults;
+mod hosts;
 mod inline;
 mod rng;
 mod scenario;

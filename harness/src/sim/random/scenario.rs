@@ -83,6 +83,12 @@ impl Generator {
         if self.one_in(3) {
             self.add_path_faults();
         }
+        if self.scenario.peers.len() > 2 && !self.one_in(3) {
+            self.share_hosts();
+        }
+        if self.one_in(2) {
+            self.vary_resources();
+        }
         self.scenario
     }
 
@@ -101,6 +107,7 @@ impl Generator {
             retry_time: self.one_in(2).then_some(retry_time),
             keepalive_time: None,
             vouches: stream ^ self.one_in(5),
+            tells_transit: false,
             inline_room: 0,
             keeps_acked: false,
         }
@@ -146,6 +153,6 @@ impl Generator {
             ports.insert(index, Port { rail, capabilities });
         }
         let reaction = self.micros(&[1, 1, 10, 100]);
-        self.scenario.peers.push(Peer { settings, ports, reaction });
+        self.scenario.peers.push(Peer { reaction, ..Peer::new(settings, ports) });
     }
 }

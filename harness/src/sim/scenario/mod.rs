@@ -40,11 +40,8 @@ pub struct Scenario {
 impl Scenario {
     /// Creates peers with default settings, each with a port of these `capabilities` on every rail.
     pub fn new(peers: usize, rails: &[Network], capabilities: Rail) -> Self {
-        let peer = Peer {
-            settings: Settings::default(),
-            ports: (0..rails.len()).map(|rail| Port { rail, capabilities }).collect(),
-            reaction: Duration::from_micros(1),
-        };
+        let ports = (0..rails.len()).map(|rail| Port { rail, capabilities });
+        let peer = Peer::new(Settings::default(), ports.collect());
         Self { rails: rails.to_vec(), peers: vec![peer; peers], ..Self::default() }
     }
 
@@ -56,9 +53,10 @@ impl Scenario {
     /// Returns how many receives, and how many messages, a peer's engine can hold.
     pub(super) fn capacities(&self, peer: usize) -> (u32, u32) {
         let settings = &self.peers[peer].settings;
+        let messages = if settings.grow_unmatched { 1 << 30 } else { settings.unmatched_messages };
         match self.tables {
-            Tables::Growable => (settings.max_requests, settings.unmatched_messages),
-            Tables::Fixed => (settings.max_requests.min(8), settings.unmatched_messages.min(16)),
+            Tables::Growable => (settings.max_requests, messages),
+            Tables::Fixed => (settings.max_requests.min(8), messages.min(16)),
         }
     }
 
@@ -112,6 +110,8 @@ pub struct Network {
     pub keepalive_time: Option<Duration>,
     /// Whether drivers report that the path to the remote host is alive.
     pub vouches: bool,
+    /// Whether drivers that vouch also tell what has [become](rerail_core::Transit) of their bytes, as TCP's does.
+    pub tells_transit: bool,
     /// How many bytes of [inline frames](rerail_core::Engine::send_inline) a driver keeps for a
     /// connection. A copied send is tried inline first. With 0, drivers take none, and do not
     /// use the engine's [inlet](rerail_core::Engine::inlet) either.
@@ -134,6 +134,7 @@ impl Network {
             retry_time: None,
             keepalive_time: None,
             vouches: true,
+            tells_transit: false,
             inline_room: 0,
             keeps_acked: false,
         }
@@ -162,6 +163,20 @@ pub struct Peer {
     pub ports: Vec<Port>,
     /// How long its loop takes to notice input or a deadline.
     pub reaction: Duration,
+    /// The [host](rerail_core::Engine::set_host) that the others are told it is on. Faults still
+    /// strike peers, so one of a whole host is one for each of its peers.
+    pub host: Option<u16>,
+    /// Whether it adds all other peers at its start, as a rank does. Otherwise each is added at its first call.
+    pub adds_all: bool,
+    /// With so many connections, its dials fail and it [economises](rerail_core::Engine::economise).
+    pub descriptors: Option<u32>,
+}
+
+impl Peer {
+    pub(super) fn new(settings: Settings, ports: Vec<Port>) -> Self {
+        let reaction = Duration::from_micros(1);
+        Self { settings, ports, reaction, host: None, adds_all: false, descriptors: None }
+    }
 }
 
 /// A peer's attachment to a rail.

@@ -4,19 +4,59 @@
 //! Where a type of the present schema has the same fields, it stands in. A field whose name begins
 //! with an underscore can be worked out from the others.
 
+use std::time::Duration;
+
 use rerail_core::trace::read::schema::{
-    Dial, Granting, Id, Label, Life, Marks, Owner, Phase, Pool, Probation, Range, Region, Sample,
+    Granting, Id, Label, Life, Marks, Owner, Phase, Probation, Range, Region, Sample,
     Side, Spending, SuspendState,
 };
 use rerail_core::{
     Buffer, Envelope, Fault, Identity, LinkCounters, LinkState, MAX_RAILS, Observation, PeerEnd,
-    Rail, RailId, RemoteKey, RequestError, SendFlags, Settings,
+    Rail, RailId, RemoteKey, RequestError, SendFlags,
 };
 use serde::Deserialize;
 
 /// Returns an index, unless it is the one that names nothing.
 pub fn some(index: u32) -> Option<u32> {
     (index != u32::MAX).then_some(index)
+}
+
+#[derive(Deserialize)]
+pub struct Settings {
+    pub job: u64,
+    pub listens: bool,
+    pub eager_limit: u32,
+    pub leading_bytes: u32,
+    pub chunk_size: u32,
+    pub flight_limit: u32,
+    pub pipeline_depth: u32,
+    pub max_requests: u32,
+    pub unmatched_messages: u32,
+    pub unmatched_bytes: u64,
+    pub stall_timeout: Duration,
+    pub probe_interval: Duration,
+    pub dial_timeout: Duration,
+    pub silence_timeout: Duration,
+    pub patience: Duration,
+    pub idle_timeout: Duration,
+    pub refusal_timeout: Duration,
+    pub peer_timeout: Option<Duration>,
+}
+
+#[derive(Deserialize)]
+pub struct Pool {
+    pub total: u64,
+    pub free: u64,
+    pub kept: u64,
+    pub base: u64,
+    pub most: u64,
+}
+
+#[derive(Deserialize)]
+pub struct Dial {
+    pub epoch: u64,
+    pub began: u64,
+    pub reached: bool,
 }
 
 #[derive(Deserialize)]

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use rerail_core::trace::read::schema::{self as new, Entry, Id, Item, Owner, Queue, Table};
-use rerail_core::{RailId, RequestError};
+use rerail_core::{RailId, RequestError, Settings};
 
 use super::layout_1::{self as old, Engine, Slab, progress, some};
 
@@ -15,7 +15,7 @@ const OWES_GRANT: u8 = 32;
 
 /// Writes the items that describe `engine`. `None` says that it makes no sense.
 pub fn migrate(engine: &Engine, out: Out) -> Option<()> {
-    let (identity, settings) = (engine.identity, engine.settings.clone());
+    let (identity, settings) = (engine.identity, settings(&engine.settings));
     out(Item::Engine { identity, settings, time: engine.now })?;
     let old::Observations { on, ref queue, polled, lost, len, most } = engine.observations;
     out(Item::Journal { observing: on, limit: most, lost })?;
@@ -38,6 +38,17 @@ pub fn migrate(engine: &Engine, out: Out) -> Option<()> {
     receives(engine, out)?;
     messages(engine, out)?;
     bulk(engine, out)
+}
+
+fn settings(old: &old::Settings) -> Settings {
+    let mut new = Settings::default();
+    macro_rules! copy {
+        ($($field:ident),*) => { $(new.$field = old.$field;)* };
+    }
+    copy!(job, listens, eager_limit, leading_bytes, chunk_size, flight_limit, pipeline_depth);
+    copy!(max_requests, unmatched_messages, unmatched_bytes, stall_timeout, probe_interval);
+    copy!(dial_timeout, silence_timeout, patience, idle_timeout, refusal_timeout, peer_timeout);
+    new
 }
 
 fn table<T>(
@@ -83,6 +94,7 @@ fn peers(engine: &Engine, out: Out) -> Option<()> {
         let peer = new::Peer {
             identity,
             listens,
+            host: None,
             session,
             session_generation: meeting,
             used,
@@ -120,7 +132,9 @@ fn session(old: &old::Session) -> new::Session {
             active_until: old.active_until,
             prompted_until: old.prompted_until,
             keepalive_at: old.probe_at,
+            visit_at: 0,
         },
+        vigil: new::Vigil::default(),
         silence: new::Silence {
             heard: old.heard,
             expecting: old.expecting,
@@ -220,9 +234,12 @@ fn link(old: &old::Link, posts: [u32; 3]) -> new::Link {
             ack_sent: old.told,
             ack_sent_before: old.told_before,
             ack_due: old.count_due,
+            peer_is_lazy: false,
+            held_since: None,
             pulse: old.pulse,
             landing: old.landing.map(|landing| landing.urgent),
         },
+        is_lazy: false,
         owed: old.owes & !OWES_GRANT,
         pacer: new::Pacer {
             in_flight: old.pace.in_flight,
@@ -236,7 +253,7 @@ fn link(old: &old::Link, posts: [u32; 3]) -> new::Link {
         inline: new::InlineLog::default(),
         reads_done: old.reads_done,
         dialer: new::Dialer {
-            dial: old.dial.clone(),
+            dial: old.dial.as_ref().map(|&old::Dial { epoch, began, reached }| new::Dial { epoch, began, reached, turns: 0 }),
             redial_at: old.redial_at,
             attempts: old.failures,
             refusal: old.refusal,
@@ -246,6 +263,7 @@ fn link(old: &old::Link, posts: [u32; 3]) -> new::Link {
         health: new::Health {
             rtt: new::RttEstimator { estimate: old.round_trip },
             keepalive_sent_at: old.probe,
+            awaits_keepalive_ack: old.probe.is_some(),
             progress_before: old.progress_before,
             waiting_since: old.waiting_since,
             stall: old.stalled.as_ref().map(|stall| new::Stall {
@@ -255,11 +273,14 @@ fn link(old: &old::Link, posts: [u32; 3]) -> new::Link {
                 strikes: stall.strikes,
             }),
             hiccups: 0,
+            is_outdone: false,
             probation: old.probation.clone(),
             trusted_at: old.up_at,
             flaps: old.flaps,
+            has_failed: false,
             path_alive: old.excused,
         },
+        inquiry: new::Inquiry::default(),
         goodput: new::Goodput::default(),
         counters: old.counters,
     }
@@ -267,14 +288,22 @@ fn link(old: &old::Link, posts: [u32; 3]) -> new::Link {
 
 fn credit(engine: &Engine, out: Out) -> Option<()> {
     let any_source = new::Demand { probed_until: engine.probed_until };
-    out(Item::Credits { pools: engine.pools.clone(), any_source, recall_at: engine.recall_at })?;
+    let pools = [0, 1].map(|kind| {
+        let old::Pool { total, free, kept, base, most } = engine.pools[kind];
+        let keepers = engine.sessions.in_use().filter(|(_, it)| it.granting[kind].keep > 0).count();
+        let (reserved, keepers) = (total.saturating_sub(free), keepers as u32);
+        new::Pool { total, ceiling: total, reserved, kept, keepers, base, most }
+    });
+    out(Item::Credits { pools, any_source, recall_at: engine.recall_at, starved_here_until: 0 })?;
+    let wish = |envelopes| new::Wish { totals: [envelopes, 0], changes: 0 };
     for (id, old) in engine.sessions.in_use() {
         let account = new::Account {
             spending: old.spending.clone(),
             granting: old.granting.clone(),
             demand: new::Demand { probed_until: old.probed_until },
-            wanted: old.wanted,
-            peer_wanted: old.peer_wanted,
+            wish: wish(old.wanted),
+            peer_wish: wish(old.peer_wanted),
+            is_elastic: false,
             changed: old.credit_changed,
             granted_at: old.granted_at,
             exhausted_since: old.exhausted_since,

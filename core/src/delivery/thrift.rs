@@ -1,0 +1,162 @@
+//! Which of a peer's links are worth a connection (rules N2 and N5).
+
+use core::cmp::Reverse;
+
+use super::Delivery;
+use super::dial::Need;
+use super::paths::Standing;
+use super::session::Role;
+use crate::action::Cause;
+use crate::event::Transit;
+use crate::link::Link;
+use crate::report::Detour;
+use crate::storage::Storage;
+use crate::table::{LinkIndex, SessionIndex};
+use crate::time::Nanos;
+
+/// A stalled link whose transport is still in doubt is relied on for so many stall timeouts. That
+/// outlasts the time for which TCP usually holds an acknowledgement back.
+const STALLS_IN_DOUBT: u64 = 10;
+
+/// The links of a session that are to be dialled if they are down.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Choice {
+    All,
+    /// Those of this class or a higher one, on paths that are not down.
+    ForBulk(u8),
+    One(LinkIndex),
+    None,
+}
+
+impl<S: Storage> Delivery<S> {
+    /// Keeps to one connection for each peer, for as long as its patience. With `shed`, it also
+    /// ends those that are spare (rule N5).
+    pub fn economise(&mut self, shed: bool) {
+        self.frugal_until = self.clock.now + self.clock.patience;
+        if shed {
+            self.for_each_session(Self::shed_spare_links);
+        }
+    }
+
+    fn shed_spare_links(&mut self, session: SessionIndex) {
+        let links = self.links_of(session);
+        let carrier = self.sessions[session].links.first_carrier();
+        let dial = || links.iter().copied().find(|&link| self.link(link).is_connected());
+        let Some(kept) = carrier.or_else(dial) else { return };
+        // While one is stalled, it takes another to tell why.
+        if self.any_link(session, |link| link.health().is_stalled()) {
+            return;
+        }
+        for link in links.into_iter().filter(|&link| link != kept) {
+            if self.link(link).is_up() {
+                self.took(Detour::Shed);
+            }
+            self.hang_up(link, Cause::Spare);
+        }
+    }
+
+    /// Whether a link is up, and nothing says that its path has failed.
+    fn is_relied_on(&self, index: LinkIndex) -> bool {
+        let link = self.link(index);
+        let Some(began) = link.health().stalled_since() else { return link.is_up() };
+        match link.inquiry().transit() {
+            Some(Transit::Delivered | Transit::Paced) => true,
+            Some(Transit::Underway) => {
+                self.clock.now < began + STALLS_IN_DOUBT * self.clock.stall
+                    && self.standing(index) != Standing::Down
+            }
+            _ => false,
+        }
+    }
+
+    fn local_class(&self, link: LinkIndex) -> u8 {
+        self.rails.get(self.link(link).rails().0).map_or(0, |rail| rail.class)
+    }
+
+    /// Returns the link that is most likely to serve well, of those that are not up.
+    fn best_to_dial(&self, session: SessionIndex) -> Option<LinkIndex> {
+        let links = self.sessions[session].links.all().iter().copied();
+        let merit = |&link: &LinkIndex| {
+            let (standing, dialer) = (self.standing(link), self.link(link).dialer());
+            // While connections are short, links that fail take turns.
+            let turn = Reverse(if self.is_frugal() { dialer.attempts() } else { 0 });
+            let promise = (standing > Standing::Slow, self.local_class(link), standing);
+            (standing != Standing::Down, dialer.epoch().is_some(), turn, promise)
+        };
+        // Of equals the last is taken, so this favours the first link.
+        links.rev().filter(|&link| !self.link(link).is_up() && self.is_usable(link)).max_by_key(merit)
+    }
+
+    fn choose_links(&self, session: SessionIndex) -> Choice {
+        let state = &self.sessions[session];
+        if self.wants_all_links(session) || (state.vigil.is_watched() && !self.is_frugal()) {
+            return Choice::All;
+        }
+        let Some(best) = self.best_to_dial(session) else { return Choice::None };
+        let Some(&used) = state.links.by_preference().iter().find(|&&it| self.is_relied_on(it))
+        else {
+            // A path that the sentry has not tried may be the only one that works.
+            let is_doomed = self.link(best).dialer().has_failed() && !self.is_frugal();
+            return if is_doomed { Choice::All } else { Choice::One(best) };
+        };
+        let class = self.local_class(state.links.first_carrier().unwrap_or(used));
+        let is_better = self.local_class(best) > class || self.standing(used) == Standing::Slow;
+        if self.is_frugal() {
+            Choice::None
+        } else if state.vigil.moves_bulk(&self.clock) {
+            Choice::ForBulk(class)
+        } else if is_better && self.standing(best) == Standing::Preferred {
+            Choice::One(best)
+        } else {
+            Choice::None
+        }
+    }
+
+    /// Dials those of a session's links that are worth it, and returns when to look again.
+    pub(super) fn poll_dials(&mut self, session: SessionIndex, need: Need) -> Option<Nanos> {
+        let choice = self.choose_links(session);
+        let is_prompted = self.sessions[session].activity.is_prompted(&self.clock);
+        let mut due = None;
+        for index in self.links_of(session) {
+            let link = self.link(index);
+            let is_chosen = match choice {
+                Choice::All => true,
+                // A link that is up may have to announce, and the peer has its reasons to knock.
+                _ if link.is_up() => true,
+                _ if is_prompted && link.dialer().was_knocked() && !self.is_frugal() => true,
+                Choice::ForBulk(class) => {
+                    self.local_class(index) >= class && self.standing(index) != Standing::Down
+                }
+                Choice::One(chosen) => chosen == index,
+                Choice::None => false,
+            };
+            let next = self.poll_dial(index, need, is_chosen);
+            due = due.into_iter().chain(next).min();
+        }
+        due.into_iter().chain(self.next_doubt(session, choice)).min()
+    }
+
+    /// Returns when the passing of time alone may change a choice.
+    fn next_doubt(&self, session: SessionIndex, choice: Choice) -> Option<Nanos> {
+        let doubt = |link: &Link| {
+            let stall = link.health().stalled_since();
+            let stall = stall.map(|began| began + STALLS_IN_DOUBT * self.clock.stall);
+            stall.or(link.dialer().unreached_since().map(|began| began + 2 * self.clock.stall))
+        };
+        let links = self.sessions[session].links.all().iter().filter(|_| choice != Choice::All);
+        links.filter_map(|&link| doubt(self.link(link))).filter(|&at| at > self.clock.now).min()
+    }
+
+    /// Moves a covered session's small messages off a path that its sentry has found slow.
+    pub(super) fn follow_sentry(&mut self, session: SessionIndex) {
+        let state = &self.sessions[session];
+        let mut carriers = state.links.carriers();
+        if let Some(first) = carriers.next().filter(|_| state.role == Role::Dialler)
+            && self.standing(first) == Standing::Slow
+            && carriers.any(|other| self.standing(other) > Standing::Unknown)
+        {
+            drop(carriers);
+            self.demote(first);
+        }
+    }
+}

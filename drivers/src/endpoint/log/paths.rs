@@ -1,0 +1,115 @@
+//! One line for a path, however many peers a fault of it strikes. It does no I/O.
+
+use std::collections::{HashMap, VecDeque};
+use std::time::Duration;
+
+use rerail_core::{HostId, RailId};
+
+/// The line for a failure waits this long, to count the peers that it has struck.
+const GATHERING: Duration = Duration::from_millis(100);
+
+/// A failure of a path that has not come back is news again after this long.
+const REMINDER: Duration = Duration::from_secs(60);
+
+/// A rail of ours, and a rail of a far host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Path {
+    /// The far host.
+    pub host: HostId,
+    /// Our rail and the far one.
+    pub rails: (RailId, RailId),
+}
+
+#[derive(Debug)]
+enum Outage<Line> {
+    Gathering { line: Line, peers: u32 },
+    Told { at: Duration },
+}
+
+/// Decides which failures and returns of links are worth a line of the log.
+/// For the simulated cluster. It is outside the compatibility promise.
+#[derive(Debug)]
+pub struct PathLog<Line> {
+    outages: HashMap<Path, Outage<Line>>,
+    /// When each line that waits is due, the earliest first.
+    due: VecDeque<(Duration, Path)>,
+}
+
+impl<Line> Default for PathLog<Line> {
+    fn default() -> Self {
+        Self { outages: HashMap::new(), due: VecDeque::new() }
+    }
+}
+
+impl<Line> PathLog<Line> {
+    /// Notes that a link has failed. If it is the path's first, its line will be the path's.
+    pub fn on_down(&mut self, path: Path, now: Duration, line: impl FnOnce() -> Line) {
+        match self.outages.get_mut(&path) {
+            Some(Outage::Gathering { peers, .. }) => *peers += 1,
+            Some(Outage::Told { at }) if now < *at + REMINDER => {}
+            _ => {
+                self.outages.insert(path, Outage::Gathering { line: line(), peers: 1 });
+                self.due.push_back((now + GATHERING, path));
+            }
+        }
+    }
+
+    /// Notes that a link is back in use. If that is news, it returns the line for the failure too,
+    /// unless that has been written.
+    pub fn on_back(&mut self, path: Path) -> Option<Option<(Line, u32)>> {
+        Some(match self.outages.remove(&path)? {
+            Outage::Told { .. } => None,
+            Outage::Gathering { line, peers } => {
+                self.due.retain(|due| due.1 != path);
+                Some((line, peers))
+            }
+        })
+    }
+
+    /// When [`Self::poll`] next has a line.
+    #[inline]
+    pub fn deadline(&self) -> Option<Duration> {
+        self.due.front().map(|due| due.0)
+    }
+
+    /// Returns a line that is due by `now`, and how many peers it stands for.
+    pub fn poll(&mut self, now: Duration) -> Option<(Line, u32)> {
+        let (at, path) = self.due.front().copied().filter(|due| due.0 <= now)?;
+        self.due.pop_front();
+        match self.outages.insert(path, Outage::Told { at })? {
+            Outage::Gathering { line, peers } => Some((line, peers)),
+            Outage::Told { .. } => None,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PATH: Path = Path { host: HostId(0), rails: (RailId(0), RailId(0)) };
+
+    fn at(millis: u64) -> Duration {
+        Duration::from_millis(millis)
+    }
+
+    #[test]
+    fn a_cut_under_many_peers_is_one_line_and_its_end_another() {
+        let mut log = PathLog::default();
+        (0..64).for_each(|peer| log.on_down(PATH, at(peer), || peer));
+        assert_eq!([log.poll(at(99)), log.poll(at(100)), log.poll(at(100))], [None, Some((0, 64)), None]);
+        log.on_down(PATH, at(5000), || 64);
+        assert_eq!((log.deadline(), log.on_back(PATH), log.on_back(PATH)), (None, Some(None), None));
+    }
+
+    #[test]
+    fn a_brief_failure_is_told_before_its_end_and_a_lasting_one_again_after_a_minute() {
+        let mut log = PathLog::default();
+        log.on_down(PATH, at(0), || "brief");
+        assert_eq!((log.on_back(PATH), log.deadline()), (Some(Some(("brief", 1))), None));
+        for (millis, line) in [(1000, "first"), (61_100, "again")] {
+            log.on_down(PATH, at(millis), || line);
+            assert_eq!(log.poll(at(millis + 100)), Some((line, 1)));
+        }
+    }
+}
