@@ -100,7 +100,7 @@ fn copies_stay_within_their_limit() {
     let mut pair = Pair::with(small, config(TWO_RAILS));
     let message = Message::new(pair.to_b, 1);
     assert_eq!(pair.a.send_copy(message, &[0; 600]), Ok(()));
-    assert_eq!(pair.a.send_copy(message, &[0; 600]), Err(CallError::Full));
+    assert_eq!(pair.a.send_copy(message, &[0; 600]), Err(CallError::Full(Limit::Copies)));
     let uncopied = pair.a.send(message, vec![0; 600]).unwrap();
     assert!(!pair.a.is_complete(&uncopied));
     assert_eq!(pair.finish_a(uncopied).result, Ok(()));

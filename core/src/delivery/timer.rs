@@ -194,6 +194,9 @@ impl<S: Storage> Delivery<S> {
         }
         firing.again_by(self.poll_dials(session, Need::Redundancy));
         firing.again_by(self.sessions[session].activity.active_until(&self.clock));
+        // A dial that waits for a busy peer must end once the peer is not wanted any more.
+        let is_dialling = self.any_link(session, |link| link.dialer().has_reached());
+        firing.again_by(is_dialling.then_some(self.clock.now + self.clock.dial));
     }
 
     /// Keeps the links of a peer that is wanted up and tested, with regular keepalives if it `probes`.

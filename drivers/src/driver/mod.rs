@@ -40,6 +40,7 @@ mod by_connection;
 mod callers;
 mod stream;
 mod streams;
+pub(crate) mod sweep;
 
 #[doc(no_inline)]
 pub use rerail_core::{

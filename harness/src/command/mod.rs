@@ -4,9 +4,11 @@ mod bench;
 mod black_hole;
 mod bootstrap;
 mod check;
+mod cluster;
 mod demo;
 mod end;
 mod error;
+mod heap;
 mod key;
 mod links;
 mod options;
@@ -46,6 +48,8 @@ enum Command {
     Rails(rails::Args),
     /// Run the protocol through simulated faults, and check that it keeps its promise.
     Sim(sim::Args),
+    /// Simulate a job of thousands of ranks through a cut, and report what it costs a rank.
+    Cluster(cluster::Args),
     /// Feed a trace's calls to the core again, and stop at the first output that differs.
     Replay(replay::Args),
     /// Draw a timeline of traces, as one HTML page or for Perfetto.
@@ -64,6 +68,7 @@ impl Command {
             Self::Recv(args) => recv::run(args),
             Self::Rails(args) => rails::run(args),
             Self::Sim(args) => sim::run(args),
+            Self::Cluster(args) => cluster::run(args),
             Self::Replay(args) => replay::run(args),
             Self::View(args) => view::run(args),
             Self::Check(args) => check::run(args),

@@ -7,7 +7,6 @@ mod outbox;
 mod preface;
 
 use std::io::{self, ErrorKind, IoSlice};
-use std::time::Duration;
 
 use rerail_core::{Connection, Event, Fault, InlineFrame, Post};
 
@@ -18,10 +17,6 @@ pub(crate) use self::outbox::after;
 pub use self::preface::Medium;
 use self::preface::Preface;
 use crate::endpoint::{Handshake, Host, Next, Role};
-
-/// A stream frees its buffers when it has not needed them for this long. It has no timer of its own:
-/// the keepalives that follow a peer's last message go on for longer, and each brings a pull.
-const QUIET: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
 enum Stage {
@@ -51,6 +46,7 @@ struct Opening {
 /// - When the driver is told to, [`pull`](Self::pull) while it [has room](Self::has_room).
 /// - Send what [`peek`](Self::peek) or [`slices`](Self::slices) show, [`consume`](Self::consume)
 ///   that, and report [`take_finished`](Self::take_finished) as [`Event::Sent`](super::Event::Sent).
+/// - [`tidy`](Self::tidy) it about once a second, for as long as that asks for it.
 /// - [`close`](Self::close) it before reporting its connection fenced.
 #[derive(Debug)]
 pub struct Stream {
@@ -58,8 +54,6 @@ pub struct Stream {
     connection: Option<Connection>,
     inbox: Inbox,
     outbox: Outbox,
-    /// When the buffers will be freed, unless they are needed before.
-    shrink_at: Option<Duration>,
 }
 
 impl Stream {
@@ -74,7 +68,7 @@ impl Stream {
         let (challenge, preface, framing) = Default::default();
         let opening = Opening { handshake, medium, challenge, preface, framing };
         let (stage, inbox) = (Stage::Opening(Box::new(opening)), Inbox::default());
-        Ok(Self { stage, connection, inbox, outbox, shrink_at: None })
+        Ok(Self { stage, connection, inbox, outbox })
     }
 
     /// The engine's name for it. A stream that was accepted has none until it is up.
@@ -198,21 +192,22 @@ impl Stream {
     /// no [`Post::Send`] is left to the driver.
     #[inline]
     pub fn pull(&mut self, host: &mut Host) -> Option<Post> {
-        let post = self.outbox.pull(host, self.connection?);
-        if post.is_none() {
-            self.shrink_if_quiet(host.now());
-        }
-        post
+        self.outbox.pull(host, self.connection?)
     }
 
-    #[inline]
-    fn shrink_if_quiet(&mut self, now: Duration) {
-        if self.outbox.take_used() | self.inbox.take_used() {
-            self.shrink_at = Some(now + QUIET);
-        } else if self.shrink_at.take_if(|at| now >= *at).is_some() {
-            self.outbox.shrink();
-            self.inbox.shrink();
+    /// Frees its buffers if it has not needed them since the last call. Says whether it keeps any.
+    pub fn tidy(&mut self, host: &Host) -> bool {
+        let was_used = self.outbox.take_used() | self.inbox.take_used();
+        if !was_used {
+            self.release(host);
         }
+        was_used || self.outbox.keeps_frames()
+    }
+
+    /// Gives the room that holds nothing back to the allocator, which all streams share.
+    pub fn release(&mut self, host: &Host) {
+        self.connection.inspect(|&connection| self.outbox.release(host.acked(connection)));
+        self.inbox.shrink();
     }
 
     /// Does the work of [`Driver::send_inline`](super::Driver::send_inline), and says whether the

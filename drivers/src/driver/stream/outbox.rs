@@ -72,7 +72,7 @@ pub(super) struct Outbox {
     pulled: u64,
     finished: u64,
     header: Box<[u8; MAX_HEADER]>,
-    /// Whether a pull has met payload since [`Self::take_used`].
+    /// Whether it has carried payload since [`Self::take_used`].
     used: bool,
 }
 
@@ -144,15 +144,15 @@ impl Outbox {
         tail.extend_from_slice(payload);
         self.framing.seal(tail, start);
         self.log.keep(frame.number, start);
+        self.used = true;
         true
     }
 
     pub fn pull(&mut self, host: &mut Host, connection: Connection) -> Option<Post> {
         let Some(post) = host.pull(connection, &mut self.header) else {
-            // A stream that has stopped sending inline learns only here what it need not keep.
+            // A stream that has stopped sending inline learns here what it need not keep.
             if self.log.keeps_any() {
                 self.log.acknowledge(host.acked(connection));
-                self.used = true;
             }
             return None;
         };
@@ -277,8 +277,13 @@ impl Outbox {
         std::mem::take(&mut self.used)
     }
 
-    /// Frees the room that holds nothing.
-    pub fn shrink(&mut self) {
+    pub fn keeps_frames(&self) -> bool {
+        self.log.keeps_any()
+    }
+
+    /// Frees the room that holds nothing, now that the peer has `acked` frames.
+    pub fn release(&mut self, acked: u64) {
+        self.log.acknowledge(acked);
         self.log.shrink();
         self.payloads.shrink_to_fit();
     }

@@ -16,12 +16,16 @@ use self::socket::{MOST_AHEAD, Socket};
 use super::by_connection::ByConnection;
 use super::callers::{Callers, FAIR_CHANCE};
 use super::stream::Medium;
+use super::sweep::Sweep;
 use crate::endpoint::{HangUp, Host, Inlined, Interest, Role};
 
 const FIRST_TOKEN: u64 = 1 << 32;
 
 /// This is enough for the highest eager limit.
 const MAX_FRAME: usize = (1 << 20) + MAX_HEADER;
+
+/// With more streams than this, only a hot one keeps buffers that hold nothing.
+const FEW: usize = 16;
 
 /// The connections of a [`Driver`](super::Driver) whose transport is byte streams. The driver
 /// listens, dials and accepts, and this does the rest: handshakes, framing, checksums, pulling and fencing.
@@ -42,6 +46,7 @@ pub struct Streams<S: AsFd> {
     unflushed: Vec<usize>,
     /// This is `None` unless the streams are [plain sockets](Self::of_sockets).
     hot: Option<Hot>,
+    sweep: Sweep,
     medium_of: fn(&S) -> Medium,
     scratch: Box<[u8]>,
 }
@@ -238,7 +243,7 @@ impl<S: Read + Write + AsFd> Streams<S> {
 
     /// Does the work of [`Driver::deadline`](super::Driver::deadline).
     pub fn deadline(&self) -> Option<Duration> {
-        self.callers.deadline(self.patience)
+        self.callers.deadline(self.patience).into_iter().chain(self.sweep.deadline()).min()
     }
 
     /// Does the work of [`Driver::tick`](super::Driver::tick). It closes the streams that have not
@@ -251,6 +256,7 @@ impl<S: Read + Write + AsFd> Streams<S> {
         if self.hot.as_ref().is_some_and(|hot| hot.is_quiet(host.now())) {
             self.arm(host);
         }
+        self.sweep.poll(host, self.sockets.iter_mut().map(|(_, entry)| entry.socket.stream_mut()));
     }
 
     #[inline]
@@ -275,6 +281,8 @@ impl<S: Read + Write + AsFd> Streams<S> {
     /// socket may be gone, or another may have its index. Then this only wastes a system call.
     fn serve(&mut self, host: &mut Host, index: usize, ready: Interest) -> bool {
         let polled = self.hot_socket() == Some(index);
+        let shares_buffers = !polled && self.sockets.len() > FEW;
+        self.sweep.on_use(host.now());
         let Some(Entry { socket, failed: false }) = self.sockets.get_mut(index) else {
             return false;
         };
@@ -291,6 +299,9 @@ impl<S: Read + Write + AsFd> Streams<S> {
                 socket
                     .write(host, scratch, ready.can_write())
                     .inspect_err(|_| drain(socket, host, scratch))?;
+            }
+            if any && shares_buffers {
+                socket.stream_mut().release(host);
             }
             socket.watch(host, FIRST_TOKEN + index as u64, polled).map(|()| any)
         });
@@ -347,6 +358,7 @@ impl<S: AsFd> Default for Streams<S> {
             patience: Duration::MAX,
             unflushed: Vec::new(),
             hot: None,
+            sweep: Sweep::default(),
             medium_of: |_| Medium::default(),
             scratch: vec![0; 2 * MOST_AHEAD].into(),
         }

@@ -89,6 +89,10 @@ impl<S: Read + Write + AsFd> Socket<S> {
         &self.stream
     }
 
+    pub fn stream_mut(&mut self) -> &mut Stream {
+        &mut self.stream
+    }
+
     /// Notes that the engine has work for it.
     pub fn wake(&mut self) {
         self.more = true;

@@ -84,7 +84,7 @@ impl<A: Adapter> Port<A> {
         let closing = self.closing.iter().map(|&key| self.due(key));
         let closing = closing.map(|(until, ready)| if ready { Duration::ZERO } else { until });
         let others =
-            [self.callers.deadline(patience), self.probes.deadline(), self.adapter.deadline()];
+            [self.callers.deadline(patience), self.probes.deadline(), self.sweep.deadline(), self.adapter.deadline()];
         closing.chain(others.into_iter().flatten()).min()
     }
 
@@ -93,6 +93,7 @@ impl<A: Adapter> Port<A> {
         while self.drop_oldest_caller(host.now(), patience) {}
         self.regions.forget_unmapped();
         self.send_probes(host, counters);
+        self.sweep.poll(host, self.channels.iter_mut().map(|(_, it)| &mut it.outbox.stream));
         let is_due = |port: &Self, now, key| matches!(port.due(key), (until, ready) if ready || now >= until);
         while let Some(&key) = self.closing.iter().find(|&&key| is_due(self, host.now(), key)) {
             match self.channels[key].stage {

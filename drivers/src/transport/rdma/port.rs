@@ -17,6 +17,7 @@ use super::regions::Regions;
 use super::ring::Ring;
 use super::sizes::Sizes;
 use crate::driver::Callers;
+use crate::driver::sweep::Sweep;
 use crate::driver::{ByConnection, Host};
 use crate::{JobKey, RdmaSettings};
 
@@ -35,6 +36,7 @@ pub(super) struct Port<A: Adapter> {
     /// The log has told of a caller that speaks another version.
     pub has_met_other_version: bool,
     pub probes: LossProbes,
+    pub sweep: Sweep,
     /// Channels that linger or are being fenced.
     pub closing: Vec<Key>,
     /// Channels whose ring is polled, and how many more may get a ring.
@@ -77,6 +79,7 @@ impl<A: Adapter> Port<A> {
             job_key: job_key.clone(),
             has_met_other_version: false,
             probes: LossProbes::new(probe_period),
+            sweep: Sweep::default(),
             closing: Vec::new(),
             polled: Vec::new(),
             rings_left: if sizes.rings { settings.rings } else { 0 },
@@ -126,6 +129,7 @@ impl<A: Adapter> Port<A> {
     /// Pulls what a channel has room for, and posts it.
     #[inline]
     fn serve(&mut self, host: &mut Host, key: Key, counters: &mut Counters) -> io::Result<()> {
+        self.sweep.on_use(host.now());
         let Some(channel) = self.channels.get_mut(key) else { return Ok(()) };
         channel.listed = false;
         if !channel.may_post() {

@@ -229,6 +229,10 @@ impl<'a> Lives<'a> {
         &self.scenario.peers[self.lives[process].peer].settings
     }
 
+    pub(super) fn has_host(&self, process: usize) -> bool {
+        self.scenario.peers[self.lives[process].peer].host.is_some()
+    }
+
     /// Returns whether the faults so far can account for a timeout. Half of it is enough, as recovery
     /// from them takes time too.
     fn faults_explain(&self, timeout: Option<Duration>) -> bool {

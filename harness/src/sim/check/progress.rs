@@ -2,6 +2,8 @@
 
 use std::fmt::Debug;
 
+use rerail_core::SendFlags;
+
 use super::records::{ReceiveRecord, SendRecord};
 use super::{Checker, Remote};
 use crate::sim::outcome::OwnWork;
@@ -51,7 +53,11 @@ impl Checker<'_> {
 
     /// Finds a message that is matched, and whose send is not complete.
     pub fn in_transfer(&self) -> Option<&impl Debug> {
-        self.sends.iter().find(|message| message.receive.is_some() && message.is_open())
+        // The acknowledgement of a copy may wait for traffic to ride on (rule L6).
+        let may_wait = |message: &SendRecord| {
+            message.send.flags.contains(SendFlags::COPIED) && self.lives.has_host(message.to.process)
+        };
+        self.sends.iter().find(|it| it.receive.is_some() && it.is_open() && !may_wait(it))
     }
 
     /// Describes a message that could be received and is not, if there is one.

@@ -9,6 +9,7 @@ use serde::Serialize;
 use super::node::Behaviour;
 use super::star::{ACTIVE, KNOWN, Star, active_ids};
 use crate::command::bench::summary::verdict;
+use crate::command::heap::{growth, weigh};
 use crate::command::requirements::name_variable;
 
 const MOST_BYTES: f64 = 256.0;
@@ -22,28 +23,6 @@ pub struct Memory {
     met: bool,
     /// This is for a peer that was used once, whose session and link the engine keeps.
     used_once: f64,
-}
-
-#[cfg(target_env = "gnu")]
-fn heap_in_use() -> anyhow::Result<f64> {
-    // SAFETY: the call takes no argument, and only reads the allocator's state under its locks.
-    // `mallinfo2` would need glibc 2.33, and these sizes fit in 32 bits.
-    let heap = unsafe { libc::mallinfo() };
-    Ok(f64::from(heap.uordblks) + f64::from(heap.hblkhd))
-}
-
-#[cfg(not(target_env = "gnu"))]
-fn heap_in_use() -> anyhow::Result<f64> {
-    anyhow::bail!("measuring the heap needs glibc")
-}
-
-/// Returns how much of the heap is freed with `value`.
-fn weigh<T>(value: T) -> anyhow::Result<f64> {
-    let before = heap_in_use()?;
-    drop(std::hint::black_box(value));
-    let freed = before - heap_in_use()?;
-    ensure!(freed > 0.0, "measuring the heap needs glibc's own allocator");
-    Ok(freed)
 }
 
 /// Returns the size of a hub that has exchanged one message with each of `used` peers, all of them idle again.
@@ -63,13 +42,15 @@ fn hub(used: usize) -> anyhow::Result<f64> {
 fn cards(config: Config) -> anyhow::Result<f64> {
     let mut endpoint = Endpoint::open(config).map_err(name_variable)?;
     let mut card = endpoint.card().to_bytes();
-    let before = heap_in_use()?;
-    for other in 1..=KNOWN as u64 {
-        card[2..10].copy_from_slice(&other.to_le_bytes());
-        endpoint.add_peer(&Card::from_bytes(&card)?)?;
-    }
+    let bytes = growth(|| {
+        for other in 1..=KNOWN as u64 {
+            card[2..10].copy_from_slice(&other.to_le_bytes());
+            endpoint.add_peer(&Card::from_bytes(&card)?)?;
+        }
+        Ok(())
+    })?;
     ensure!(endpoint.peers().count() == KNOWN, "the cards are not of distinct peers");
-    Ok(heap_in_use()? - before)
+    Ok(bytes)
 }
 
 pub fn measure(config: Config) -> anyhow::Result<Memory> {
