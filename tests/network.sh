@@ -15,7 +15,7 @@
 #   network.sh NAME move N HOST     gives host a or b another IPv4 address on rail N: 10 higher
 #   network.sh NAME twin            gives each host a bridge of its own at 172.17.0.1
 #   network.sh NAME control         adds the veth control, never cut: a is 10.71.9.1 and b 10.71.9.2
-#   network.sh NAME unpaced         gives later TCP connections Reno, whatever the machine's choice
+#   network.sh NAME congestion CC   gives later connections on the rails this congestion control
 #   network.sh NAME remove
 set -euo pipefail
 PATH=$PATH:/usr/sbin:/sbin
@@ -137,10 +137,15 @@ add_control() {
     ip -n "$b" address add 10.71.9.2/24 dev control
 }
 
-choose_reno() {
-    local host
+# A namespace's sysctl takes only those that the machine allows all users, and a route takes any.
+choose_congestion_control() {
+    local host number=0 rail
     for host in "$a" "$b"; do
-        ip netns exec "$host" sh -c 'echo reno >/proc/sys/net/ipv4/tcp_congestion_control'
+        number=$((number + 1))
+        for rail in 0 1; do
+            ip -n "$host" route replace "10.71.$rail.0/24" dev "rail$rail" src "10.71.$rail.$number" congctl "$1"
+            ip -n "$host" route replace local "10.71.$rail.$number" dev "rail$rail" congctl "$1"
+        done
     done
 }
 
@@ -167,7 +172,7 @@ mend) mend_rail "$3" ;;
 move) move_address "$3" "$4" ;;
 twin) add_twin_subnets ;;
 control) add_control ;;
-unpaced) choose_reno ;;
+congestion) choose_congestion_control "$3" ;;
 remove) remove ;;
 *) fail "unknown action: $2" ;;
 esac

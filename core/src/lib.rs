@@ -231,8 +231,8 @@ pub use engine::{Engine, Inlet};
 pub use event::{Event, Fault, Transit};
 pub use limit::Limit;
 pub use names::{
-    Buffer, Claim, Connection, HostId, Identity, LinkId, MAX_HEADER, MAX_LINKS, MAX_RAILS, PeerId, RailId,
-    ReadId, ReceiveId, RegionId, RemoteKey, SendId, Span, Stash,
+    Buffer, Claim, Connection, HostId, Identity, LinkId, MAX_HEADER, MAX_LINKS, MAX_RAILS, PeerId,
+    RailId, ReadId, ReceiveId, RegionId, RemoteKey, SendId, Span, Stash,
 };
 pub use observe::{Observation, Step, Waiting};
 pub use report::{Credit, LinkCounters, LinkReport, LinkState, PeerReport, Suspension, Usage};

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::limit::Limit;
-use crate::trace::refusal::Refusal;
 use crate::names::{Buffer, PeerId};
+use crate::trace::refusal::Refusal;
 
 bitflags::bitflags! {
     /// How a message is sent.

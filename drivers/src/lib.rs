@@ -90,6 +90,8 @@ mod sync;
 mod trace;
 mod transport;
 
+#[doc(hidden)]
+pub use self::endpoint::{Path, PathLog};
 pub use card::Card;
 pub use config::{Config, RailTuning, RdmaSettings};
 pub use endpoint::{Completed, Endpoint, Observer, Persistent, Refused, Request, Started};
@@ -100,13 +102,11 @@ pub use memory::{Completion, Outcome, Piece, Token};
 pub use open::find_rails;
 pub use poller::Waker;
 pub use rail::{FoundRail, RailSpec};
-#[doc(hidden)]
-pub use self::endpoint::{Path, PathLog};
 pub use rerail_core::{
-    CallError, Claim, Credit, Envelope, HostId, Identity, Instant, Limit, LinkCounters, LinkId, LinkReport,
-    LinkState, MAX_LINKS, MAX_MESSAGE, MAX_RAILS, Message, Methods, Observation, PeerEnd, PeerId,
-    PeerReport, RailId, ReceiveId, RequestError, Selector, SendFlags, SendId, SettingError,
-    Settings, Step, Usage, Waiting,
+    CallError, Claim, Credit, Envelope, HostId, Identity, Instant, Limit, LinkCounters, LinkId,
+    LinkReport, LinkState, MAX_LINKS, MAX_MESSAGE, MAX_RAILS, Message, Methods, Observation,
+    PeerEnd, PeerId, PeerReport, RailId, ReceiveId, RequestError, Selector, SendFlags, SendId,
+    SettingError, Settings, Step, Usage, Waiting,
 };
 pub use sync::{Awaited, BiasedMutex, Pump, SharedEndpoint, Undriven};
 pub use trace::TraceConfig;

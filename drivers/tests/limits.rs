@@ -12,7 +12,7 @@ use rerail_core::{
     Buffer, Engine, Fixed, Growable, Identity, MAX_LINKS, MAX_MESSAGE, Rail, Storage,
 };
 use rerail_drivers::{
-    CallError, Config, Endpoint, Layout, LinkState, Message, PeerId, RailId, RequestError,
+    CallError, Config, Endpoint, Layout, Limit, LinkState, Message, PeerId, RailId, RequestError,
     Selector, SendFlags, Settings,
 };
 
@@ -115,11 +115,11 @@ fn a_message_has_at_most_256_tib() {
     assert_eq!(pair.finish_b(receive).result.map(|envelope| envelope.len), Ok(100_000));
 }
 
-/// How many calls succeed before one finds its table full.
-fn room<T>(mut call: impl FnMut(u32) -> Result<T, CallError>) -> u32 {
+/// How many calls succeed before one meets this limit.
+fn room<T>(limit: Limit, mut call: impl FnMut(u32) -> Result<T, CallError>) -> u32 {
     let refused = (0..1 << 21).find_map(|number| Some((number, call(number).err()?)));
     let (count, error) = refused.expect("no call is refused");
-    assert_eq!(error, CallError::Full);
+    assert_eq!(error, CallError::Full(limit));
     count
 }
 
@@ -130,33 +130,36 @@ fn with_8_requests() -> Pair {
 }
 
 /// Sends that stay under way, as nobody receives them.
-fn room_for_sends(endpoint: &mut Endpoint, peer: PeerId) -> u32 {
+fn room_for_sends(endpoint: &mut Endpoint, peer: PeerId, limit: Limit) -> u32 {
     let message = Message::new(peer, 1).flags(SendFlags::SYNCHRONOUS);
-    room(|_| endpoint.send(message, vec![0]).map_err(|refused| refused.error))
+    room(limit, |_| endpoint.send(message, vec![0]).map_err(|refused| refused.error))
 }
 
 #[test]
 fn sends_stop_at_max_requests_and_go_on_after_progress() {
     let mut pair = with_8_requests();
-    assert_eq!(room_for_sends(&mut pair.a, pair.to_b), 8);
+    assert_eq!(room_for_sends(&mut pair.a, pair.to_b, Limit::Sends), 8);
     drop(pair.b.receive(Selector::any_source(1), vec![0]).unwrap());
     pair.until(|pair| pair.a.usage().sends == 7);
-    assert_eq!(room_for_sends(&mut pair.a, pair.to_b), 1);
+    assert_eq!(room_for_sends(&mut pair.a, pair.to_b, Limit::Sends), 1);
 }
 
 #[test]
 fn among_several_peers_each_takes_half_of_the_sends_that_are_left() {
     let (mut pair, other) = (with_8_requests(), Endpoint::open(config(TWO_RAILS)).unwrap());
     let other = pair.a.add_peer(&other.card()).unwrap();
-    assert_eq!([pair.to_b, other].map(|peer| room_for_sends(&mut pair.a, peer)), [4, 2]);
+    assert_eq!(
+        [pair.to_b, other].map(|peer| room_for_sends(&mut pair.a, peer, Limit::SendsToPeer)),
+        [4, 2]
+    );
 }
 
 #[test]
 fn receives_and_contexts_stop_at_max_requests() {
     let mut endpoint = with_8_requests().a;
     let mut receive = |_| endpoint.receive(Selector::any_source(1), vec![0]);
-    assert_eq!(room(|number| receive(number).map_err(|refused| refused.error)), 8);
-    assert_eq!(room(|number| endpoint.add_context(u32::MAX - number)), 8);
+    assert_eq!(room(Limit::Receives, |number| receive(number).map_err(|refused| refused.error)), 8);
+    assert_eq!(room(Limit::Contexts, |number| endpoint.add_context(u32::MAX - number)), 8);
     endpoint.remove_context(u32::MAX).unwrap();
     assert_eq!(endpoint.add_context(1), Ok(()));
 }
@@ -167,7 +170,7 @@ fn messages_to_oneself_stop_at_half_of_unmatched_messages() {
     small.settings.unmatched_messages = 8;
     let mut endpoint = Endpoint::open(small).unwrap();
     let own = endpoint.add_peer(&endpoint.card()).unwrap();
-    assert_eq!(room_for_sends(&mut endpoint, own), 4);
+    assert_eq!(room_for_sends(&mut endpoint, own, Limit::MessagesToSelf), 4);
 }
 
 fn identity(id: u32) -> Identity {
@@ -184,18 +187,21 @@ fn engine<S: Storage>() -> Engine<S> {
 fn an_engine_has_16_links_to_a_peer_and_by_default_a_million_receives() {
     let mut engine = engine::<Growable>();
     let peer = engine.add_peer(identity(0), true).unwrap();
-    assert_eq!(room(|far| engine.add_link(peer, RailId(0), RailId(far as u8))), 16);
-    assert_eq!(room(|_| engine.receive(Selector::any_source(0), Buffer(0), 0)), 1 << 20);
+    assert_eq!(room(Limit::Links, |far| engine.add_link(peer, RailId(0), RailId(far as u8))), 16);
+    assert_eq!(
+        room(Limit::Receives, |_| engine.receive(Selector::any_source(0), Buffer(0), 0)),
+        1 << 20
+    );
 }
 
 #[test]
 fn fixed_tables_hold_what_their_type_says() {
     let mut engine = engine::<Fixed<3, 5, 7, 9>>();
     let peer = engine.add_peer(identity(0), true).unwrap();
-    assert_eq!(room(|_| engine.send(Message::new(peer, 0), Buffer(0), 0)), 7);
-    assert_eq!(room(|_| engine.receive(Selector::any_source(0), Buffer(0), 0)), 7);
-    assert_eq!(room(|far| engine.add_link(peer, RailId(0), RailId(far as u8))), 5);
-    assert_eq!(room(|id| engine.add_peer(identity(id), true)), 3);
+    assert_eq!(room(Limit::Sends, |_| engine.send(Message::new(peer, 0), Buffer(0), 0)), 7);
+    assert_eq!(room(Limit::Receives, |_| engine.receive(Selector::any_source(0), Buffer(0), 0)), 7);
+    assert_eq!(room(Limit::Links, |far| engine.add_link(peer, RailId(0), RailId(far as u8))), 5);
+    assert_eq!(room(Limit::Peers, |id| engine.add_peer(identity(id), true)), 3);
 }
 
 #[test]

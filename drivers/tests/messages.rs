@@ -3,7 +3,7 @@
 mod common;
 
 use common::{Pair, TWO_RAILS, config, pattern};
-use rerail_drivers::{CallError, Message, RequestError, Selector, SendFlags};
+use rerail_drivers::{CallError, Limit, Message, RequestError, Selector, SendFlags};
 
 /// Zero, and each side of every length at which the core or the driver changes its ways.
 fn lengths() -> impl Iterator<Item = usize> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use common::{PATIENCE, Pair, pattern};
 use rerail_drivers::{
-    CallError, Layout, Message, Persistent, Scattered, Selector, SendFlags, Strided,
+    CallError, Layout, Limit, Message, Persistent, Scattered, Selector, SendFlags, Strided,
 };
 
 /// Reverses each 8 bytes on the way, as a change of byte order does.
@@ -86,7 +86,7 @@ fn buffered_sends_live_in_the_attached_buffer() {
     assert_eq!(pair.a.attach(vec![0; 1_000_000]), Ok(()));
     assert_eq!(pair.a.attach(vec![1]), Err(vec![1]));
     let sent = [1, 2, 3].map(|seed| pair.a.send_buffered(message, &pattern(seed, len)));
-    assert_eq!(sent, [Ok(()), Ok(()), Err(CallError::Full)]);
+    assert_eq!(sent, [Ok(()), Ok(()), Err(CallError::Full(Limit::AttachedBuffer))]);
     assert_eq!(pair.a.detach(Some(Duration::ZERO)), None);
     for seed in [1, 2, 3] {
         let receive = pair.b.receive(Selector::new(pair.to_a, 1), vec![0; len]).unwrap();

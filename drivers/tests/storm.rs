@@ -57,8 +57,9 @@ fn break_a_connection(dice: &mut Dice) {
 
 /// Whether the faults have hit each kind of frame that is sent again.
 fn has_recovered_everything(ends: &[Endpoint]) -> bool {
-    let taken =
-        |name| ends.iter().flat_map(Endpoint::detours).any(|(path, count)| path == name && count > 0);
+    let taken = |name| {
+        ends.iter().flat_map(Endpoint::detours).any(|(path, count)| path == name && count > 0)
+    };
     ["envelope_returned", "chunk_returned", "reply_returned"].into_iter().all(taken)
 }
 

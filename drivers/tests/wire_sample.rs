@@ -165,7 +165,8 @@ fn meet(features: &str, after_status: &str, ways: &str) {
     // Credit: 32 envelopes and 64 KiB are granted, and one envelope is wanted.
     let none = "0000000000000000 0000000000000000";
     let granted = "2000000000000000 0000010000000000";
-    wire.say(&bytes(&["09 00 0000 0000", granted, granted, none, "0100000000000000"]));
+    let first_wish = "0100000000000000 0000000000000000 0100000000000000";
+    wire.say(&bytes(&["09 00 0000 0000", granted, granted, none, first_wish]));
     while wire.hear_frame(9)[..8] == [0; 8] {}
 
     let request = wire.endpoint.receive(Selector::any_source(7), vec![0; 8]).unwrap();

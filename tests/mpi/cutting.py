@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from job import Job
+from job import Job, output_of
 
 # More than a job can move without both ends going on. No program here has this much under way.
 TRAFFIC = 6 << 20
@@ -27,6 +27,18 @@ class Rails:
                 if device.strip() == f"{self.stem}{rail}":
                     return int(counts.split()[0]) + int(counts.split()[8])
         return None
+
+    def packets(self, job: Job) -> int:
+        """Those on both rails, in both directions."""
+        table = Path(f"/proc/{job.process.pid}/net/dev").read_text()
+        rows = (line.partition(":")[2].split() for line in table.splitlines() if self.stem in line)
+        return sum(int(counts[1]) + int(counts[9]) for counts in rows)
+
+    def uses(self, job: Job, control: str) -> bool:
+        """Whether the connections to the other host all have this congestion control."""
+        inside = ["nsenter", f"--net=/proc/{job.process.pid}/ns/net"]
+        sockets = output_of([*inside, "ss", "-HOtin", "state", "established", "dst", "10.71.0.2"])
+        return bool(sockets) and all(control in line.split() for line in sockets.splitlines())
 
     def carries(self, job: Job, rail: int, when: str, patience: float = 300) -> bool:
         """Waits for traffic on a rail. False means that the job ended first."""

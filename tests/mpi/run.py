@@ -3,8 +3,9 @@
 fabric   fi_info, fi_pingpong and the cases in bindings/libfabric/tests
 others   NetPIPE, HPC Challenge and mpi4py
 rules    MPI's point-to-point rules
-jobs     sixteen ranks, a killed rank, a sender that computes
+jobs     sixteen ranks, a killed rank, a sender that computes, floods
 cuts     the programs of `others` while rails are cut; needs root
+ranks    many ranks: their frames, their descriptors, and their log through cuts; needs root
 verbs    a job through cuts in the Soft-RoCE guest; needs a provider with the feature verbs
 """
 
@@ -16,6 +17,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import many_ranks
 import one_host
 import soft_roce
 import two_hosts
@@ -28,6 +30,7 @@ SUITES = {
     "rules": one_host.rules,
     "jobs": one_host.jobs,
     "cuts": two_hosts.cuts,
+    "ranks": many_ranks.ranks,
     "verbs": soft_roce.verbs,
 }
 

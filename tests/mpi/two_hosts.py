@@ -34,12 +34,12 @@ RAILS = Rails("rail", partial(network, "cut"), partial(network, "mend"))
 
 
 @contextmanager
-def hosts(*actions: str) -> Iterator[None]:
-    """The namespaces, for one test, after these further actions of network.sh."""
+def hosts() -> Iterator[None]:
+    """The namespaces, for one test."""
     if os.geteuid() != 0:
         raise SkippedError("it needs root")
     try:
-        for action in ("create", "control", *actions):
+        for action in ("create", "control"):
             network(action)
         yield
     finally:
@@ -113,8 +113,7 @@ def logs_once(setup: Setup) -> None:
     def logged(job: Job, rail: int, wanted: list[str]) -> Callable[[], bool]:
         return lambda: all(len(of_host) >= len(wanted) for of_host in lines(job, rail))
 
-    # The cuts must be the only failovers, and pacing can cause one of its own.
-    with hosts("unpaced"), start(setup, program, setup.over_rerail()) as job:
+    with hosts(), start(setup, program, setup.over_rerail()) as job:
         wanted: list[list[str]] = [[], []]
         for way, rail in CUTS:
             require(RAILS.cut_and_mend(job, way, rail), "it ended early")

@@ -105,7 +105,8 @@ fn assert_avoided(hosts: &Hosts, traffic: impl Fn(&Pair)) {
     let before = bytes();
     for_a_second();
     let [bad, good] = [0, 1].map(|device| bytes()[device] - before[device]);
-    let paths = |node: &Node| node.call(|it| it.detours().filter(|it| it.1 > 0).collect::<Vec<_>>());
+    let paths =
+        |node: &Node| node.call(|it| it.detours().filter(|it| it.1 > 0).collect::<Vec<_>>());
     assert!(20 * bad < good, "{bad} and {good} bytes: {:?}", [&pair.a, &pair.b].map(paths));
 }
 
@@ -141,7 +142,8 @@ fn a_slow_rail_is_named_once() {
     let hosts = with_a_slow_rail("10mbit");
     let pair = Pair::introduced(&hosts);
     let times_set_aside = || {
-        pair.a.call(|endpoint| endpoint.detours().find(|path| path.0 == "link_set_aside").unwrap().1)
+        pair.a
+            .call(|endpoint| endpoint.detours().find(|path| path.0 == "link_set_aside").unwrap().1)
     };
     wait_until("it is set aside three times", || {
         pass(&pair.a, &pair.b, &[MIB; 4]);

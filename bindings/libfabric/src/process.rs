@@ -19,7 +19,10 @@ pub fn allow_descriptors() {
     unsafe {
         if libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) == 0 {
             // If this fails, the endpoint does with fewer, and says so if it cannot.
-            libc::setrlimit(libc::RLIMIT_NOFILE, &libc::rlimit { rlim_cur: limit.rlim_max, ..limit });
+            libc::setrlimit(
+                libc::RLIMIT_NOFILE,
+                &libc::rlimit { rlim_cur: limit.rlim_max, ..limit },
+            );
         }
     }
 }

@@ -34,11 +34,17 @@ impl<S: Storage> Delivery<S> {
 
     /// Starts a link's dial or times it out, and returns when to look again. A link that is not
     /// `chosen` is dialled only on an invitation.
-    pub(super) fn poll_dial(&mut self, index: LinkIndex, need: Need, chosen: bool) -> Option<Nanos> {
+    pub(super) fn poll_dial(
+        &mut self,
+        index: LinkIndex,
+        need: Need,
+        chosen: bool,
+    ) -> Option<Nanos> {
         if self.link(index).dialer().epoch().is_some() {
             return self.time_dial_out(index, matches!(need, Need::Redundancy | Need::Contact));
         }
-        let (due, knock) = self.next_dial(index, chosen.then_some(need)).filter(|_| self.is_usable(index))?;
+        let (due, knock) =
+            self.next_dial(index, chosen.then_some(need)).filter(|_| self.is_usable(index))?;
         if self.clock.now < due {
             return Some(due);
         }

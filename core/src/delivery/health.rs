@@ -42,7 +42,8 @@ impl<S: Storage> Delivery<S> {
         }
         // An answer may have waited long for our turn, and says nothing of that time.
         let prompt = self.clock.tick + self.link(link).health().rtt().unwrap_or(0);
-        let written_at = self.clock.now - took.saturating_sub(prompt);
+        let last_turn = (self.clock.now - took).max(self.sessions[session].activity.fired_at());
+        let written_at = self.clock.now.min(last_turn + prompt);
         for entry in status.0 {
             let Some(other) = self.link_between(session, rails_of(entry)) else { continue };
             self.link_mut(other).dialer_mut().on_peer_turn();

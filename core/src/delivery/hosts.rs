@@ -4,12 +4,15 @@ use crate::names::HostId;
 use crate::snapshot::{Item, Out, Queue, Stored, save_queue};
 use crate::storage::Storage;
 use crate::table::{Column, HostColumn, Key, List, SessionColumn, SessionIndex};
+use crate::time::Nanos;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 struct Host {
     /// Its peers that are in use. The one that is to be visited next comes first (rule N6).
     sessions: List<SessionIndex>,
     sentry: Option<SessionIndex>,
+    /// Until then its sentry may still be displaced.
+    settles_at: Nanos,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -54,8 +57,12 @@ impl<S: Storage> Hosts<S> {
         self.hosts[host].sentry
     }
 
-    pub fn set_sentry(&mut self, host: HostId, sentry: Option<SessionIndex>) {
-        self.hosts[host].sentry = sentry;
+    pub fn settles_at(&self, host: HostId) -> Nanos {
+        self.hosts[host].settles_at
+    }
+
+    pub fn set_sentry(&mut self, host: HostId, sentry: Option<SessionIndex>, settles_at: Nanos) {
+        (self.hosts[host].sentry, self.hosts[host].settles_at) = (sentry, settles_at);
     }
 
     pub fn sessions(&self, host: HostId) -> impl Iterator<Item = SessionIndex> {
@@ -80,7 +87,7 @@ impl<S: Storage> Hosts<S> {
 impl<S: Storage> Hosts<S> {
     pub fn save(&self, out: Out) {
         for (id, host) in self.hosts.iter() {
-            out(Item::Host { id, sentry: host.sentry.save() });
+            out(Item::Host { id, sentry: host.sentry.save(), settles_at: host.settles_at });
             save_queue(Queue::PeersOfHost, self.sessions(id), out);
         }
     }
@@ -92,9 +99,9 @@ impl<S: Storage> Hosts<S> {
         host_of: impl Fn(SessionIndex) -> Option<HostId>,
     ) -> Option<()> {
         match *item {
-            Item::Host { id, ref sentry } => {
+            Item::Host { id, ref sentry, settles_at } => {
                 self.reserve(id).then_some(())?;
-                self.set_sentry(id, Stored::load(sentry));
+                self.set_sentry(id, Stored::load(sentry), settles_at);
             }
             Item::Queued { queue: Queue::PeersOfHost, item } => {
                 self.join(Key::new(item), host_of(Key::new(item))?);

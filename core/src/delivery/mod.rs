@@ -343,8 +343,15 @@ impl<S: Storage> Delivery<S> {
         self.clock.now < self.frugal_until
     }
 
+    /// Returns until when a session that is a sentry may still be displaced, if it may.
+    fn unsettled_until(&self, session: SessionIndex) -> Option<Nanos> {
+        let host =
+            self.hosts.of(session).filter(|_| self.is_sentry(session) && self.settings.listens)?;
+        Some(self.hosts.settles_at(host)).filter(|&at| self.clock.now < at)
+    }
+
     fn wants_all_links(&self, session: SessionIndex) -> bool {
-        !self.is_covered(session) && !self.is_frugal()
+        !self.is_covered(session) && self.unsettled_until(session).is_none() && !self.is_frugal()
     }
 
     fn peer_listens(&self, session: SessionIndex) -> bool {

@@ -2,8 +2,8 @@
 
 use super::session::{PeerNotices, Role, Session, SuspendState};
 use super::{Client, Delivery, Member};
-use crate::link::Link;
 use crate::limit::Limit;
+use crate::link::Link;
 use crate::names::{LinkId, PeerId, RailId};
 use crate::report::Suspension;
 use crate::request::CallError;
@@ -64,7 +64,10 @@ impl<S: Storage> Delivery<S> {
             session.suspension.set_state(SuspendState::Suspended);
         }
         let session = self.sessions.insert(session).ok_or(CallError::Full(Limit::Peers))?.index;
-        if !(self.timers.reserve(session) && self.hosts.open_session(session) && client.open_session(session)) {
+        if !(self.timers.reserve(session)
+            && self.hosts.open_session(session)
+            && client.open_session(session))
+        {
             self.sessions.remove(session);
             return Err(CallError::Full(Limit::Peers));
         }

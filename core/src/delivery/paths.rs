@@ -6,10 +6,10 @@
 
 use super::Delivery;
 use super::session::Life;
+use crate::limit::Limit;
 use crate::link::{Company, Link, Owed};
 use crate::names::{HostId, PeerId};
 use crate::report::Detour;
-use crate::limit::Limit;
 use crate::request::CallError;
 use crate::storage::Storage;
 use crate::table::{LinkIndex, SessionIndex, hash};
@@ -53,7 +53,7 @@ impl<S: Storage> Delivery<S> {
     }
 
     /// Whether we need a peer, and expect it to answer.
-    pub(super) fn can_be_sentry(&self, session: SessionIndex) -> bool {
+    fn can_be_sentry(&self, session: SessionIndex) -> bool {
         let state = &self.sessions[session];
         let refuses = self.any_link(session, |link| link.dialer().refusal().is_some())
             && !self.any_link(session, Link::is_up);
@@ -63,36 +63,51 @@ impl<S: Storage> Delivery<S> {
             && !refuses
     }
 
-    /// Whether a session's host has a sentry that will do.
-    pub(super) fn has_sentry(&self, session: SessionIndex) -> bool {
-        self.sentry_of(session).is_some_and(|sentry| self.can_be_sentry(sentry))
+    /// Both ends of a pair give it the same lot, and the lowest wins. So two processes tend to choose
+    /// each other, and none is the choice of all.
+    fn lot(&self, session: SessionIndex) -> u32 {
+        let (us, them) =
+            (self.identity.id, self.peers[self.sessions[session].peer.index].identity.id);
+        hash(0, us.min(them), us.max(them))
     }
 
-    /// Gives a session's host another sentry, if it needs one.
+    /// Gives a session's host another sentry, if it needs one. A program often turns to many peers
+    /// in turn, so for a dial timeout a lower lot still displaces the first choice.
     pub(super) fn review_sentry(&mut self, session: SessionIndex) {
         let Some(host) = self.hosts.of(session) else { return };
-        if !self.has_sentry(session) && (self.is_sentry(session) || self.can_be_sentry(session)) {
-            self.appoint_sentry(host);
+        match self.hosts.sentry(host).filter(|&sentry| self.can_be_sentry(sentry)) {
+            None if self.is_sentry(session) || self.can_be_sentry(session) => {
+                self.appoint_sentry(host)
+            }
+            Some(sentry)
+                if self.unsettled_until(sentry).is_some()
+                    && self.lot(session) < self.lot(sentry)
+                    && self.can_be_sentry(session) =>
+            {
+                self.set_sentry(host, Some(session), self.hosts.settles_at(host));
+            }
+            _ => {}
         }
     }
 
-    /// Both ends of a pair give it the same lot. So two processes tend to choose each other, and
-    /// none is the choice of all.
     fn appoint_sentry(&mut self, host: HostId) {
-        let lot = |&session: &SessionIndex| {
-            let (us, them) =
-                (self.identity.id, self.peers[self.sessions[session].peer.index].identity.id);
-            hash(0, us.min(them), us.max(them))
-        };
         let fit = self.hosts.sessions(host).filter(|&session| self.can_be_sentry(session));
-        let (former, sentry) = (self.hosts.sentry(host), fit.min_by_key(lot));
-        self.hosts.set_sentry(host, sentry);
-        if let Some(former) = former {
-            self.owe_on(former, Owed::STATUS, Link::is_up);
+        let sentry = fit.min_by_key(|&session| self.lot(session));
+        self.set_sentry(host, sentry, self.clock.now + self.clock.dial);
+    }
+
+    fn set_sentry(&mut self, host: HostId, sentry: Option<SessionIndex>, settles_at: Nanos) {
+        if let Some(former) = self.hosts.sentry(host) {
+            // Its peer must hear that it need not keep all their links up.
+            if self.wants_all_links(former) {
+                self.owe_on(former, Owed::STATUS, Link::is_up);
+            }
+            self.arm_timer(former);
         }
+        self.hosts.set_sentry(host, sentry, settles_at);
         if let Some(sentry) = sentry {
             self.took(Detour::SentryAppointed);
-            self.sessions[sentry].activity.hasten_keepalive(self.clock.now);
+            self.sessions[sentry].activity.hasten_keepalive(settles_at);
             self.fire_timer_now(sentry);
         }
     }

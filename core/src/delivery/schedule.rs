@@ -8,7 +8,7 @@ use super::{Delivery, Links};
 use crate::link::{Link, Load, Owed, Phase};
 use crate::names::Connection;
 use crate::observe::Step;
-use crate::report::{LinkState, Detour};
+use crate::report::{Detour, LinkState};
 use crate::settings::{Methods, Rail};
 use crate::storage::Storage;
 use crate::table::{LinkIndex, SessionIndex};

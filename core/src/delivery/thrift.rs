@@ -84,7 +84,10 @@ impl<S: Storage> Delivery<S> {
             (standing != Standing::Down, dialer.epoch().is_some(), turn, promise)
         };
         // Of equals the last is taken, so this favours the first link.
-        links.rev().filter(|&link| !self.link(link).is_up() && self.is_usable(link)).max_by_key(merit)
+        links
+            .rev()
+            .filter(|&link| !self.link(link).is_up() && self.is_usable(link))
+            .max_by_key(merit)
     }
 
     fn choose_links(&self, session: SessionIndex) -> Choice {
@@ -95,9 +98,11 @@ impl<S: Storage> Delivery<S> {
         let Some(best) = self.best_to_dial(session) else { return Choice::None };
         let Some(&used) = state.links.by_preference().iter().find(|&&it| self.is_relied_on(it))
         else {
-            // A path that the sentry has not tried may be the only one that works.
-            let is_doomed = self.link(best).dialer().has_failed() && !self.is_frugal();
-            return if is_doomed { Choice::All } else { Choice::One(best) };
+            // Any other path may be the only one that works. A sentry tries them sooner, for all.
+            let link = self.link(best);
+            let is_doomed = link.dialer().has_failed()
+                || (self.is_sentry(session) && link.seems_cut(&self.clock));
+            return if is_doomed && !self.is_frugal() { Choice::All } else { Choice::One(best) };
         };
         let class = self.local_class(state.links.first_carrier().unwrap_or(used));
         let is_better = self.local_class(best) > class || self.standing(used) == Standing::Slow;

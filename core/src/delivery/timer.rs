@@ -146,17 +146,12 @@ impl<S: Storage> Delivery<S> {
         if is_full {
             vigil.on_bulk();
         }
-        let was_needed = vigil.is_needed(&self.clock);
         vigil.on_timer(awaited || needed, &self.clock);
         if is_troubled || has_transfers {
             vigil.alert(&self.clock);
         }
-        // A program often turns to many peers at once, and all of them should have their lot.
-        if was_needed || self.is_sentry(session) {
-            self.review_sentry(session);
-        } else if self.can_be_sentry(session) && !self.has_sentry(session) {
-            firing.again_by(Some(self.clock.now + self.clock.tick));
-        }
+        self.review_sentry(session);
+        firing.again_by(self.unsettled_until(session));
         self.follow_sentry(session);
         // Only an answer of its own shows that a peer has not been silent for too long (rule E4).
         let has_own_tests = self.awaits_recovery(session) || (awaited && self.clock.peer.is_some());
@@ -181,7 +176,9 @@ impl<S: Storage> Delivery<S> {
         for link in self.links_of(session) {
             self.link_mut(link).health_mut().on_idle();
         }
-        firing.again_by(self.poll_dials(session, if cut_off { Need::Reachability } else { Need::None }));
+        firing.again_by(
+            self.poll_dials(session, if cut_off { Need::Reachability } else { Need::None }),
+        );
     }
 
     /// Watches a covered peer that has a link, and nothing amiss (rule N3).

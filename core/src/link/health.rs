@@ -290,7 +290,8 @@ impl Health {
             _ if self.is_accused(evidence) => usual.min(self.least_wait(clock)),
             _ => usual,
         };
-        let stalls = !self.is_stalled() && self.waiting_since.is_some_and(|at| clock.now - at >= limit);
+        let stalls =
+            !self.is_stalled() && self.waiting_since.is_some_and(|at| clock.now - at >= limit);
         if stalls {
             self.stall = Some(Stall { began: clock.now, ..Stall::default() });
         }
@@ -395,7 +396,8 @@ mod tests {
     #[test]
     fn h3_a_link_is_dead_after_two_still_reports_and_the_grace() {
         let mut health = stalled();
-        let dead = [6, 7, 8, 11].map(|at| health.on_report(still(at), Evidence::None, &Clock::at(at)));
+        let dead =
+            [6, 7, 8, 11].map(|at| health.on_report(still(at), Evidence::None, &Clock::at(at)));
         assert_eq!(dead, [false, false, false, true]);
     }
 
@@ -429,7 +431,8 @@ mod tests {
                 health.on_report(still(at), evidence, &Clock::at(at))
             })
         };
-        let verdicts = [Evidence::Accuses, Evidence::None, Evidence::Excuses].map(|it| verdict(it, 0));
+        let verdicts =
+            [Evidence::Accuses, Evidence::None, Evidence::Excuses].map(|it| verdict(it, 0));
         assert_eq!(verdicts, [Some(4), Some(10), Some(750)]);
         assert_eq!(verdict(Evidence::Accuses, 1), Some(10));
     }

@@ -519,7 +519,9 @@ impl Link {
 
     /// Whether it has waited long enough for its transport's word to count (rule H13).
     pub fn is_worth_a_check(&self, clock: &Clock) -> bool {
-        self.health.waiting_since().is_some_and(|at| clock.now - at >= self.health.least_wait(clock))
+        self.health
+            .waiting_since()
+            .is_some_and(|at| clock.now - at >= self.health.least_wait(clock))
     }
 
     /// Weighs the peer's entry for this link in a Status, and says whether the link is dead (rule H3).
@@ -583,7 +585,8 @@ impl Link {
     /// Begins to fence the connection or the dial. Says whether that counts as a failure: the link
     /// was up, and neither end asked for this.
     pub fn restart(&mut self, cause: Cause, clock: &Clock) -> bool {
-        let asked_for = matches!(cause, Cause::PeerEnded | Cause::MappedOut | Cause::Suspended | Cause::Spare);
+        let asked_for =
+            matches!(cause, Cause::PeerEnded | Cause::MappedOut | Cause::Suspended | Cause::Spare);
         let failed = self.is_up() && !asked_for;
         self.epochs.begin_fence(cause);
         self.window.close();

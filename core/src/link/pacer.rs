@@ -63,7 +63,8 @@ impl Pacer {
     }
 
     fn set_budget(&mut self, budget: u64) {
-        self.budget = budget.max(if self.suspect { LEAST_TRIAL } else { LEAST_BUDGET }).min(self.limit);
+        self.budget =
+            budget.max(if self.suspect { LEAST_TRIAL } else { LEAST_BUDGET }).min(self.limit);
     }
 
     pub fn chunk_size(&self) -> u64 {
@@ -224,7 +225,8 @@ mod tests {
     #[test]
     fn h10_a_link_that_was_cut_has_a_whole_burst_timed() {
         let mut pacer = Pacer::new(64 << 20);
-        pacer.cut(Measured { bytes: 64 << 10, took: 500_000_000, ended_at: 0 }, 2_000_000);
+        pacer.cut(Measured { bytes: 4 << 20, took: 512_000_000, ended_at: 0 }, 2_000_000);
+        assert_eq!((pacer.budget, pacer.chunk_size()), (LEAST_BUDGET, LEAST_BUDGET / 4));
         while !pacer.is_full() {
             pacer.post(Load::Chunk, pacer.chunk_size(), Timed::Frame(0), 7);
         }

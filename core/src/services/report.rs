@@ -48,7 +48,9 @@ impl<S: Storage> Services<S> {
     }
 
     pub fn explain_send(&self, delivery: &Delivery<S>, id: SendId) -> Option<Waiting> {
-        let has_credit = |session| self.credits.available(session).envelopes > 0 && !self.credits.is_wishing(session);
+        let has_credit = |session| {
+            self.credits.available(session).envelopes > 0 && !self.credits.is_wishing(session)
+        };
         self.sender.explain(
             delivery,
             id,

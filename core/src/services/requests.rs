@@ -53,7 +53,9 @@ impl<S: Storage> Services<S> {
         let lead = u32::try_from(len).ok().filter(|&len| len <= delivery.eager_limit(session));
         let payload = (buffer, lead.ok_or(CallError::TooLong)?);
         let (sender, _, mut lower) = self.split(delivery);
-        let id = sender.restart(&mut lower, session, &header, payload).ok_or(CallError::Full(Limit::Sends))?;
+        let id = sender
+            .restart(&mut lower, session, &header, payload)
+            .ok_or(CallError::Full(Limit::Sends))?;
         delivery.count_resent(link, len);
         Ok(id)
     }
@@ -70,7 +72,9 @@ impl<S: Storage> Services<S> {
         let send = Outbound::new(delivery.use_peer(message.peer, self)?, message, buffer, len);
         self.sender.admit(delivery, &send).inspect_err(|_| delivery.hurry())?;
         if delivery.is_loopback(send.session) {
-            return self.send_loopback(delivery, send).ok_or(CallError::Full(Limit::MessagesToSelf));
+            return self
+                .send_loopback(delivery, send)
+                .ok_or(CallError::Full(Limit::MessagesToSelf));
         }
         let (sender, _, mut lower) = self.split(delivery);
         sender.start(&mut lower, send).ok_or(CallError::Full(Limit::Sends))

@@ -53,7 +53,7 @@ schema! {
         Pressure { hurry_until: u64, frugal_until: u64 },
         Peer { id: Id, peer: Peer, latest: bool },
         Session(Id, Session),
-        Host { id: HostId, sentry: Option<u32> },
+        Host { id: HostId, sentry: Option<u32>, settles_at: u64 },
         /// A place in the heap of timers. Its order settles which of two equal deadlines is first.
         Timer { place: u32, due: u64, session: u32 },
         Link { id: Id, member: Member, carrier: bool },
@@ -380,7 +380,7 @@ schema! {
         pub demand: Demand,
         pub wish: Wish,
         pub peer_wish: Wish,
-        pub is_elastic: bool,
+        pub is_elastic: Option<bool>,
         pub changed: bool,
         pub granted_at: u64,
         pub exhausted_since: Option<u64>,

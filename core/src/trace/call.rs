@@ -10,7 +10,8 @@ use super::{Recorder, Sink};
 use crate::engine::Engine;
 use crate::event::Event;
 use crate::names::{
-    Buffer, Claim, Connection, HostId, Identity, LinkId, MAX_HEADER, PeerId, RailId, ReceiveId, SendId,
+    Buffer, Claim, Connection, HostId, Identity, LinkId, MAX_HEADER, PeerId, RailId, ReceiveId,
+    SendId,
 };
 use crate::request::{CallError, Envelope, Message, Selector};
 use crate::settings::{Rail, SettingError};

@@ -94,7 +94,9 @@ impl End {
         for (frame, len) in self.inline.iter().rev() {
             if frame.connection == connection && frame.number >= acked {
                 let result = self.engine.resend(connection, &header_of(frame), Buffer(*len), *len);
-                assert!(!matches!(result, Err(CallError::Full(_))) || self.names.has_resent_unasked);
+                assert!(
+                    !matches!(result, Err(CallError::Full(_))) || self.names.has_resent_unasked
+                );
                 self.names.sends.extend(result);
             }
         }

@@ -143,7 +143,8 @@ impl Endpoint {
             Action::SetAside(connection) => {
                 if let Some(link) = self.host.engine.link(connection.link)
                     && self.slowness_log.on_set_aside(link.link, self.host.now)
-                    && log::path_of(&self.host, &link).is_none_or(|path| self.slow_paths_log.is_due(path, self.host.now))
+                    && log::path_of(&self.host, &link)
+                        .is_none_or(|path| self.slow_paths_log.is_due(path, self.host.now))
                 {
                     log::set_aside(&self.host, &self.drivers, &link);
                 }

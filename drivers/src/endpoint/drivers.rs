@@ -148,7 +148,8 @@ impl Drivers {
     /// Whether two addresses on one host are on the same device.
     pub fn share_device(&self, one: RailAddress, other: RailAddress) -> bool {
         let driver = self.all.iter().find(|driver| driver.number() == one.driver);
-        one.driver == other.driver && driver.is_none_or(|it| it.share_device(one.address, other.address))
+        one.driver == other.driver
+            && driver.is_none_or(|it| it.share_device(one.address, other.address))
     }
 
     /// Writes an address as its driver does, if this build has that driver.

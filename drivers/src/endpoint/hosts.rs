@@ -37,13 +37,16 @@ impl Hosts {
     /// Puts a peer in its group, unless it is in one.
     pub fn place(&mut self, host: &mut Host, drivers: &Drivers, peer: PeerId) {
         let Host { engine, directory, .. } = host;
-        let is_new = engine.peer(peer).is_some_and(|it| it.host.is_none() && it.identity != engine.identity());
+        let is_new = engine
+            .peer(peer)
+            .is_some_and(|it| it.host.is_none() && it.identity != engine.identity());
         let Some(routes) = directory.of(peer).filter(|_| is_new) else { return };
         let groups = self.groups.entry(routes.origin().tag).or_default();
         let routes_of = |group: &Group| directory.of(group.latest);
         let fits = |group: &Group| routes_of(group).is_some_and(|it| agree(drivers, it, routes));
         // A group whose last peer is forgotten takes any other.
-        let place = groups.iter().position(fits).or(groups.iter().position(|it| routes_of(it).is_none()));
+        let place =
+            groups.iter().position(fits).or(groups.iter().position(|it| routes_of(it).is_none()));
         let Some(group) = place.map(|place| &mut groups[place]) else {
             *groups = groups.iter().copied().chain([Group { latest: peer, id: None }]).collect();
             return;

@@ -33,14 +33,14 @@ use self::batch::Batch;
 use self::clock::Clock;
 pub(crate) use self::drivers::Drivers;
 use self::handles::Handles;
-pub(crate) use self::host::{HangUp, is_out_of_descriptors};
 pub use self::host::{
     Driver, Handshake, Host, Inlet, Inlined, Intake, Interest, Next, RailOffer, Reach, Role,
 };
+pub(crate) use self::host::{HangUp, is_out_of_descriptors};
 use self::hosts::Hosts;
 pub use self::inspect::Observer;
-pub use self::log::{Path, PathLog};
 use self::log::{FailureLog, RedundancyLog, Repeats, SlownessLog};
+pub use self::log::{Path, PathLog};
 pub use self::persistent::Persistent;
 use self::recording::Recording;
 pub use self::request::{Completed, Refused, Request};

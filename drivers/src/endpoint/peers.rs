@@ -100,13 +100,16 @@ impl Endpoint {
     /// Goes on delivering the sends that were complete at once, for a short time, and logs a warning
     /// if any may be lost. Dropping does this. Call it before the process exits without that.
     pub fn linger(&mut self) {
-        let (can_run, failed_before) = (!self.in_turn && !std::thread::panicking(), self.unheard_failure);
+        let (can_run, failed_before) =
+            (!self.in_turn && !std::thread::panicking(), self.unheard_failure);
         if can_run && !self.is_drained() && self.host.engine.suspension() == Suspension::Running {
             self.drain(Some(LINGER));
         }
         let sends = self.host.memory.copies.sends() + self.usage().inline_frames as usize;
         if sends > 0 {
-            tracing::warn!("up to {sends} sends that were complete may be lost: their peers have not acknowledged them");
+            tracing::warn!(
+                "up to {sends} sends that were complete may be lost: their peers have not acknowledged them"
+            );
         } else if let Some(end) = self.unheard_failure.filter(|_| failed_before.is_none()) {
             tracing::warn!("some sends that were complete are lost: {end}");
         }

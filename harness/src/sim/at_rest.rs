@@ -38,7 +38,8 @@ pub(super) fn broken_link<S: Storage>(
             && engine.links(other).next().is_some()
             && engine.links(other).all(works)
     };
-    let is_short = |process| world.env().scenario.peers[lives.peer_of(process)].descriptors.is_some();
+    let is_short =
+        |process| world.env().scenario.peers[lives.peer_of(process)].descriptors.is_some();
     let is_covered = report.host.is_some() && engine.peers().any(is_sentry);
     if (is_covered || lives.living().any(is_short)) && engine.links(id).any(works) {
         return None;

@@ -8,6 +8,7 @@ mod ending;
 mod every_step;
 mod files;
 mod health;
+mod hosts;
 mod matching;
 mod operations;
 mod random;

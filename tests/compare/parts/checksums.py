@@ -52,7 +52,7 @@ def run(setting: Setting) -> None:
     others = peers(setting)
     with two_hosts():
         network("control")
-        network("unpaced")
+        network("congestion", "reno")
         results = in_turn("checksums", ours | others, setting.runs)
     table = Table("TCP between namespaces", speed.columns(USUAL), results)
     table.add_ratios(GOALS, others)

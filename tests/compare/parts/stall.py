@@ -26,7 +26,7 @@ CUTS = {
     "drop-forth": "dropped one way",
     "reset": "TCP reset",
 }
-STALL_GOALS = {f"{cut}, ms": Goal("at most", 0.1) for cut in CUTS.values()}
+STALL_GOALS = {f"{cut}, ms": Goal("at most", round(1 / 30, 4)) for cut in CUTS.values()}
 RETURN_GOALS = {f"{cut}, s": Goal("at most", 2) for cut in CUTS.values()}
 
 WARM_UP, OUTAGE, LONGEST_RETURN = 0.5, 2.0, 4.0

@@ -28,7 +28,7 @@ def run(setting: Setting) -> None:
     }
     for title, fault in FAULTS.items():
         with two_hosts():
-            network("unpaced")
+            network("congestion", "reno")
             network(*fault)
             results = in_turn(title, contenders, setting.runs)
         table = Table(title, GOALS, results)

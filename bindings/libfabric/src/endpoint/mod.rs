@@ -7,13 +7,13 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::addresses::Addresses;
 use crate::boundary::{Errno, Result, counted, require, shown, status, table, write_address};
-use crate::{config, process};
 use crate::events::Events;
 use crate::object::{Class, downcast, hand_over, ours};
 use crate::parents::Domain;
 use crate::port::{Port, RECEIVE_DEFAULTS, SEND_DEFAULTS, Side};
 use crate::queue::Queue;
 use crate::sys::*;
+use crate::{config, process};
 
 /// The flags that name the two sides of an endpoint, in the order of every array of them.
 const SIDES: [u64; 2] = [FI_SEND, FI_RECV];

@@ -183,7 +183,8 @@ impl Port {
 fn log_totals(endpoint: &Endpoint) {
     let mut totals = BTreeMap::<_, [u64; 6]>::new();
     for link in endpoint.peers().flat_map(|peer| endpoint.links(peer)) {
-        let [sent, received, resent, restarts, frames, links] = totals.entry(link.local).or_default();
+        let [sent, received, resent, restarts, frames, links] =
+            totals.entry(link.local).or_default();
         *sent += link.counters.bytes_sent;
         *received += link.counters.bytes_received;
         *resent += link.counters.bytes_resent;
@@ -192,7 +193,8 @@ fn log_totals(endpoint: &Endpoint) {
         *links += u64::from(link.has_been_up);
     }
     for (rail, name) in endpoint.rails() {
-        let [sent, received, resent, restarts, frames, links] = totals.get(&rail).copied().unwrap_or_default();
+        let [sent, received, resent, restarts, frames, links] =
+            totals.get(&rail).copied().unwrap_or_default();
         tracing::debug!(target: TOTALS, rail = name, sent, received, resent, restarts, frames, links, "totals");
     }
     let counts = endpoint.detours().filter(|&(_, count)| count > 0);

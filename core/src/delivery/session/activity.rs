@@ -43,6 +43,11 @@ impl Activity {
         (clock.now - core::mem::replace(&mut self.fired_at, clock.now)).min(2 * clock.keepalive)
     }
 
+    /// Returns when the timer last fired, and so when we are last known to have been running.
+    pub fn fired_at(&self) -> Nanos {
+        self.fired_at
+    }
+
     /// Whether messages have moved within the idle timeout.
     pub fn is_active(&self, clock: &Clock) -> bool {
         clock.now < self.active_until
@@ -69,7 +74,8 @@ impl Activity {
     /// Says whether keepalives are due now, and when the next are.
     pub fn poll_keepalive(&mut self, interval: Nanos, clock: &Clock) -> (bool, Nanos) {
         let due = clock.now >= self.keepalive_at;
-        self.keepalive_at = (clock.now + interval).min(if due { Nanos::MAX } else { self.keepalive_at });
+        self.keepalive_at =
+            (clock.now + interval).min(if due { Nanos::MAX } else { self.keepalive_at });
         (due, self.keepalive_at)
     }
 

@@ -73,11 +73,12 @@ mod tests {
     #[test]
     fn n1_a_peer_is_needed_while_it_is_awaited_and_for_the_idle_timeout_after() {
         let mut vigil = Vigil::default();
-        let needed = [(1, false), (2, true), (9000, true), (9001, false), (9500, false), (11_001, false)]
-            .map(|(millis, needed)| {
-                vigil.on_timer(needed, &Clock::at(millis));
-                vigil.is_needed(&Clock::at(millis))
-            });
+        let needed =
+            [(1, false), (2, true), (9000, true), (9001, false), (9500, false), (11_001, false)]
+                .map(|(millis, needed)| {
+                    vigil.on_timer(needed, &Clock::at(millis));
+                    vigil.is_needed(&Clock::at(millis))
+                });
         assert_eq!(needed, [false, true, true, true, true, false]);
     }
 }

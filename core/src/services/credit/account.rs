@@ -11,6 +11,8 @@ pub(crate) struct Plea {
     pub wanted: u64,
     /// A receive waits for it.
     pub is_awaited: bool,
+    /// It has not had its last grant for long.
+    pub is_hungry: bool,
 }
 
 /// The receiver's account of one peer.
@@ -120,13 +122,20 @@ impl Granting {
         // A table that grows need not wait to be asked.
         let room = self.room(pool, peers, plea.is_awaited && (lack > 0 || pool.is_elastic()));
         // Nor does it keep back the first message of a peer, however long that is.
-        let room = if pool.is_elastic() && self.stored == 0 { room.max(lack.min(pool.free())) } else { room };
-        let grant = self.target.saturating_sub(self.unused).max(lack).min(room);
+        let room = if pool.is_elastic() && self.stored == 0 {
+            room.max(lack.min(pool.free()))
+        } else {
+            room
+        };
+        let is_raised = plea.is_hungry && self.is_low();
+        let target = if is_raised { pool.most().min(2 * self.target) } else { self.target };
+        let grant = target.saturating_sub(self.unused).max(lack).min(room);
         let grant = grant.min(pool.most().saturating_sub(self.unused));
         let is_worth_a_frame = self.is_low() && grant >= self.unused.min(self.target / 4);
         if grant == 0 || !(is_worth_a_frame || (1..=grant).contains(&lack)) {
             return false;
         }
+        self.target = target;
         self.unused += grant;
         self.granted += grant;
         self.settle(pool);
@@ -216,7 +225,11 @@ mod tests {
         let mut account = Granting::default();
         account.open(pool, peers);
         while account.stored < 10_000
-            && account.refill(pool, peers, Plea { wanted: account.granted + 1, is_awaited })
+            && account.refill(
+                pool,
+                peers,
+                Plea { wanted: account.granted + 1, is_awaited, is_hungry: false },
+            )
         {
             account.stored += core::mem::take(&mut account.unused);
             account.raise_target(pool);

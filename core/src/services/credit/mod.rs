@@ -65,8 +65,9 @@ struct Account {
     demand: Demand,
     wish: Wish,
     peer_wish: Wish,
-    /// The peer's table grows, so that bytes are worth waiting for (rule P8).
-    is_elastic: bool,
+    /// Whether the peer's table grows, so that bytes are worth waiting for (rule P8). Its first
+    /// Credit frame says that, and comes unasked.
+    is_elastic: Option<bool>,
     /// A Credit frame waits for a link.
     changed: bool,
     granted_at: Nanos,
@@ -179,7 +180,7 @@ impl<S: Storage> Credits<S> {
 
     /// Whether a peer's table grows, so that a send waits for byte credit (rule P8).
     pub fn is_elastic(&self, session: SessionIndex) -> bool {
-        self.accounts[session].is_elastic
+        self.accounts[session].is_elastic == Some(true)
     }
 
     /// Whether an envelope waits for a peer to grant more.
@@ -192,13 +193,20 @@ impl<S: Storage> Credits<S> {
     /// Tells the peer that an envelope with `bytes` of payload waits for credit, once for each wait (rule P4).
     #[cold]
     pub fn request(&mut self, delivery: &mut Delivery<S>, session: SessionIndex, bytes: u64) {
-        let Account { spending, wish, .. } = &mut self.accounts[session];
+        let Account { spending, wish, is_elastic: Some(_), .. } = &mut self.accounts[session]
+        else {
+            return;
+        };
         let totals = Pair {
             envelopes: spending.envelopes.total_for(1),
             bytes: spending.bytes.total_for(bytes),
         };
         if wish.set(totals) {
-            delivery.took(if totals.envelopes > 0 { Detour::NoEnvelopeCredit } else { Detour::NoPayloadCredit });
+            delivery.took(if totals.envelopes > 0 {
+                Detour::NoEnvelopeCredit
+            } else {
+                Detour::NoPayloadCredit
+            });
             self.queue_frame(delivery, session);
         }
     }
@@ -243,13 +251,7 @@ impl<S: Storage> Credits<S> {
             wishes: account.wish.changes().into(),
         });
         let flags = if self.pools.bytes.is_elastic() { Flags::ELASTIC } else { Flags::empty() };
-        Some(delivery.post_bare(
-            link,
-            Entry::Control(Control::Credit),
-            body,
-            flags,
-            header,
-        ))
+        Some(delivery.post_bare(link, Entry::Control(Control::Credit), body, flags, header))
     }
 
     pub fn on_frame_lost(&mut self, session: SessionIndex) {
@@ -263,9 +265,10 @@ impl<S: Storage> Credits<S> {
         (totals, flags): (&CreditTotals, Flags),
     ) -> Result<(), Malformed> {
         let Account { spending, granting, peer_wish, is_elastic, .. } = &mut self.accounts[session];
-        *is_elastic = flags.contains(Flags::ELASTIC);
+        *is_elastic = Some(flags.contains(Flags::ELASTIC));
         let [granted, keep, returned, wanted] =
-            [totals.granted, totals.keep, totals.returned, totals.wanted].map(|pair| pair.map(u64::from));
+            [totals.granted, totals.keep, totals.returned, totals.wanted]
+                .map(|pair| pair.map(u64::from));
         // Envelopes that came early have used credit that is not booked yet.
         let early = delivery.order(session).early().into();
         spending.envelopes.on_grant(granted[0], keep[0])?;
@@ -335,7 +338,12 @@ impl<S: Storage> Credits<S> {
 
     /// Whether this end may store one more message to itself. Unless a receive is ready for it, this
     /// end gets no more of the pool than any other peer would (rules P3 and P5).
-    pub fn allows_loopback(&self, delivery: &Delivery<S>, session: SessionIndex, matched: bool) -> bool {
+    pub fn allows_loopback(
+        &self,
+        delivery: &Delivery<S>,
+        session: SessionIndex,
+        matched: bool,
+    ) -> bool {
         let (pool, envelopes) = (&self.pools.envelopes, &self.accounts[session].granting.envelopes);
         match matched {
             true => pool.free() > 0,
@@ -419,6 +427,7 @@ impl<S: Storage> Credits<S> {
         let granting = &mut self.accounts[session].granting;
         granting.envelopes.open(&mut self.pools.envelopes, delivery.peers().len());
         granting.bytes.open(&mut self.pools.bytes, delivery.peers().len());
+        self.queue_frame(delivery, session);
         self.refill(delivery, session);
     }
 
@@ -461,16 +470,13 @@ impl<S: Storage> Credits<S> {
             (&mut *envelopes, &mut pools.envelopes, wanted.envelopes),
             (&mut *bytes, &mut pools.bytes, wanted.bytes),
         ] {
-            let (was_low, is_first) = (granting.is_low(), granting.granted() == 0);
-            if granting.refill(pool, peers, Plea { wanted, is_awaited: awaited }) {
-                granted = true;
-                // A peer that soon uses its credit up would cost a Credit frame for every few
-                // messages, so it gets more at a time (rule P3).
-                let is_modest = 2 * granting.target() <= pool.fair_part(peers);
-                if was_low && !is_first && since_last < if is_modest { clock.idle } else { clock.tick } {
-                    granting.raise_target(pool);
-                }
-            }
+            // A peer that soon uses its credit up would cost a Credit frame for every few
+            // messages, so it gets more at a time (rule P3).
+            let is_modest = 2 * granting.target() <= pool.fair_part(peers);
+            let is_hungry = granting.granted() > 0
+                && since_last < if is_modest { clock.idle } else { clock.tick };
+            granted |=
+                granting.refill(pool, peers, Plea { wanted, is_awaited: awaited, is_hungry });
         }
         if granted {
             account.granted_at = now;
@@ -510,7 +516,8 @@ impl<S: Storage> Credits<S> {
     /// Whether a peer has credit to hand back while another waits. It may have died (rule P6).
     fn is_recalled(&self, session: SessionIndex, now: Nanos) -> bool {
         let envelopes = &self.accounts[session].granting.envelopes;
-        envelopes.unused() > envelopes.keep() && (!self.starved.is_empty() || now < self.starved_here_until)
+        envelopes.unused() > envelopes.keep()
+            && (!self.starved.is_empty() || now < self.starved_here_until)
     }
 
     /// Has the peers tested that sit on credit, at most once in an idle timeout.

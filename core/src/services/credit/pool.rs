@@ -84,14 +84,21 @@ impl Pool {
     fn held_back(&self, peers: u32, keep: u64) -> u64 {
         let others = peers.saturating_sub(self.keepers + u32::from(keep == 0));
         let shares = u64::from(others) * self.share(peers).max(1);
-        (shares + self.total / PART_FOR_NEWCOMERS).min((self.ceiling * 3 / 4).saturating_sub(self.kept))
+        (shares + self.total / PART_FOR_NEWCOMERS)
+            .min((self.ceiling * 3 / 4).saturating_sub(self.kept))
     }
 
     /// Returns how much more a peer may have that has `reserved` this much, and has `held` of that in use.
     ///
     /// It gets no more than it leaves to the others, unless a receive is blocked. Then it gets half
     /// of what is left at a time. Only its own share can come from what is held back for theirs.
-    pub fn room(&self, reserved: u64, keep: u64, held: u64, (peers, is_blocking): (u32, bool)) -> u64 {
+    pub fn room(
+        &self,
+        reserved: u64,
+        keep: u64,
+        held: u64,
+        (peers, is_blocking): (u32, bool),
+    ) -> u64 {
         let others = self.reserved - reserved;
         // What peers keep of an elastic pool is on top of its total.
         let total = self.ceiling.min(self.total + if self.is_elastic() { self.kept } else { 0 });
@@ -100,7 +107,8 @@ impl Pool {
             true => held + (reachable - held).div_ceil(2),
             false => total.saturating_sub(others) / 2,
         };
-        let bound = reachable.saturating_sub(self.held_back(peers, keep)).max(self.share(peers).max(1));
+        let bound =
+            reachable.saturating_sub(self.held_back(peers, keep)).max(self.share(peers).max(1));
         wished.min(bound).max(keep).saturating_sub(held)
     }
 }

@@ -26,7 +26,12 @@ impl<T: Stored> Stored for Pair<T> {
 impl<S: Storage> Credits<S> {
     pub fn save(&self, sessions: impl Iterator<Item = SessionIndex>, out: Out) {
         let (pools, any_source) = (self.pools.save(), self.any_source.save());
-        out(Item::Credits { pools, any_source, recall_at: self.recall_at, starved_here_until: self.starved_here_until });
+        out(Item::Credits {
+            pools,
+            any_source,
+            recall_at: self.recall_at,
+            starved_here_until: self.starved_here_until,
+        });
         sessions
             .for_each(|session| out(Item::Account(session.raw(), self.accounts[session].save())));
         save_queue(Queue::StarvedPeers, self.starved.iter(&self.accounts), out);

@@ -70,7 +70,8 @@ impl Directory {
 
     /// Whether a peer is on this host, or on one from which a call has come.
     pub fn has_host_called(&self, peer: PeerId) -> bool {
-        self.of(peer).is_some_and(|it| self.own.same_host(it) || self.callers.contains(&it.origin().tag))
+        self.of(peer)
+            .is_some_and(|it| self.own.same_host(it) || self.callers.contains(&it.origin().tag))
     }
 
     #[inline]

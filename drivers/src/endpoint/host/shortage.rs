@@ -2,6 +2,7 @@
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
+use std::sync::Once;
 
 use rustix::process::{Resource, getrlimit};
 
@@ -33,8 +34,12 @@ impl Host {
             return;
         }
         self.engine.economise(true);
-        if self.is_news("descriptors") {
-            tracing::warn!("links wait for descriptors, as each needs one; see `ulimit -n`: {error}");
-        }
+        // The limit is the process's, however many endpoints that has.
+        static WARNED: Once = Once::new();
+        WARNED.call_once(|| {
+            tracing::warn!(
+                "links wait for descriptors, as each needs one; see `ulimit -n`: {error}"
+            );
+        });
     }
 }

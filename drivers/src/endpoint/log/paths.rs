@@ -97,9 +97,15 @@ mod tests {
     fn a_cut_under_many_peers_is_one_line_and_its_end_another() {
         let mut log = PathLog::default();
         (0..64).for_each(|peer| log.on_down(PATH, at(peer), || peer));
-        assert_eq!([log.poll(at(99)), log.poll(at(100)), log.poll(at(100))], [None, Some((0, 64)), None]);
+        assert_eq!(
+            [log.poll(at(99)), log.poll(at(100)), log.poll(at(100))],
+            [None, Some((0, 64)), None]
+        );
         log.on_down(PATH, at(5000), || 64);
-        assert_eq!((log.deadline(), log.on_back(PATH), log.on_back(PATH)), (None, Some(None), None));
+        assert_eq!(
+            (log.deadline(), log.on_back(PATH), log.on_back(PATH)),
+            (None, Some(None), None)
+        );
     }
 
     #[test]

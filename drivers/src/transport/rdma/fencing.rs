@@ -83,8 +83,12 @@ impl<A: Adapter> Port<A> {
     pub fn deadline(&self, patience: Duration) -> Option<Duration> {
         let closing = self.closing.iter().map(|&key| self.due(key));
         let closing = closing.map(|(until, ready)| if ready { Duration::ZERO } else { until });
-        let others =
-            [self.callers.deadline(patience), self.probes.deadline(), self.sweep.deadline(), self.adapter.deadline()];
+        let others = [
+            self.callers.deadline(patience),
+            self.probes.deadline(),
+            self.sweep.deadline(),
+            self.adapter.deadline(),
+        ];
         closing.chain(others.into_iter().flatten()).min()
     }
 

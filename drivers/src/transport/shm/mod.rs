@@ -18,9 +18,9 @@ use std::collections::HashMap;
 use std::io;
 use std::time::Duration;
 
-use rerail_core::{Transit, 
+use rerail_core::{
     Cause, Connection, Event, InlineFrame, LinkId, MAX_HEADER, Methods, PeerId, Rail, RailId,
-    Settings,
+    Settings, Transit,
 };
 use slab::Slab;
 

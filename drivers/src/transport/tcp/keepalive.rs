@@ -22,7 +22,12 @@ pub(super) struct Keepalives {
 }
 
 impl Keepalives {
-    pub fn on_dial(&mut self, host: &Host, (connection, peer): (Connection, PeerId), socket: &Socket) {
+    pub fn on_dial(
+        &mut self,
+        host: &Host,
+        (connection, peer): (Connection, PeerId),
+        socket: &Socket,
+    ) {
         let keepalive = TcpKeepalive::new().with_time(INTERVAL).with_interval(INTERVAL / 5);
         if !host.can_be_dialled_by(peer) && socket.set_tcp_keepalive(&keepalive).is_ok() {
             self.connections.insert(connection, peer);
@@ -36,7 +41,9 @@ impl Keepalives {
     #[inline]
     pub fn review(&mut self, host: &Host, streams: &Streams<Socket>) {
         if std::mem::replace(&mut self.callers, host.hosts_that_have_called()) != self.callers {
-            for (connection, _) in self.connections.extract_if(|_, peer| host.can_be_dialled_by(*peer)) {
+            for (connection, _) in
+                self.connections.extract_if(|_, peer| host.can_be_dialled_by(*peer))
+            {
                 // If this fails, they merely go on.
                 streams.get(connection).map(|socket| socket.set_keepalive(false));
             }

@@ -109,7 +109,8 @@ impl Info {
     /// Whether bytes should have been acknowledged within `limit` of their leaving. A host
     /// acknowledges more than one segment at once, and bytes that a device refuses count as unsent.
     fn is_due_within(self, limit: Duration) -> bool {
-        let in_flight = self.bytes_sent.saturating_sub(self.bytes_retrans).saturating_sub(self.bytes_acked);
+        let in_flight =
+            self.bytes_sent.saturating_sub(self.bytes_retrans).saturating_sub(self.bytes_acked);
         let round_trip = Duration::from_micros(u64::from(self.rtt) + 4 * u64::from(self.rttvar));
         (in_flight > self.snd_mss.into() || (self.notsent_bytes > 0 && !self.waits_for_reader()))
             && (self.ca_state, self.sacked) == (0, 0)
@@ -177,7 +178,8 @@ mod tests {
     }
 
     fn idle() -> Info {
-        let info = Info { last_data_sent: 500, last_ack_recv: 500, snd_wnd: 9216, ..Info::default() };
+        let info =
+            Info { last_data_sent: 500, last_ack_recv: 500, snd_wnd: 9216, ..Info::default() };
         let info = Info { bytes_sent: 9000, bytes_acked: 9001, bytes_received: 9000, ..info };
         Info { state: ESTABLISHED, snd_mss: 1448, rtt: 50, pacing_rate: 1 << 30, ..info }
     }
@@ -219,8 +221,12 @@ mod tests {
 
     #[test]
     fn h13_bytes_are_paced_only_for_as_long_as_a_burst_takes_at_the_pacing_rate() {
-        let held = Info { notsent_bytes: 4000, pacing_rate: 200_000, last_data_sent: 300, ..idle() };
-        assert_eq!([true, false].map(|paces| held.transit(TICK, || paces)), [Transit::Paced, Transit::Stuck]);
+        let held =
+            Info { notsent_bytes: 4000, pacing_rate: 200_000, last_data_sent: 300, ..idle() };
+        assert_eq!(
+            [true, false].map(|paces| held.transit(TICK, || paces)),
+            [Transit::Paced, Transit::Stuck]
+        );
         assert_eq!(Info { last_data_sent: 400, ..held }.transit(TICK, || true), Transit::Stuck);
     }
 }

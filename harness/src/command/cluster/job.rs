@@ -85,7 +85,10 @@ impl Job {
     }
 
     /// Returns how many frames the sampled ranks send during `work`.
-    fn count_frames(&mut self, work: impl FnOnce(&mut Self) -> anyhow::Result<()>) -> anyhow::Result<f64> {
+    fn count_frames(
+        &mut self,
+        work: impl FnOnce(&mut Self) -> anyhow::Result<()>,
+    ) -> anyhow::Result<f64> {
         let total = |job: &mut Self| job.sample().iter().map(Rank::frames_sent).sum::<u64>();
         let before = total(self);
         work(self)?;
@@ -112,7 +115,10 @@ pub fn run(shape: Shape, fault: Fault) -> anyhow::Result<Figures> {
     let working = job.count_frames(|job| job.rounds(ROUNDS).map(|took| usual = took))?;
     let messages = ROUNDS * job.sample().iter().map(Rank::messages_in_a_round).sum::<usize>();
     let connections = job.sample().iter().map(Rank::connections).max().unwrap_or(0);
-    ensure!(job.ranks.iter_mut().all(|rank| rank.log_lines() == 0), "a link has failed with no fault");
+    ensure!(
+        job.ranks.iter_mut().all(|rank| rank.log_lines() == 0),
+        "a link has failed with no fault"
+    );
 
     job.network.strike(fault);
     let stall = job.rounds(ROUNDS)?.saturating_sub(usual);
@@ -120,7 +126,11 @@ pub fn run(shape: Shape, fault: Fault) -> anyhow::Result<Figures> {
     let log_lines = job.log_lines();
     let engines: Vec<_> = job.ranks.drain(..sampled).map(Rank::into_engine).collect();
     Ok(Figures {
-        memory: engines.into_iter().map(Box::new).map(heap::weigh).try_fold(0.0, |most, it| it.map(|it| it.max(most)))?,
+        memory: engines
+            .into_iter()
+            .map(Box::new)
+            .map(heap::weigh)
+            .try_fold(0.0, |most, it| it.map(|it| it.max(most)))?,
         connections,
         frames_for_a_message: working / messages as f64,
         background_frames: waiting / sampled as f64 / (COUNTING / SECOND) as f64,

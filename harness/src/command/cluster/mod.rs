@@ -56,25 +56,36 @@ struct Report {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{:43}for a rank of the first host{:16}for the job", "", "")?;
-        write!(f, "pattern     ranks  hosts  rails  fault        KiB  connections  frames/s  lines    stall, ms")?;
+        write!(
+            f,
+            "pattern     ranks  hosts  rails  fault        KiB  connections  frames/s  lines    stall, ms"
+        )?;
         self.jobs.iter().try_for_each(|Row { shape, fault, figures }| {
             let Shape { pattern, ranks, hosts, rails } = shape;
             let Figures { memory, connections, background_frames, log_lines, stall, .. } = figures;
             let (memory, stall) = (memory / 1024.0, 1e3 * stall);
             write!(f, "\n{pattern:10} {ranks:6} {hosts:6} {rails:6}  {fault:7}")?;
-            write!(f, "{memory:9.0} {connections:12} {background_frames:9.1} {log_lines:6} {stall:12.1}")
+            write!(
+                f,
+                "{memory:9.0} {connections:12} {background_frames:9.1} {log_lines:6} {stall:12.1}"
+            )
         })
     }
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let hosts = args.hosts;
-    if let Some(ranks) = args.ranks.iter().find(|&ranks| ranks % hosts != 0 || ranks / hosts > 256) {
-        return Err(usage(format!("{ranks} ranks do not fill {hosts} hosts evenly, with up to 256 on each")));
+    if let Some(ranks) = args.ranks.iter().find(|&ranks| ranks % hosts != 0 || ranks / hosts > 256)
+    {
+        return Err(usage(format!(
+            "{ranks} ranks do not fill {hosts} hosts evenly, with up to 256 on each"
+        )));
     }
     let mut jobs = Vec::new();
     for &pattern in &args.pattern {
-        for (&rails, &ranks) in args.rails.iter().flat_map(|it| std::iter::repeat(it).zip(&args.ranks)) {
+        for (&rails, &ranks) in
+            args.rails.iter().flat_map(|it| std::iter::repeat(it).zip(&args.ranks))
+        {
             for &fault in &args.fault {
                 let shape = Shape { pattern, ranks, hosts, rails };
                 jobs.push(Row { shape, fault, figures: job::run(shape, fault)? });

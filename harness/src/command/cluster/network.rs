@@ -35,7 +35,10 @@ pub enum Packet {
     Connected,
     Hello(Box<[u8]>),
     /// The payload is left out, but for its part in `len`.
-    Frame { header: Box<[u8]>, len: usize },
+    Frame {
+        header: Box<[u8]>,
+        len: usize,
+    },
     Reset,
 }
 

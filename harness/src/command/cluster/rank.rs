@@ -57,7 +57,18 @@ impl Rank {
         let partners = shape.partners(number).into_iter().map(add).collect::<Result<_, _>>()?;
         let (ends, log) = Default::default();
         let (wakes_at, open_requests, frames_sent, log_lines) = (None, 0, 0, 0);
-        Ok(Self { number, shape, engine, partners, ends, wakes_at, open_requests, frames_sent, log, log_lines })
+        Ok(Self {
+            number,
+            shape,
+            engine,
+            partners,
+            ends,
+            wakes_at,
+            open_requests,
+            frames_sent,
+            log,
+            log_lines,
+        })
     }
 
     pub fn open_requests(&self) -> usize {
@@ -102,14 +113,23 @@ impl Rank {
         let flags = if is_copied { SendFlags::COPIED } else { SendFlags::empty() };
         for &peer in &self.partners {
             // The buffer's name says whether the rank waits for the send.
-            self.engine.send(Message::new(peer, 0).flags(flags), Buffer((!is_copied).into()), len)?;
+            self.engine.send(
+                Message::new(peer, 0).flags(flags),
+                Buffer((!is_copied).into()),
+                len,
+            )?;
             self.open_requests += usize::from(!is_copied);
         }
         self.finish_turn(network)
     }
 
     /// Takes a turn of its loop. `zeros` stands in for payload.
-    pub fn on(&mut self, network: &mut Network, happening: Happening, zeros: &mut [u8]) -> anyhow::Result<()> {
+    pub fn on(
+        &mut self,
+        network: &mut Network,
+        happening: Happening,
+        zeros: &mut [u8],
+    ) -> anyhow::Result<()> {
         self.engine.set_time(Instant::from_nanos(network.now()));
         match happening {
             Happening::Timer => {
@@ -161,8 +181,11 @@ impl Rank {
                 self.act(network, action).with_context(|| format!("rank {}", self.number))?;
             }
             let Some(name) = self.engine.poll_ready() else { break };
-            while let Some(Post::Send { number, header: len, payload }) = self.engine.pull(name, &mut header) {
-                let frame = Packet::Frame { header: header[..len].into(), len: len + payload.len as usize };
+            while let Some(Post::Send { number, header: len, payload }) =
+                self.engine.pull(name, &mut header)
+            {
+                let frame =
+                    Packet::Frame { header: header[..len].into(), len: len + payload.len as usize };
                 network.send(self.ends[&name], frame);
                 self.engine.handle(Event::Sent(name, number));
                 self.frames_sent += 1;
@@ -182,7 +205,9 @@ impl Rank {
 
     fn act(&mut self, network: &mut Network, action: Action) -> anyhow::Result<()> {
         match action {
-            Action::Sent(done) => self.open_requests -= done.result.map(|()| done.buffer.0 as usize)?,
+            Action::Sent(done) => {
+                self.open_requests -= done.result.map(|()| done.buffer.0 as usize)?
+            }
             Action::Received(done) => self.open_requests -= done.result.map(|_| 1)?,
             Action::FirstUse(peer) => {
                 for rail in self.shape.rails_between(self.number, self.rank_of(peer)?) {
@@ -210,7 +235,8 @@ impl Rank {
 
     /// Logs a link that has failed, as an endpoint does.
     fn log_failure(&mut self, name: Connection, cause: Cause, now: Nanos) {
-        let link = self.engine.link(name.link).filter(|link| link.has_been_up && cause != Cause::Dial);
+        let link =
+            self.engine.link(name.link).filter(|link| link.has_been_up && cause != Cause::Dial);
         let Some(link) = link else { return };
         match self.engine.peer(link.peer).and_then(|peer| peer.host) {
             Some(host) => {

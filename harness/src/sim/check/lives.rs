@@ -327,7 +327,11 @@ impl<'a> Lives<'a> {
             && self.lives.len() == self.scenario.peers.len()
             && !self.has_any_closed();
         let has_share = (were_known && peers <= pool * 3 / 4) || pool >= 1024;
-        ensure!(stored > 0 || !has_share, Starved, "others fill the table of process {process}, and {remote:?} has no room");
+        ensure!(
+            stored > 0 || !has_share,
+            Starved,
+            "others fill the table of process {process}, and {remote:?} has no room"
+        );
         self.lives[process].exhausted.push(remote);
         Ok(())
     }

@@ -55,7 +55,8 @@ impl Checker<'_> {
     pub fn in_transfer(&self) -> Option<&impl Debug> {
         // The acknowledgement of a copy may wait for traffic to ride on (rule L6).
         let may_wait = |message: &SendRecord| {
-            message.send.flags.contains(SendFlags::COPIED) && self.lives.has_host(message.to.process)
+            message.send.flags.contains(SendFlags::COPIED)
+                && self.lives.has_host(message.to.process)
         };
         self.sends.iter().find(|it| it.receive.is_some() && it.is_open() && !may_wait(it))
     }

@@ -144,7 +144,9 @@ fn is_restart_justified<S: Storage>(host: &Host<S>, index: usize, cause: Cause) 
         Cause::NoMemory => false,
         Cause::Dial | Cause::PeerEnded => true,
         Cause::Spare => is_short(end.port().peer),
-        Cause::PeerFenced | Cause::Fault if is_short(host.fabric.remote_end(index).port().peer) => true,
+        Cause::PeerFenced | Cause::Fault if is_short(host.fabric.remote_end(index).port().peer) => {
+            true
+        }
         // The end that finds a link too slow restarts it, and so makes the other end do the same.
         Cause::Slow | Cause::PeerFenced | Cause::Fault if is_far_slower => true,
         _ if !end.socket().is_up() || host.env.faults.triggered() > 0 => true,

@@ -12,12 +12,14 @@ impl Generator {
         }
         for fault in self.scenario.faults.clone() {
             let host = fault.peer.and_then(|peer| self.scenario.peers[peer].host);
-            let is_cut = matches!(fault.kind, FaultKind::Down | FaultKind::Hole(_) | FaultKind::Stall(_));
+            let is_cut =
+                matches!(fault.kind, FaultKind::Down | FaultKind::Hole(_) | FaultKind::Stall(_));
             let is_shared = is_cut && matches!(fault.trigger, Trigger::At(_));
             if host.is_some() && is_shared && !self.one_in(3) {
                 let peers = self.scenario.peers.iter().enumerate();
                 let mates = peers.filter(|&(peer, it)| it.host == host && Some(peer) != fault.peer);
-                let copies: Vec<_> = mates.map(|(peer, _)| Fault { peer: Some(peer), ..fault }).collect();
+                let copies: Vec<_> =
+                    mates.map(|(peer, _)| Fault { peer: Some(peer), ..fault }).collect();
                 self.scenario.faults.extend(copies);
             }
         }

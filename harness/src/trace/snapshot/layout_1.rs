@@ -7,8 +7,8 @@
 use std::time::Duration;
 
 use rerail_core::trace::read::schema::{
-    Granting, Id, Label, Life, Marks, Owner, Phase, Probation, Range, Region, Sample,
-    Side, Spending, SuspendState,
+    Granting, Id, Label, Life, Marks, Owner, Phase, Probation, Range, Region, Sample, Side,
+    Spending, SuspendState,
 };
 use rerail_core::{
     Buffer, Envelope, Fault, Identity, LinkCounters, LinkState, MAX_RAILS, Observation, PeerEnd,

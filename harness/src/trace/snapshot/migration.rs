@@ -253,7 +253,12 @@ fn link(old: &old::Link, posts: [u32; 3]) -> new::Link {
         inline: new::InlineLog::default(),
         reads_done: old.reads_done,
         dialer: new::Dialer {
-            dial: old.dial.as_ref().map(|&old::Dial { epoch, began, reached }| new::Dial { epoch, began, reached, turns: 0 }),
+            dial: old.dial.as_ref().map(|&old::Dial { epoch, began, reached }| new::Dial {
+                epoch,
+                began,
+                reached,
+                turns: 0,
+            }),
             redial_at: old.redial_at,
             attempts: old.failures,
             refusal: old.refusal,
@@ -303,7 +308,7 @@ fn credit(engine: &Engine, out: Out) -> Option<()> {
             demand: new::Demand { probed_until: old.probed_until },
             wish: wish(old.wanted),
             peer_wish: wish(old.peer_wanted),
-            is_elastic: false,
+            is_elastic: old.eager_limit.map(|_| false),
             changed: old.credit_changed,
             granted_at: old.granted_at,
             exhausted_since: old.exhausted_since,
