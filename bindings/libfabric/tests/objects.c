@@ -143,3 +143,29 @@ CASE(a_program_can_exit_without_closing_anything) {
     OK(fi_send(a.ep, pattern(LARGE, 1), LARGE, NULL, a.peer, NULL));
     OK(fi_recv(b.ep, malloc(LARGE), LARGE, NULL, b.peer, NULL));
 }
+
+/* The receiver is stopped until the sender is about to exit, so not even a link is up by then. */
+CASE(sends_that_were_complete_at_an_exit_arrive) {
+    enum { SENDS = 200 };
+    int sockets[2], number, status;
+    OK(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, sockets));
+    pid_t child = fork();
+    struct end ours = open_end((struct options){0}), theirs;
+    EQUAL(write(sockets[child == 0], ours.name, ADDRESS_LEN), ADDRESS_LEN);
+    EQUAL(read(sockets[child == 0], theirs.name, ADDRESS_LEN), ADDRESS_LEN);
+    ours.peer = introduce(&ours, &theirs);
+    if (child == 0) {
+        OK(kill(getppid(), SIGSTOP));
+        for (number = 0; number < SENDS; number++) OK(fi_inject(ours.ep, &number, sizeof number, ours.peer));
+        OK(kill(getppid(), SIGCONT));
+        exit(0);
+    }
+    EQUAL(waitpid(child, &status, 0), child);
+    EQUAL(status, 0);
+    for (int next = 0; next < SENDS; next++) {
+        OK(fi_recv(ours.ep, &number, sizeof number, NULL, FI_ADDR_UNSPEC, &number));
+        success(&ours, &number);
+        EQUAL(number, next);
+    }
+    close_end(&ours);
+}

@@ -8,6 +8,7 @@ mod future;
 mod lock;
 #[cfg(all(test, loom))]
 mod model;
+mod naps;
 mod primitives;
 mod pump;
 mod thread;
@@ -81,7 +82,8 @@ impl SharedEndpoint {
     /// Shares an endpoint, with a thread that moves messages and mends faults while callers do not.
     ///
     /// With nothing to do, the thread sleeps. While callers poll and no request is awaited, it keeps
-    /// off the lock and the sockets, and takes over 2 to 4 ms after their last poll.
+    /// off the lock and the sockets, and takes over 2 to 4 ms after their last poll. It does not take
+    /// over from a caller that only waits for a core.
     /// It takes none of the program's signals.
     ///
     /// # Errors

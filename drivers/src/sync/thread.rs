@@ -1,14 +1,11 @@
 //! The progress thread.
 
 use std::sync::atomic::Ordering;
-use std::time::Duration;
 
 use super::bell::Bell;
 use super::lock::{Shared, Thread};
+use super::naps::Naps;
 use crate::endpoint::Progress;
-
-/// The thread takes over when callers have not polled for one whole nap.
-const NAP: Duration = Duration::from_millis(2);
 
 /// A thread that `spawn` starts inherits a mask that leaves the process's signals to the program's own threads.
 pub(super) fn without_signals<R>(spawn: impl FnOnce() -> R) -> R {
@@ -40,14 +37,14 @@ impl<E: Progress, B: Bell> Shared<E, B> {
     /// Returns after [`stop_thread`](Self::stop_thread).
     pub fn run_thread(&self) {
         let _leaving = Leaving(self);
-        let mut callers_stopped = false;
+        let (mut naps, mut callers_stopped) = (Naps::new(), false);
         loop {
             let mut held = self.hold();
             callers_stopped = match held.thread {
                 Thread::None => return,
                 Thread::StandingBy if !callers_stopped => {
                     drop(held);
-                    self.stand_by()
+                    self.stand_by(&mut naps)
                 }
                 _ => {
                     held.thread = Thread::Watching;
@@ -61,14 +58,15 @@ impl<E: Progress, B: Bell> Shared<E, B> {
     }
 
     /// Keeps off the lock and the descriptor until callers stop polling (true) or the bell rings (false).
-    fn stand_by(&self) -> bool {
+    fn stand_by(&self, naps: &mut Naps) -> bool {
+        let mut seen = None;
         loop {
-            let polls = self.polls.load(Ordering::Relaxed);
-            if self.thread_bell.nap(NAP) {
-                return false;
-            }
-            if self.polls.load(Ordering::Relaxed) == polls {
+            let polls = Some(self.polls.load(Ordering::Relaxed));
+            if naps.have_callers_stopped(std::mem::replace(&mut seen, polls) != polls) {
                 return true;
+            }
+            if self.thread_bell.nap(naps.len()) {
+                return false;
             }
         }
     }
