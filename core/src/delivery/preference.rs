@@ -6,7 +6,8 @@
 use super::Delivery;
 use super::member::LinkNotices;
 use super::session::{Challenger, Heat, Role};
-use crate::link::{Backlog, Owed, Rival};
+use crate::event::Transit;
+use crate::link::{Backlog, Company, Owed, Rival};
 use crate::names::MAX_LINKS;
 use crate::report::Detour;
 use crate::storage::Storage;
@@ -88,6 +89,11 @@ impl<S: Storage> Delivery<S> {
 
     /// Has a link lose its place if its stalls show loss (rule H12).
     pub(super) fn watch_for_loss(&mut self, link: LinkIndex) {
+        // A false verdict would move all the peers of a host, and the far end judges its own direction.
+        let was_delivered = self.link(link).inquiry().transit() == Some(Transit::Delivered);
+        if was_delivered && self.company(link) != Company::None {
+            self.link_mut(link).health_mut().forget_hiccups();
+        }
         if !self.link(link).health().seems_lossy() {
             return;
         }

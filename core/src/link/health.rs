@@ -253,6 +253,10 @@ impl Health {
         self.hiccups >= HICCUPS
     }
 
+    pub fn forget_hiccups(&mut self) {
+        self.hiccups = 0;
+    }
+
     /// Says whether the link seems lossy, and if so begins the count anew.
     pub fn take_lossy(&mut self) -> bool {
         let seems_lossy = self.seems_lossy();

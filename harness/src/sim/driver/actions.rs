@@ -138,15 +138,16 @@ fn is_restart_justified<S: Storage>(host: &Host<S>, index: usize, cause: Cause) 
             .iter()
             .any(|rail| rail.bandwidth / 20 >= end.network().bandwidth);
     let is_short = |peer: usize| host.env.scenario.peers[peer].descriptors.is_some();
+    let is_peer_short = is_short(host.fabric.remote_end(index).port().peer);
     match cause {
         Cause::Malformed => end.got_corrupt_frame(),
         Cause::Damaged => end.got_damaged_frame(),
         Cause::NoMemory => false,
         Cause::Dial | Cause::PeerEnded => true,
         Cause::Spare => is_short(end.port().peer),
-        Cause::PeerFenced | Cause::Fault if is_short(host.fabric.remote_end(index).port().peer) => {
-            true
-        }
+        // A peer that is short of descriptors ends spare links, and not every transport tells of that.
+        Cause::PeerFenced | Cause::Fault if is_peer_short => true,
+        Cause::Suspicion if is_peer_short && !host.fabric.is_path_alive(host.env, index) => true,
         // The end that finds a link too slow restarts it, and so makes the other end do the same.
         Cause::Slow | Cause::PeerFenced | Cause::Fault if is_far_slower => true,
         _ if !end.socket().is_up() || host.env.faults.triggered() > 0 => true,
