@@ -27,7 +27,8 @@ impl<S: Storage> Delivery<S> {
         advice: Advice,
     ) -> Result<(), Malformed> {
         let session = self.session_of(link);
-        let took = self.links[link].link.health_mut().on_keepalive_ack(&self.clock)?;
+        let has_backlog = self.link(link).pacer().has_backlog();
+        let took = self.links[link].link.health_mut().on_keepalive_ack(has_backlog, &self.clock)?;
         if self.link(link).health().needs_round_trip() {
             self.send_keepalive(link);
         }

@@ -101,7 +101,7 @@ impl Health {
         self.rtt().unwrap_or(clock.dial / 10)
     }
 
-    /// Takes the round trip of another link on the same path, unless ours is known to be shorter.
+    /// Takes a time that the round trip cannot exceed.
     pub fn bound_rtt(&mut self, rtt: Nanos) {
         if self.rtt().is_none_or(|own| rtt < own) {
             self.rtt.update(rtt);
@@ -209,10 +209,21 @@ impl Health {
     }
 
     /// Takes the answer to our keepalive, and returns how long that took.
-    pub fn on_keepalive_ack(&mut self, clock: &Clock) -> Result<Nanos, Malformed> {
+    ///
+    /// Behind a backlog that time is only a bound on the round trip. A longer estimate would allow
+    /// a larger budget, which would lengthen the queue, and so on without end.
+    pub fn on_keepalive_ack(
+        &mut self,
+        has_backlog: bool,
+        clock: &Clock,
+    ) -> Result<Nanos, Malformed> {
         let is_awaited = core::mem::take(&mut self.awaits_keepalive_ack);
         let took = clock.now - self.keepalive_sent_at.filter(|_| is_awaited).ok_or(Malformed)?;
-        self.rtt.update(took.min(clock.dial));
+        if has_backlog {
+            self.bound_rtt(took.min(clock.dial));
+        } else {
+            self.rtt.update(took.min(clock.dial));
+        }
         if let Some(probation) = &mut self.probation {
             probation.round_trips = probation.round_trips.saturating_sub(1);
         }
@@ -453,12 +464,12 @@ mod tests {
             for another in [true, false] {
                 assert_eq!(health.probation_deadline(), None);
                 health.on_keepalive_sent(&clock);
-                assert_eq!(health.on_keepalive_ack(&clock), Ok(0));
+                assert_eq!(health.on_keepalive_ack(false, &clock), Ok(0));
                 assert_eq!(health.needs_round_trip(), another);
             }
             assert_eq!(health.probation_deadline(), Some(Clock::at(millis).now));
         }
-        assert_eq!(health.on_keepalive_ack(&clock), Err(Malformed));
+        assert_eq!(health.on_keepalive_ack(false, &clock), Err(Malformed));
     }
 
     #[test]

@@ -375,6 +375,7 @@ impl Link {
 
     fn adjust_pace(&mut self, clock: &Clock) {
         if let Some(measured) = self.pacer.adjust(clock.now, self.pace_target(clock)) {
+            self.health.bound_rtt(measured.took);
             self.goodput.on_sample(measured);
         }
     }

@@ -100,6 +100,8 @@ fn idle_links_are_not_polled_and_still_deliver() {
         }
     }
     assert_eq!(counter(&hub, "segments"), 64);
+    // Otherwise each spoke's drop would wait for a hub that nobody polls.
+    let _ = hub.close(Duration::ZERO);
 }
 
 #[test]
@@ -136,6 +138,8 @@ fn a_peer_that_scribbles_causes_no_panic() {
             pair.a.poll();
         }
         restarts += pair.b.links(pair.to_a).map(|link| link.counters.restarts).sum::<u64>();
+        // A drop would wait for acknowledgements from an end that nobody polls.
+        let _ = pair.a.close(Duration::ZERO);
     }
     assert!(restarts > 50, "only {restarts} scribbles were noticed");
 }
