@@ -93,13 +93,12 @@ impl Goodput {
         self.previous_at = self.last.replace(sample).map_or(0, |previous| previous.ended_at);
     }
 
-    /// Compares the last sample with the last of each of the other carriers.
-    pub fn judge(&mut self, rivals: &[Rival], clock: &Clock) -> Finding {
-        let Some(sample) = self.last else { return Finding::Sound };
+    /// Compares what the link must answer for of its last sample with the last of each of the other carriers.
+    pub fn judge(&mut self, sample: &Measured, rivals: &[Rival], clock: &Clock) -> Finding {
         // A strike cuts the budget, which makes the samples after it short.
         let least = if self.strikes == 0 { 2 * clock.tick } else { clock.tick / 2 };
         let is_better =
-            |rival: &&Rival| rival.outpaces(&sample, least) || rival.waits_for(&sample, clock);
+            |rival: &&Rival| rival.outpaces(sample, least) || rival.waits_for(sample, clock);
         let Some(latest) = rivals.iter().filter(is_better).map(|rival| rival.sample.ended_at).max()
         else {
             self.strikes = 0;
@@ -153,7 +152,7 @@ mod tests {
     /// Judges a sample that ends at `now`, beside one of 1 MiB a millisecond that ended at `rival_at`.
     fn judge(goodput: &mut Goodput, took: Nanos, now: Nanos, rival_at: Nanos) -> Finding {
         goodput.on_sample(sample(16, took, now));
-        goodput.judge(&[rival(sample(1024, 1, rival_at))], &Clock::at(now))
+        goodput.judge(&sample(16, took, now), &[rival(sample(1024, 1, rival_at))], &Clock::at(now))
     }
 
     #[test]

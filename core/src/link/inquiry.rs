@@ -1,5 +1,6 @@
-//! What a link's transport has said of the bytes that it was given (rules H13 and N3).
+//! What a link's transport has said of the bytes that it was given (rules H10, H13 and N3).
 
+use super::goodput::Measured;
 use crate::clock::Clock;
 use crate::event::Transit;
 use crate::snapshot::stored;
@@ -16,6 +17,8 @@ pub(crate) struct Inquiry {
     delivered: u64,
     /// Since when a lazy link has had later ones.
     in_doubt_since: Option<Nanos>,
+    /// When we last looked at the link, and had no sign that its bytes had arrived.
+    pending_at: Nanos,
 }
 
 impl Inquiry {
@@ -49,8 +52,29 @@ impl Inquiry {
         self.is_open = false;
         if transit == Transit::Delivered {
             (self.delivered, self.in_doubt_since) = (sent, None);
+            // With no earlier answer, they may have been there all along.
+            if self.transit.is_none() {
+                self.pending_at = 0;
+            }
         }
         self.transit.replace(transit) != Some(transit)
+    }
+
+    /// Notes that the link's timer has fired.
+    pub fn on_timer(&mut self, clock: &Clock) {
+        if self.transit != Some(Transit::Delivered) {
+            self.pending_at = clock.now;
+        }
+    }
+
+    /// Returns the part of a sample that its link must answer for. The rest was spent waiting for
+    /// the peer to read, or for our own process to run (rule H10).
+    pub fn blame(&self, sample: Measured, clock: &Clock) -> Measured {
+        let pending_at = self.pending_at.max(sample.ended_at.saturating_sub(sample.took));
+        match sample.ended_at.saturating_sub(pending_at) {
+            unseen if unseen <= 2 * clock.tick => sample,
+            unseen => Measured { took: (sample.took - unseen).max(1), ..sample },
+        }
     }
 
     /// Drops an answer that was about earlier frames.
@@ -65,11 +89,31 @@ impl Inquiry {
     }
 }
 
-stored!(struct Inquiry as Inquiry { transit, asked_at, is_open, delivered, in_doubt_since });
+stored!(struct Inquiry as Inquiry { transit, asked_at, is_open, delivered, in_doubt_since, pending_at });
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn h10_a_link_answers_only_for_the_time_in_which_its_bytes_were_seen_underway() {
+        const MS: Nanos = 1_000_000;
+        // The sample lasts from 10 to 30 ms. The timer fires each tick up to `last`.
+        let blamed = |last: u64, arrival: u64| {
+            let mut inquiry = Inquiry::default();
+            for now in 11..=last {
+                inquiry.on_timer(&Clock::at(now));
+                if now >= 12 {
+                    let has_arrived = now >= arrival;
+                    let transit = if has_arrived { Transit::Delivered } else { Transit::Underway };
+                    inquiry.on_answer(transit, 1);
+                }
+            }
+            let sample = Measured { bytes: 4096, took: 20 * MS, ended_at: 30 * MS };
+            inquiry.blame(sample, &Clock::at(30)).took / MS
+        };
+        assert_eq!([blamed(29, 30), blamed(15, 30), blamed(29, 17), blamed(29, 10)], [20, 5, 7, 0]);
+    }
 
     #[test]
     fn h13_an_answer_stands_until_a_later_question_has_gone_unanswered() {

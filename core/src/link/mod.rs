@@ -374,7 +374,9 @@ impl Link {
     }
 
     fn adjust_pace(&mut self, clock: &Clock) {
-        if let Some(measured) = self.pacer.adjust(clock.now, self.pace_target(clock)) {
+        if let Some(measured) = self.pacer.measure(clock.now) {
+            let blamed = self.inquiry.blame(measured, clock).took;
+            self.pacer.adjust(measured, blamed, self.pace_target(clock));
             self.health.bound_rtt(measured.took);
             self.goodput.on_sample(measured);
         }
@@ -445,8 +447,11 @@ impl Link {
     /// Weighs the link's last sample against those of other carriers, and says whether that has set
     /// it aside (rule H10).
     pub fn judge_goodput(&mut self, rivals: &[Rival], clock: &Clock) -> bool {
-        let finding = self.goodput.judge(rivals, clock);
-        if let Some(sample) = self.goodput.last().filter(|_| finding != Finding::Sound) {
+        let Some(sample) = self.goodput.last().map(|it| self.inquiry.blame(it, clock)) else {
+            return false;
+        };
+        let finding = self.goodput.judge(&sample, rivals, clock);
+        if finding != Finding::Sound {
             self.pacer.cut(sample, self.pace_target(clock));
         }
         let Finding::SetAside(pause) = finding else { return false };
@@ -477,6 +482,7 @@ impl Link {
         if self.health.note_progress(progress, self.is_waiting(), clock) {
             self.inquiry.forget();
         }
+        self.inquiry.on_timer(clock);
     }
 
     /// Returns how a lazy link stands, if it has work outstanding (rule N3).

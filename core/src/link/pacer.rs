@@ -176,22 +176,20 @@ impl Pacer {
     }
 
     /// Adjusts the budget when the timed post has finished. A full budget should take from
-    /// `target` to twice that to drain. Returns what the post has measured.
+    /// `target` to twice that to drain. It shrinks only for the time that is `blamed` on the link.
     ///
     /// A budget also grows while it is not used up. Chunks are shared out by budget, so
     /// one that grew only when full would stay small beside a large one for good.
-    pub fn adjust(&mut self, now: Nanos, target: Nanos) -> Option<Measured> {
-        let measured @ Measured { bytes, took, .. } = self.measure(now)?;
+    pub fn adjust(&mut self, measured: Measured, blamed: Nanos, target: Nanos) {
         (self.sample, self.suspect) = (None, false);
         let drains = Self::drains(measured, target);
-        match took / target {
+        match blamed / target {
             0 | 1 => self.set_budget(drains.clamp(self.budget, self.budget * 2)),
             // With so little in flight, the link's rate cannot have caused the delay.
-            _ if bytes < self.budget / 2 => {}
+            _ if measured.bytes < self.budget / 2 => {}
             2 | 3 => self.set_budget(self.budget / 4 * 3),
             _ => self.set_budget(self.budget / 2),
         }
-        Some(measured)
     }
 }
 
@@ -202,6 +200,11 @@ stored!(struct Pacer as Pacer { in_flight, posts, budget, limit, since_urgent, s
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn finish(pacer: &mut Pacer, now: Nanos, target: Nanos) {
+        let measured = pacer.measure(now).unwrap();
+        pacer.adjust(measured, measured.took, target);
+    }
 
     #[test]
     fn s2_the_budget_settles_at_a_few_milliseconds_of_the_rate() {
@@ -216,7 +219,7 @@ mod tests {
                 pacer.sample = None;
                 pacer.post(Load::Chunk, pacer.chunk_size(), Timed::Frame(0), 0);
                 let drained = core::mem::take(&mut pacer.in_flight) * 1_000_000 / bytes_per_ms;
-                pacer.adjust(drained, TARGET);
+                finish(&mut pacer, drained, TARGET);
             }
             assert!((2..4).contains(&(pacer.budget / bytes_per_ms)), "{bytes_per_ms}: {pacer:?}");
         }
@@ -230,7 +233,7 @@ mod tests {
         while !pacer.is_full() {
             pacer.post(Load::Chunk, pacer.chunk_size(), Timed::Frame(0), 7);
         }
-        assert_eq!(pacer.adjust(9, 2_000_000).map(|measured| measured.bytes), Some(burst));
+        assert_eq!(pacer.measure(9).map(|measured| measured.bytes), Some(burst));
     }
 
     #[test]
@@ -241,7 +244,7 @@ mod tests {
             pacer.post(Load::Chunk, pacer.chunk_size(), Timed::Frame(0), 0);
             // A byte a nanosecond, after 50 µs.
             let took = 50_000 + core::mem::take(&mut pacer.in_flight);
-            pacer.adjust(took, 2_000_000);
+            finish(&mut pacer, took, 2_000_000);
         }
         assert!((2_000_000..4_000_000).contains(&pacer.budget), "{pacer:?}");
     }

@@ -245,6 +245,7 @@ schema! {
         pub is_open: bool,
         pub delivered: u64,
         pub in_doubt_since: Option<u64>,
+        pub pending_at: u64,
     }
 
     #[derive(Default)]
