@@ -110,7 +110,7 @@ impl<S: Storage> Delivery<S> {
 
         let mut busy = closing;
         for link in self.links_of(session) {
-            match self.link_mut(link).window_mut().on_timer(&clock) {
+            match self.link_mut(link).on_timer(firing.elapsed, &clock) {
                 DelayedAck::None => {}
                 DelayedAck::Held => busy = true,
                 DelayedAck::Overdue => self.owe(link, Owed::ACK),

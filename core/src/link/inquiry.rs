@@ -60,10 +60,11 @@ impl Inquiry {
         self.transit.replace(transit) != Some(transit)
     }
 
-    /// Notes that the link's timer has fired.
-    pub fn on_timer(&mut self, clock: &Clock) {
+    /// Notes that the link's timer has fired, `elapsed` after it last did. One that is late may
+    /// come before the input that has waited as long, so it vouches only for that earlier time.
+    pub fn on_timer(&mut self, elapsed: Nanos, clock: &Clock) {
         if self.transit != Some(Transit::Delivered) {
-            self.pending_at = clock.now;
+            self.pending_at = clock.now - if elapsed > 2 * clock.tick { elapsed } else { 0 };
         }
     }
 
@@ -98,17 +99,18 @@ mod tests {
     #[test]
     fn h10_a_link_answers_only_for_the_time_in_which_its_bytes_were_seen_underway() {
         const MS: Nanos = 1_000_000;
-        // The sample lasts from 10 to 30 ms. The timer fires each tick up to `last`.
+        // The sample lasts from 10 to 30 ms. The timer fires each tick up to `last`, and at the end.
         let blamed = |last: u64, arrival: u64| {
             let mut inquiry = Inquiry::default();
             for now in 11..=last {
-                inquiry.on_timer(&Clock::at(now));
+                inquiry.on_timer(MS, &Clock::at(now));
                 if now >= 12 {
                     let has_arrived = now >= arrival;
                     let transit = if has_arrived { Transit::Delivered } else { Transit::Underway };
                     inquiry.on_answer(transit, 1);
                 }
             }
+            inquiry.on_timer((30 - last) * MS, &Clock::at(30));
             let sample = Measured { bytes: 4096, took: 20 * MS, ended_at: 30 * MS };
             inquiry.blame(sample, &Clock::at(30)).took / MS
         };

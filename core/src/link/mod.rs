@@ -482,7 +482,12 @@ impl Link {
         if self.health.note_progress(progress, self.is_waiting(), clock) {
             self.inquiry.forget();
         }
-        self.inquiry.on_timer(clock);
+    }
+
+    /// Notes that its session's timer has fired, `elapsed` after it last did.
+    pub fn on_timer(&mut self, elapsed: Nanos, clock: &Clock) -> DelayedAck {
+        self.inquiry.on_timer(elapsed, clock);
+        self.window.on_timer(clock)
     }
 
     /// Returns how a lazy link stands, if it has work outstanding (rule N3).

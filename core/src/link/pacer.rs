@@ -9,6 +9,10 @@ use crate::time::Nanos;
 const FIRST_BUDGET: u64 = 256 << 10;
 const LEAST_BUDGET: u64 = 16 << 10;
 
+/// While the processes wait for a processor, no sample shows a link's rate. Its budget may then grow
+/// to this, so that the link has work until they run again.
+const BLIND_BUDGET: u64 = 2 << 20;
+
 /// A link that has been found slow can be left with this, which is just enough for a sample.
 const LEAST_TRIAL: u64 = 4 << 10;
 
@@ -182,7 +186,8 @@ impl Pacer {
     /// one that grew only when full would stay small beside a large one for good.
     pub fn adjust(&mut self, measured: Measured, blamed: Nanos, target: Nanos) {
         (self.sample, self.suspect) = (None, false);
-        let drains = Self::drains(measured, target);
+        let at_best = Self::drains(Measured { took: blamed, ..measured }, target);
+        let drains = Self::drains(measured, target).max(at_best.min(BLIND_BUDGET));
         match blamed / target {
             0 | 1 => self.set_budget(drains.clamp(self.budget, self.budget * 2)),
             // With so little in flight, the link's rate cannot have caused the delay.
