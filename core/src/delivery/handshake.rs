@@ -197,8 +197,9 @@ impl<S: Storage> Delivery<S> {
             Verdict::Accepted if current && self.come_up(link, &hello) => return true,
             _ => {}
         }
+        let knock_took = self.link(link).dialer().knock_time(&self.clock);
         self.end_dial(link, None);
-        self.link_mut(link).dialer_mut().on_answered();
+        self.links[link].link.dialer_mut().on_answered(knock_took, &self.clock);
         if hello.verdict == Verdict::Invited && !self.link(link).is_up() {
             self.took(Detour::Invited);
             self.links[link].link.dialer_mut().on_invited(&self.clock);

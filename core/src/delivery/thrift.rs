@@ -1,4 +1,4 @@
-//! Which of a peer's links are worth a connection (rules N2 and N5).
+//! Which of a peer's links are worth a connection (rules N2, N5 and N7).
 
 use core::cmp::Reverse;
 
@@ -17,6 +17,9 @@ use crate::time::Nanos;
 /// A stalled link whose transport is still in doubt is relied on for so many stall timeouts. That
 /// outlasts the time for which TCP usually holds an acknowledgement back.
 const STALLS_IN_DOUBT: u64 = 10;
+
+/// With so many of a host's peers in use, they most likely all turn to each other.
+const CROWD: usize = 8;
 
 /// The links of a session that are to be dialled if they are down.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -117,8 +120,21 @@ impl<S: Storage> Delivery<S> {
         }
     }
 
+    /// Whether a first knock waits, as the peer is likely to be dialling already (rule N7).
+    fn holds_knock_back(&self, session: SessionIndex) -> bool {
+        let state = &self.sessions[session];
+        let is_crowded = |host| self.hosts.sessions(host).nth(CROWD - 1).is_some();
+        state.role != Role::Dialler
+            && state.greeting.expects_dial()
+            && self.hosts.of(session).is_some_and(is_crowded)
+    }
+
     /// Dials those of a session's links that are worth it, and returns when to look again.
     pub(super) fn poll_dials(&mut self, session: SessionIndex, need: Need) -> Option<Nanos> {
+        if need == Need::Contact && self.holds_knock_back(session) {
+            self.sessions[session].silence.pause();
+            return Some(self.clock.now + self.clock.tick);
+        }
         let choice = self.choose_links(session);
         let is_prompted = self.sessions[session].activity.is_prompted(&self.clock);
         let mut due = None;

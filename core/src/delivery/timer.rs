@@ -56,6 +56,9 @@ impl<S: Storage> Delivery<S> {
         let state = &mut self.sessions[session];
         state.activity.set_armed(true);
         let elapsed = state.activity.on_timer(&self.clock);
+        if elapsed >= self.clock.tick {
+            state.greeting.on_turn();
+        }
         // Timeouts pause while this end is suspended (rule O4).
         let elapsed = if state.suspension.is_running() { elapsed } else { 0 };
         self.advance_life(session, elapsed, client);

@@ -6,8 +6,16 @@ use crate::names::KNOCK;
 use crate::snapshot::stored;
 use crate::time::{Nanos, backoff};
 
-/// A peer that has answered so many keepalives has had the turns that a handshake takes.
+/// A peer that has answered so many keepalives, or finished so many knocks, has had the turns that
+/// a handshake takes.
 const TURNS: u8 = 3;
+
+/// A peer that has answered so many dials or knocks, and still has no link, is not merely busy.
+const ANSWERS: u8 = 6;
+
+/// A dial that nothing waits for is given so many dial timeouts. The peer may have accepted it, and
+/// would take its end for a fault.
+const IDLE_DIALS: u64 = 8;
 
 /// How soon one dial follows another. At each pace the pauses double up to a limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,7 +35,7 @@ struct Dial {
     began: Nanos,
     /// The far host has taken the connection, although the peer has not answered yet.
     reached: bool,
-    /// The keepalives that the peer has answered on other links since then.
+    /// The signs since then that the peer is running.
     turns: u8,
 }
 
@@ -55,6 +63,8 @@ pub(crate) struct Dialer {
     knocked: bool,
     /// Our last dial or knock had no answer from the peer.
     failed: bool,
+    /// It had one, but made no link.
+    was_answered: bool,
 }
 
 impl Dialer {
@@ -70,6 +80,11 @@ impl Dialer {
     /// Whether a dial is under way that has reached the far host.
     pub fn has_reached(&self) -> bool {
         self.dial.is_some_and(|dial| dial.reached)
+    }
+
+    /// Returns how long the knock that is under way has lasted, or 0 if there is none.
+    pub fn knock_time(&self, clock: &Clock) -> Nanos {
+        self.dial.filter(|dial| dial.epoch == KNOCK).map_or(0, |dial| clock.now - dial.began)
     }
 
     /// Returns when a dial began that has not reached the far host yet.
@@ -95,6 +110,11 @@ impl Dialer {
 
     pub fn refusal(&self) -> Option<Fault> {
         self.refusal
+    }
+
+    /// Whether the peer has answered our last attempt, and may yet be on its way to a link.
+    pub fn awaits_peer(&self) -> bool {
+        self.dial.is_none() && self.was_answered && self.attempts < ANSWERS
     }
 
     /// Whether a dial has only just begun, after one that was refused, and so is likely to be
@@ -146,7 +166,9 @@ impl Dialer {
     /// Whether our dials seem not to get through, now that a knock of the peer's has (rule R10).
     pub fn seems_blocked(&self, clock: &Clock) -> bool {
         match self.dial {
-            Some(dial) if dial.reached => clock.now - dial.began >= clock.dial,
+            Some(dial) if dial.reached => {
+                dial.turns >= TURNS && clock.now - dial.began >= clock.dial
+            }
             Some(dial) => self.unanswered || clock.now - dial.began >= clock.tick,
             None => self.unanswered,
         }
@@ -160,9 +182,10 @@ impl Dialer {
     pub fn on_dialled_by_peer(&mut self, epoch: u64) {
         self.dialled_by_peer = true;
         self.knocked |= epoch == KNOCK;
+        self.on_peer_turn();
     }
 
-    /// Notes that the peer has answered a keepalive on another link, and so is running.
+    /// Notes a sign that the peer is running.
     pub fn on_peer_turn(&mut self) {
         if let Some(dial) = self.dial.as_mut().filter(|dial| dial.reached) {
             dial.turns = dial.turns.saturating_add(1);
@@ -170,8 +193,10 @@ impl Dialer {
     }
 
     /// Notes that the peer itself has turned our last dial down, so that dial did get through.
-    pub fn on_answered(&mut self) {
-        (self.unanswered, self.failed) = (false, false);
+    /// After a knock the peer dials, which takes as long as the knock did.
+    pub fn on_answered(&mut self, knock_took: Nanos, clock: &Clock) {
+        (self.unanswered, self.failed, self.was_answered) = (false, false, true);
+        self.redial_at = self.redial_at.max(clock.now + (2 * knock_took).min(clock.silence));
     }
 
     /// Takes an invitation. The first after a knock is followed at once.
@@ -186,8 +211,14 @@ impl Dialer {
     /// answers it, so a dial that has got that far has a deadline only once the peer has had its
     /// turns, or if nothing `waits` for it.
     pub fn deadline(&self, waits: bool, clock: &Clock) -> Option<Nanos> {
-        let dial = self.dial.filter(|dial| dial.turns >= TURNS || !dial.reached || !waits)?;
-        Some(dial.began + clock.dial * if dial.reached { 2 } else { 1 })
+        let dial = self.dial?;
+        let timeouts = match dial.reached {
+            false => 1,
+            true if dial.turns >= TURNS => 2,
+            true if !waits => IDLE_DIALS,
+            true => return None,
+        };
+        Some(dial.began + timeouts * clock.dial)
     }
 
     pub fn on_reached(&mut self, epoch: u64) {
@@ -200,7 +231,7 @@ impl Dialer {
     /// Ends the dial without a link, and returns its epoch if there was one.
     pub fn fail(&mut self, refusal: Option<Fault>) -> Option<u64> {
         let dial = self.dial.take()?;
-        (self.refusal, self.failed) = (refusal, true);
+        (self.refusal, self.failed, self.was_answered) = (refusal, true, false);
         self.unanswered |= dial.epoch != KNOCK;
         Some(dial.epoch)
     }
@@ -214,7 +245,7 @@ impl Dialer {
     pub fn succeed(&mut self, clock: &Clock) -> Option<Nanos> {
         (self.refusal, self.ever_reached, self.unanswered) = (None, true, false);
         (self.invited_at, self.invitations) = (None, 0);
-        (self.knocked, self.failed) = (false, false);
+        (self.knocked, self.failed, self.was_answered) = (false, false, false);
         // This ends the wait that `make_way` began.
         self.redial_at = self.redial_at.min(clock.now + self.pause(clock));
         self.dial.take().map(|dial| dial.began)
@@ -238,7 +269,7 @@ impl Dialer {
 stored!(struct Dial as Dial { epoch, began, reached, turns });
 stored!(struct Dialer as Dialer {
     dial, redial_at, paused_at, attempts, refusal, ever_reached, unanswered, invited_at, invitations, dialled_by_peer,
-    knocked, failed
+    knocked, failed, was_answered
 });
 
 #[cfg(test)]
@@ -280,10 +311,15 @@ mod tests {
         dialer.begin(2, &start);
         assert_eq!(blocked(&dialer), [false, true, true]);
         dialer.on_reached(2);
+        // A busy peer's first knocks may well end before it has had time for our dial.
+        for _ in 0..TURNS {
+            assert_eq!(blocked(&dialer), [false; 3]);
+            dialer.on_dialled_by_peer(KNOCK);
+        }
         assert_eq!(blocked(&dialer), [false, false, true]);
         dialer.fail(None);
         assert_eq!(blocked(&dialer), [true; 3]);
-        dialer.on_answered();
+        dialer.on_answered(0, &start);
         assert_eq!(blocked(&dialer), [false; 3]);
     }
 

@@ -226,7 +226,8 @@ impl Link {
 
     /// Whether the transport reaches the far host, so that only the peer itself is silent (rule H5).
     pub fn leads_to_busy_peer(&self, clock: &Clock) -> bool {
-        self.is_connected() && self.health.is_path_alive() && !self.dialer.expects_refusal(clock)
+        let is_reached = self.is_connected() && self.health.is_path_alive();
+        (is_reached && !self.dialer.expects_refusal(clock)) || self.dialer.awaits_peer()
     }
 
     /// Whether the link is up, and answers as far as we know.

@@ -218,6 +218,7 @@ schema! {
         pub dialled_by_peer: bool,
         pub knocked: bool,
         pub failed: bool,
+        pub was_answered: bool,
     }
 
     pub struct Dial { pub epoch: u64, pub began: u64, pub reached: bool, pub turns: u8 }
@@ -301,7 +302,7 @@ schema! {
 
     pub enum Role { Dialler, Listener, Loopback }
 
-    pub struct Greeting { pub greeted: bool, pub announcing: bool, pub eager_limit: Option<u32> }
+    pub struct Greeting { pub greeted: bool, pub announcing: bool, pub turns: u8, pub eager_limit: Option<u32> }
 
     pub struct Order { pub next: u64, pub expected: u64 }
 

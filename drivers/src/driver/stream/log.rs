@@ -127,10 +127,16 @@ impl Log {
         }
     }
 
-    /// Frees the room that holds nothing.
+    /// Frees the room that holds nothing. Frames that are still kept get a block of their own: where
+    /// acknowledgements lag by a frame, the open one would never be free.
     pub fn shrink(&mut self) {
+        if self.unsent().is_empty() && !self.open.runs.is_empty() {
+            self.open.bytes.shrink_to(self.sent + LEAST_ROOM);
+            self.kept.push_back(mem::take(&mut self.open));
+            self.sent = 0;
+        }
         self.spare = Vec::new();
-        self.kept.shrink_to_fit();
+        self.kept.shrink_to(4 * self.kept.len());
         self.open.runs.shrink_to_fit();
         self.open.bytes.shrink_to(LEAST_ROOM);
     }
@@ -176,6 +182,21 @@ mod tests {
         log.shrink();
         let lists = [log.spare.capacity(), log.kept.capacity(), log.open.runs.capacity()];
         assert_eq!((lists, log.open.bytes.capacity()), ([0; 3], LEAST_ROOM));
+    }
+
+    #[test]
+    fn a_log_that_shrinks_keeps_only_the_frames_that_lag() {
+        let mut log = Log::default();
+        for number in 0..20 {
+            let start = log.filled();
+            log.tail().resize(start + 4000, 0);
+            log.keep(number, start);
+            log.consume(4000);
+            log.acknowledge(number);
+            log.shrink();
+            let room = log.kept.iter().chain([&log.open]).map(|block| block.bytes.capacity());
+            assert!(room.sum::<usize>() <= 4000 + 2 * LEAST_ROOM);
+        }
     }
 
     #[test]

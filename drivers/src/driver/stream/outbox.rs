@@ -25,6 +25,9 @@ const PACKED_PAYLOAD: u64 = 1024;
 /// A whole message is copied up to this length. It may then leave with no gather list at all.
 const PACKED_MESSAGE: u64 = 4096;
 
+/// An inline frame's header and framing take no more than this.
+const MOST_INLINE_OVERHEAD: usize = 96;
+
 /// Returns what is left of a span after its first `len` bytes.
 #[inline]
 pub(crate) fn after(span: Span, len: usize) -> Span {
@@ -137,6 +140,7 @@ impl Outbox {
         }
         let (start, header) = (self.log.filled(), frame.header_len());
         let tail = self.log.tail();
+        tail.reserve(payload.len() + MOST_INLINE_OVERHEAD);
         self.framing.begin(tail, header + payload.len());
         let header_end = tail.len() + header;
         tail.extend_from_slice(&frame.padded_header());

@@ -115,8 +115,10 @@ pub(super) fn mtu(socket: &Socket) -> Option<u32> {
 }
 
 pub(super) fn medium(socket: &Socket) -> Medium {
+    let peer_ip = || Some(socket.peer_addr().ok()?.as_socket()?.ip());
     match local_ip(socket) {
-        Some(ip) if ip.is_loopback() => Medium::new(true, 0),
+        // Packets for one of the host's own addresses go through the loopback device too.
+        Some(ip) if ip.is_loopback() || peer_ip() == Some(ip) => Medium::new(true, 0),
         _ => Medium::new(false, mtu(socket).unwrap_or(0) as usize),
     }
 }

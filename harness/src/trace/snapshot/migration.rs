@@ -122,6 +122,7 @@ fn session(old: &old::Session) -> new::Session {
         greeting: new::Greeting {
             greeted: old.greeted,
             announcing: old.announces,
+            turns: 0,
             eager_limit: old.eager_limit,
         },
         order: new::Order { next: old.next_sequence, expected: old.expected_sequence },
