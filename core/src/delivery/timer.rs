@@ -11,7 +11,7 @@ use crate::table::SessionIndex;
 use crate::time::{Instant, Nanos};
 
 /// A sentry with no traffic sends keepalives at so many times their usual interval.
-const IDLE_SENTRY_INTERVALS: u64 = 4;
+const IDLE_SENTRY_INTERVALS: u64 = 8;
 
 /// How closely a peer that is wanted is watched.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

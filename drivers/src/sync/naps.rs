@@ -27,7 +27,13 @@ pub(super) struct Naps {
 impl Naps {
     pub fn new() -> Self {
         let usage = Usage::default();
-        Self { len: SHORTEST, waited: Duration::ZERO, before_poll: usage, after_poll: usage, last: usage }
+        Self {
+            len: SHORTEST,
+            waited: Duration::ZERO,
+            before_poll: usage,
+            after_poll: usage,
+            last: usage,
+        }
     }
 
     pub fn len(&self) -> Duration {

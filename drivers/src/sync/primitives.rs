@@ -60,7 +60,8 @@ mod real {
             }
         });
         let time = |usage: libc::rusage| -> Duration {
-            let duration = |it: libc::timeval| Duration::new(it.tv_sec as u64, it.tv_usec as u32 * 1000);
+            let duration =
+                |it: libc::timeval| Duration::new(it.tv_sec as u64, it.tv_usec as u32 * 1000);
             duration(usage.ru_utime) + duration(usage.ru_stime)
         };
         Usage {

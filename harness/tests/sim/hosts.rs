@@ -34,7 +34,8 @@ fn longest_delay(cut: Fault) -> Duration {
     let mut scenario = star(2000, 2, 800);
     scenario.faults.push(Fault { trigger: Trigger::At(us(700_500)), lasts: ms(2000), ..cut });
     let times = times(&run(&scenario), 400 * EACH_ROUND as u32);
-    let delay = |(place, at): (usize, Duration)| at.saturating_sub(ms(2 * (place / EACH_ROUND) as u64));
+    let delay =
+        |(place, at): (usize, Duration)| at.saturating_sub(ms(2 * (place / EACH_ROUND) as u64));
     times.into_iter().enumerate().map(delay).max().unwrap()
 }
 

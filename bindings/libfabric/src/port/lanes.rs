@@ -8,11 +8,16 @@ use rerail_drivers::Endpoint;
 
 use super::completions::Entry;
 
+/// A reader that always finds entries waiting still takes input after so many reads.
+const MOST_READS_UNPOLLED: u8 = 32;
+
 #[derive(Default)]
 pub struct Lanes {
     lanes: [VecDeque<Entry>; 2],
     /// The last call polled, and had something to report.
     just_polled: bool,
+    /// The reads since the last that polled.
+    reads_unpolled: u8,
 }
 
 impl Lanes {
@@ -37,7 +42,8 @@ impl Lanes {
     ///
     /// It takes no input if the reader would only be delayed by that. Programs read until the queue
     /// is empty before they answer a message. So the read that follows a fruitful one does not
-    /// poll, which on TCP would put a system call into every round trip.
+    /// poll, which on TCP would put a system call into every round trip. Nor do most
+    /// reads that find entries waiting, as when receives drain a backlog.
     #[inline]
     pub fn read(
         &mut self,
@@ -47,7 +53,9 @@ impl Lanes {
         mut take: impl FnMut(&Entry),
     ) {
         let waiting = self.lanes[lane].len() + endpoint.completions().len();
-        let polls = !self.just_polled && !(1..=waiting).contains(&wanted);
+        let is_served = wanted > 0 && waiting > 0 && self.reads_unpolled < MOST_READS_UNPOLLED;
+        let polls = !self.just_polled && !is_served;
+        self.reads_unpolled = if polls { 0 } else { self.reads_unpolled.saturating_add(1) };
         if polls {
             endpoint.poll()
         } else {

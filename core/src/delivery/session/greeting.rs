@@ -75,7 +75,9 @@ impl Stored for Greeting {
         schema::Greeting { greeted, announcing, turns, eager_limit: met.then_some(eager_limit) }
     }
 
-    fn load(&schema::Greeting { greeted, announcing, turns, eager_limit }: &schema::Greeting) -> Self {
+    fn load(
+        &schema::Greeting { greeted, announcing, turns, eager_limit }: &schema::Greeting,
+    ) -> Self {
         Self {
             greeted,
             announcing,
