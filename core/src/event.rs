@@ -81,7 +81,7 @@ pub enum Event {
     /// can touch memory any more.
     Fenced(Connection),
     /// A fuller answer to [`Action::Check`](crate::Action::Check) than [`Reached`](Self::Reached),
-    /// which stands for [`Transit::Delivered`]. Optional: it halves the stall at a cut, and spares a
+    /// which stands for [`Transit::Underway`]. Optional: it halves the stall at a cut, and spares a
     /// link that is only held back.
     Checked(Connection, Transit),
 }

@@ -13,13 +13,39 @@ from pathlib import Path
 import comparison
 from comparison import attempt, skip
 from hosts import level_loopback
-from parts import checksums, load, matching, mpi, ranks, resent, scale, shm, stall, striping, tcp, uneven
+from parts import (
+    checksums,
+    load,
+    matching,
+    mpi,
+    ranks,
+    resent,
+    scale,
+    shm,
+    stall,
+    striping,
+    tcp,
+    uneven,
+)
 from setting import Setting
 from stacks import Mpich, OpenMpi
 
 PARTS = {
     part.__name__.removeprefix("parts."): part
-    for part in (tcp, checksums, shm, matching, mpi, ranks, striping, uneven, stall, load, resent, scale)
+    for part in (
+        tcp,
+        checksums,
+        shm,
+        matching,
+        mpi,
+        ranks,
+        striping,
+        uneven,
+        stall,
+        load,
+        resent,
+        scale,
+    )
 }
 
 
@@ -38,7 +64,13 @@ def parse() -> argparse.Namespace:
         help="an Open MPI, with its UCX; may be repeated (default: /usr)",
     )
     add("--mpich", type=Path, metavar="PREFIX", help="an MPICH (default: none)")
-    add("--ranks", type=comparison.count, action="append", metavar="N", help="the size of an all-to-all; may be repeated (default: 64 and 128)")
+    add(
+        "--ranks",
+        type=comparison.count,
+        action="append",
+        metavar="N",
+        help="the size of an all-to-all; may be repeated (default: 64 and 128)",
+    )
     add("--plot", type=Path, metavar="FILE.svg", help="draw latency and bandwidth against size")
     options = parser.parse_args()
 

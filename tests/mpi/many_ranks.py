@@ -37,7 +37,9 @@ def frames_and_links(setup: Setup) -> None:
     with hosts(), begin(setup, program) as job:
         program.finish(job)
         require_calm(job)
-        frames, links = (job.totals(name).total() / ranks / (ranks - 1) for name in ("frames", "links"))
+        frames, links = (
+            job.totals(name).total() / ranks / (ranks - 1) for name in ("frames", "links")
+        )
         require(1 <= frames / rounds <= 1.5, f"{frames / rounds:.2f} frames for each message")
         require(1 <= links <= 1.25, f"{links:.2f} links for each peer")
 
@@ -77,7 +79,9 @@ def survives_cuts(setup: Setup, ranks: int) -> None:
     program = programs.ours(setup, "jobs", "rounds", ranks)
 
     def lines(job: Job, text: str) -> Counter[str]:
-        return Counter(re.findall(rf"rerail\[(host\d:\d+)\].* {text}", job.read("log")))
+        # A device that goes down also ends the path to the ranks of its own host.
+        found = re.findall(rf'rerail\[(host\d):(\d+)\].* {text}.* host="(\w+)"', job.read("log"))
+        return Counter(f"{own}:{process}" for own, process, far in found if far != own)
 
     def await_lines(job: Job, text: str, each: int) -> None:
         def have_come() -> bool:
@@ -121,4 +125,7 @@ def ranks(setup: Setup) -> Iterator[Test]:
     yield "one_descriptor_for_each_peer", partial(has_few_descriptors, setup, 72)
     yield f"{size}_ranks_survive_cuts", partial(survives_cuts, setup, size)
     for control in CONGESTION_CONTROLS:
-        yield f"{size}_ranks_stay_calm_{control}", partial(stays_calm, setup, control, size, seconds)
+        yield (
+            f"{size}_ranks_stay_calm_{control}",
+            partial(stays_calm, setup, control, size, seconds),
+        )

@@ -101,5 +101,9 @@ def jobs(setup: Setup) -> Iterator[Test]:
     yield f"sixteen_ranks_{times}_times", partial(run, setup, sixteen, times)
     yield "a_killed_rank_ends_the_job", killed
     yield "a_sender_computes", computing
-    for name, ranks in ("a_flood_hides_no_sender", 3), ("unmatched_100_mb", 2), ("a_million_receives", 2):
+    for name, ranks in (
+        ("a_flood_hides_no_sender", 3),
+        ("unmatched_100_mb", 2),
+        ("a_million_receives", 2),
+    ):
         yield name, partial(run, setup, programs.ours(setup, "jobs", name, ranks))

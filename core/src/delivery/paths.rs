@@ -94,6 +94,14 @@ impl<S: Storage> Delivery<S> {
         let fit = self.hosts.sessions(host).filter(|&session| self.can_be_sentry(session));
         let sentry = fit.min_by_key(|&session| self.lot(session));
         self.set_sentry(host, sentry, self.clock.now + self.clock.dial);
+        // With no sentry, those that we wait for must test their own links.
+        let mut previous = None;
+        while let Some(session) = self.hosts.next(host, previous).filter(|_| sentry.is_none()) {
+            previous = Some(session);
+            if self.sessions[session].vigil.is_awaited() {
+                self.arm_timer(session);
+            }
+        }
     }
 
     fn set_sentry(&mut self, host: HostId, sentry: Option<SessionIndex>, settles_at: Nanos) {
@@ -121,6 +129,8 @@ impl<S: Storage> Delivery<S> {
         self.hosts.send_to_back(host, session);
         if let Some(link) = self.sessions[session].links.first_carrier() {
             self.took(Detour::Visited);
+            // Posting would do this, but a driver that is stuck may never ask for the frame.
+            self.arm_timer(session);
             self.send_keepalive(link);
         }
     }

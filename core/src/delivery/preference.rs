@@ -41,7 +41,8 @@ impl<S: Storage> Delivery<S> {
             // Until the order has changed, the peer knows it.
             advice.set(Advice::PREFERRED, is_first && is_reordered);
         } else {
-            let is_lossy = self.link_mut(link).health_mut().take_lossy();
+            let company = self.company(link);
+            let is_lossy = self.link_mut(link).health_mut().take_lossy(company);
             advice.set(Advice::ASIDE, is_lossy || self.link(link).is_set_aside());
             advice.set(Advice::LIGHT, kind == Kind::KeepaliveAck && backlog == Backlog::Light);
             advice.set(Advice::QUIET, kind == Kind::KeepaliveAck && backlog == Backlog::Negligible);
@@ -91,15 +92,16 @@ impl<S: Storage> Delivery<S> {
     pub(super) fn watch_for_loss(&mut self, link: LinkIndex) {
         // A false verdict would move all the peers of a host, and the far end judges its own direction.
         let was_delivered = self.link(link).inquiry().transit() == Some(Transit::Delivered);
-        if was_delivered && self.company(link) != Company::None {
+        let company = self.company(link);
+        if was_delivered && company != Company::None {
             self.link_mut(link).health_mut().forget_hiccups();
         }
-        if !self.link(link).health().seems_lossy() {
+        if !self.link(link).health().seems_lossy(company) {
             return;
         }
         self.took(Detour::Lossy);
         if self.chooses(self.session_of(link)) {
-            self.link_mut(link).health_mut().take_lossy();
+            self.link_mut(link).health_mut().forget_hiccups();
             self.on_outdone(link);
         } else {
             self.owe(link, Owed::STATUS);

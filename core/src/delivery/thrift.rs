@@ -18,6 +18,9 @@ use crate::time::Nanos;
 /// outlasts the time for which TCP usually holds an acknowledgement back.
 const STALLS_IN_DOUBT: u64 = 10;
 
+/// Connections count as short for so many silence timeouts, which outlasts any round of dials.
+const SILENCES_FRUGAL: u64 = 60;
+
 /// With so many of a host's peers in use, they most likely all turn to each other.
 const CROWD: usize = 8;
 
@@ -32,10 +35,10 @@ enum Choice {
 }
 
 impl<S: Storage> Delivery<S> {
-    /// Keeps to one connection for each peer, for as long as its patience. With `shed`, it also
+    /// Keeps to one connection for each peer, for a while. With `shed`, it also
     /// ends those that are spare (rule N5).
     pub fn economise(&mut self, shed: bool) {
-        self.frugal_until = self.clock.now + self.clock.patience;
+        self.frugal_until = self.clock.now + SILENCES_FRUGAL * self.clock.silence;
         if shed {
             self.for_each_session(Self::shed_spare_links);
         }

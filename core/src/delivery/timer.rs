@@ -155,9 +155,15 @@ impl<S: Storage> Delivery<S> {
         }
         self.review_sentry(session);
         firing.again_by(self.unsettled_until(session));
+        if self.is_sentry(session) {
+            // It must hand the role on then, as the others have no timers of their own.
+            firing.again_by(self.sessions[session].vigil.needed_until(&self.clock));
+        }
         self.follow_sentry(session);
         // Only an answer of its own shows that a peer has not been silent for too long (rule E4).
-        let has_own_tests = self.awaits_recovery(session) || (awaited && self.clock.peer.is_some());
+        // And a host whose peers are all suspended or refuse has no sentry to rely on.
+        let is_unguarded = self.clock.peer.is_some() || self.sentry_of(session).is_none();
+        let has_own_tests = self.awaits_recovery(session) || (awaited && is_unguarded);
         let is_lazy = self.is_at_ease(session) && !has_own_tests;
         self.set_lazy(session, is_lazy);
         let state = &self.sessions[session];

@@ -149,7 +149,7 @@ impl<S: Storage> Engine<S> {
                 services.on_read(delivery, delivery.live(connection)?, read)
             }
             Event::Exposed(region, key) => services.on_exposed(delivery, region, key),
-            Event::Reached(connection) => delivery.on_checked(connection, Transit::Delivered),
+            Event::Reached(connection) => delivery.on_checked(connection, Transit::Underway),
             Event::Checked(connection, transit) => delivery.on_checked(connection, transit),
             Event::Failed(connection, fault) => delivery.on_failed(connection, fault),
             Event::Fenced(connection) => delivery.on_fenced(connection).map(|fenced| {

@@ -1,5 +1,6 @@
 //! Telling a dead link from a busy peer, and trusting a link again (rules H1, H3, H6, H12 and H13).
 
+use super::Company;
 use super::rtt::RttEstimator;
 use crate::action::Cause;
 use crate::clock::Clock;
@@ -12,6 +13,10 @@ const STRIKES: u8 = 2;
 
 /// A link seems lossy after this many hiccups in a row.
 const HICCUPS: u8 = 3;
+
+/// Where processes share a host, a wait for a processor now and then ends like a hiccup, and a false
+/// verdict would move them all.
+const HICCUPS_IN_COMPANY: u8 = 8;
 
 /// The round trips that a returning link must make before it carries data.
 const PROBATION_ROUND_TRIPS: u8 = 2;
@@ -260,8 +265,8 @@ impl Health {
         self.waiting_since = None;
     }
 
-    pub fn seems_lossy(&self) -> bool {
-        self.hiccups >= HICCUPS
+    pub fn seems_lossy(&self, company: Company) -> bool {
+        self.hiccups >= if company == Company::None { HICCUPS } else { HICCUPS_IN_COMPANY }
     }
 
     pub fn forget_hiccups(&mut self) {
@@ -269,8 +274,8 @@ impl Health {
     }
 
     /// Says whether the link seems lossy, and if so begins the count anew.
-    pub fn take_lossy(&mut self) -> bool {
-        let seems_lossy = self.seems_lossy();
+    pub fn take_lossy(&mut self, company: Company) -> bool {
+        let seems_lossy = self.seems_lossy(company);
         if seems_lossy {
             self.hiccups = 0;
         }
@@ -403,7 +408,7 @@ mod tests {
             watch(&mut health, 0, Evidence::None, began - 5);
             assert!(watch(&mut health, 0, Evidence::None, began));
             health.on_progress(&Clock::at(began + lasts));
-            health.take_lossy()
+            health.take_lossy(Company::None)
         });
         assert_eq!(lossy, [false, false, false, false, false, true, false]);
     }

@@ -11,8 +11,8 @@ pub(crate) struct Inquiry {
     /// The last answer, and when the driver was last asked.
     transit: Option<Transit>,
     asked_at: Option<Nanos>,
-    /// The driver has not answered since. One that cannot tell never does.
-    is_open: bool,
+    /// The questions since the driver last answered. One that cannot tell never does.
+    unanswered: u8,
     /// The far host has so many of the link's frames.
     delivered: u64,
     /// Since when a lazy link has had later ones.
@@ -40,20 +40,21 @@ impl Inquiry {
         if self.asked_at.is_some_and(|at| clock.now < at + clock.tick) {
             return false;
         }
-        if core::mem::replace(&mut self.is_open, true) {
+        if self.unanswered > 0 {
             self.transit = None;
         }
+        self.unanswered = self.unanswered.saturating_add(1);
         self.asked_at = Some(clock.now);
         true
     }
 
     /// Takes an answer about a link that has sent so many frames, and says whether it is a new one.
     pub fn on_answer(&mut self, transit: Transit, sent: u64) -> bool {
-        self.is_open = false;
+        let is_first = core::mem::take(&mut self.unanswered) <= 1 && self.transit.is_none();
         if transit == Transit::Delivered {
             (self.delivered, self.in_doubt_since) = (sent, None);
-            // With no earlier answer, they may have been there all along.
-            if self.transit.is_none() {
+            // They may have been there all along.
+            if is_first {
                 self.pending_at = 0;
             }
         }
@@ -90,7 +91,7 @@ impl Inquiry {
     }
 }
 
-stored!(struct Inquiry as Inquiry { transit, asked_at, is_open, delivered, in_doubt_since, pending_at });
+stored!(struct Inquiry as Inquiry { transit, asked_at, unanswered, delivered, in_doubt_since, pending_at });
 
 #[cfg(test)]
 mod tests {

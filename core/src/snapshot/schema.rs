@@ -243,7 +243,7 @@ schema! {
     pub struct Inquiry {
         pub transit: Option<Transit>,
         pub asked_at: Option<u64>,
-        pub is_open: bool,
+        pub unanswered: u8,
         pub delivered: u64,
         pub in_doubt_since: Option<u64>,
         pub pending_at: u64,

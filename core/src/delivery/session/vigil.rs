@@ -36,6 +36,11 @@ impl Vigil {
         clock.now < self.needed_until
     }
 
+    /// Returns when the peer will no longer be needed, if that is known.
+    pub fn needed_until(&self, clock: &Clock) -> Option<Nanos> {
+        (self.is_needed(clock) && !self.is_awaited()).then_some(self.needed_until)
+    }
+
     /// Has the peer watched closely for one keepalive interval from now.
     pub fn alert(&mut self, clock: &Clock) {
         self.alert_until = clock.now + clock.keepalive;

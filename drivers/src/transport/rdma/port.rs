@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io;
 use std::mem::take;
 
-use rerail_core::{Access, Connection, Event, Fault, InlineFrame, RailId, Settings};
+use rerail_core::{Access, Connection, Event, Fault, InlineFrame, RailId, Settings, Transit};
 use slab::Slab;
 
 use super::adapter::{Adapter, Completion, Key, Order, Outcome, PortEvent};
@@ -150,7 +150,7 @@ impl<A: Adapter> Port<A> {
         let packets = &mut channel.outbox.packets;
         if channel.checking && packets.queue.is_idle() {
             channel.checking = false;
-            channel.connection.inspect(|&connection| host.report(Event::Reached(connection)));
+            channel.connection.inspect(|&it| host.report(Event::Checked(it, Transit::Delivered)));
         }
         let most = packets.window_bytes().min(self.sizes.window * self.sizes.slot);
         if take(&mut packets.staging_full) && packets.staging.capacity() < most {
