@@ -75,7 +75,7 @@ def waits_quietly(setup: Setup) -> None:
 
 
 def survives_cuts(setup: Setup, ranks: int) -> None:
-    """Each cut strikes the rail that the last has left. A rank logs it once, and counts its peers."""
+    """Each cut strikes the rail that the last has left. A rank logs it once, with a count."""
     program = programs.ours(setup, "jobs", "rounds", ranks)
 
     def lines(job: Job, text: str) -> Counter[str]:
@@ -107,7 +107,7 @@ def survives_cuts(setup: Setup, ranks: int) -> None:
 
 
 def has_few_descriptors(setup: Setup, hard: int) -> None:
-    """Large messages among 32 ranks would like 62 connections, and a rank starts with about 30 descriptors."""
+    """Large messages among 32 ranks would like 62 connections. A rank starts with about 30."""
     program = programs.ours(setup, "jobs", "all_to_all", 32)
     program = replace(program, command=["prlimit", f"--nofile=40:{hard}", *program.command])
     with hosts(), begin(setup, program) as job:

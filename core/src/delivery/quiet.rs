@@ -14,12 +14,14 @@ use crate::time::Nanos;
 const STALLS_TO_LAST_CHECK: u64 = 10;
 
 impl<S: Storage> Delivery<S> {
-    /// Asks for prompt acknowledgements from every peer, for one keepalive interval or more.
+    /// Asks for prompt acknowledgements from every peer, for one keepalive interval or more, and
+    /// sends those that we hold back.
     pub fn hurry(&mut self) {
         let until = self.clock.now + 2 * self.clock.keepalive;
         if self.hurry_until + self.clock.keepalive <= until {
             self.hurry_until = until;
             self.for_each_session(|delivery, session| {
+                delivery.flush_acks(session);
                 if delivery.any_link(session, |link| link.is_lazy() && link.is_waiting()) {
                     delivery.fire_timer_now(session);
                 }
@@ -78,7 +80,7 @@ impl<S: Storage> Delivery<S> {
         };
         if is_lost || clock.now >= give_up_at {
             self.alert(session);
-            return None;
+            return Some(clock.now);
         }
         let checks = [since, doubt_at, last_at];
         let was_asked = link.inquiry().was_asked_since(since);

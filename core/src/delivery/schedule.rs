@@ -3,6 +3,9 @@
 //!
 //! The fast path never reads or sets a deadline. It only makes sure that its session's timer is
 //! *armed*, which means that it fires within a tick. The timer then finds out what has moved.
+//!
+//! While a session's own timer fires, neither arming it nor firing it has any effect. Those steps
+//! return their deadlines instead.
 
 use super::{Delivery, Links};
 use crate::link::{Link, Load, Owed, Phase};

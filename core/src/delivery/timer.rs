@@ -34,7 +34,8 @@ pub(crate) struct Firing {
 }
 
 impl Firing {
-    fn again_by(&mut self, due: Option<Nanos>) {
+    /// Has the timer fire again by `due`, if that is a time.
+    pub fn again_by(&mut self, due: Option<Nanos>) {
         self.due = self.due.into_iter().chain(due).min();
     }
 }

@@ -110,12 +110,13 @@ impl<S: Storage> Engine<S> {
     /// Asks the peers that hold acknowledgements back to send them now, and for a
     /// [`probe_interval`](crate::Settings::probe_interval) from now (rule L6). Call it while waiting
     /// for copied messages to be delivered. Only peers with a [host](Self::set_host) hold any back.
+    /// It also sends those that this end holds.
     pub fn hurry(&mut self) {
         self.delivery.hurry();
     }
 
-    /// Says that connections are short, as when few descriptors are left. For the next
-    /// [`patience`](crate::Settings::patience), a peer is dialled only while no link to it works.
+    /// Says that connections are short, as when few descriptors are left. For 60 times the
+    /// [`silence_timeout`](crate::Settings::silence_timeout), a peer is dialled only while no link to it works.
     /// With `shed`, each peer's spare links are restarted too (rule N5).
     pub fn economise(&mut self, shed: bool) {
         self.delivery.economise(shed);
@@ -209,6 +210,7 @@ impl<S: Storage> Engine<S> {
         let Self { delivery, services } = self;
         if delivery.needs_links(session) {
             let needed = services.on_timer(delivery, session);
+            firing.again_by(services.exhaustion_due(delivery, session));
             delivery.service_links(&mut firing, needed, services);
         }
         let released = delivery.is_removed(session) && services.on_removed(delivery, session);

@@ -9,6 +9,7 @@ use crate::report::Detour;
 use crate::request::{Completion, Envelope};
 use crate::storage::Storage;
 use crate::table::{InboundIndex, LinkIndex, SessionIndex};
+use crate::time::Nanos;
 
 impl<S: Storage> Services<S> {
     /// Takes back the entries of a link's log that have been delivered, and offers the room that
@@ -113,6 +114,11 @@ impl<S: Storage> Services<S> {
     /// Does what is due for a peer, and says whether that needs its links.
     pub fn on_timer(&mut self, delivery: &mut Delivery<S>, session: SessionIndex) -> bool {
         self.credits.on_timer(delivery, session, self.sender.has_queued(session))
+    }
+
+    /// Returns when a peer that no credit is left for must be reported (rule P5).
+    pub fn exhaustion_due(&self, delivery: &Delivery<S>, session: SessionIndex) -> Option<Nanos> {
+        self.credits.exhaustion_due(session, delivery.clock())
     }
 
     /// Drops what is left of a removed peer, and says whether that is all gone.

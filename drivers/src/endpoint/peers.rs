@@ -102,7 +102,10 @@ impl Endpoint {
     pub fn linger(&mut self) {
         let (can_run, failed_before) =
             (!self.in_turn && !std::thread::panicking(), self.unheard_failure);
-        if can_run && !self.is_drained() && self.host.engine.suspension() == Suspension::Running {
+        if can_run && self.host.engine.suspension() == Suspension::Running {
+            // Peers that linger too wait for the acknowledgements that this end holds back.
+            self.host.engine.hurry();
+            self.flush();
             self.drain(Some(LINGER));
         }
         let sends = self.host.memory.copies.sends() + self.usage().inline_frames as usize;

@@ -78,6 +78,21 @@ fn n6_a_covered_peer_whose_death_goes_unheard_is_given_up() {
     }
 }
 
+#[test]
+fn n4_a_visit_that_goes_unanswered_soon_brings_another_link() {
+    for peer in 1..PEERS {
+        let mut scenario = star(8, 1000, 1);
+        for from in (1..PEERS).map(Some) {
+            let wanted = Receive { from, tag: 1, ..Receive::default() };
+            scenario.call(ms(10), 0, 1, Request::Receive(wanted));
+        }
+        let hole = fault(FaultKind::Hole(Direction::Both), Rails::One(0), ms(5000), ms(15_500));
+        scenario.faults.push(Fault { peer: Some(peer), ..hole });
+        // The hole lasts for one round of visits, so no second visit can be what finds it.
+        assert!(count(&run(&scenario), "restart_on_suspicion") > 0, "peer {peer}");
+    }
+}
+
 fn cluster(options: &str) -> Vec<Value> {
     let mut command = Command::new(env!("CARGO_BIN_EXE_rerail"));
     let output = command.args(["cluster", "--json"]).args(options.split(' ')).output().unwrap();
@@ -106,10 +121,9 @@ fn background_frames_and_log_lines_grow_with_hosts_and_not_with_ranks() {
 #[test]
 fn a_halo_exchange_stripes_and_survives_a_dead_switch() {
     for job in cluster("--hosts 16 --ranks 64 --pattern halo --fault switch") {
-        assert!(
-            job["connections"].as_u64() > Some(6) && job["stall"].as_f64() < Some(0.01),
-            "{job}"
-        );
+        let figure = |name: &str| job[name].as_f64().unwrap();
+        assert!(figure("connections") > 6.0 && figure("log_lines") > 0.0, "{job}");
+        assert!(figure("stall") < 0.01, "{job}");
     }
 }
 

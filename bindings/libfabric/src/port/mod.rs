@@ -32,6 +32,9 @@ const LINGER: Duration = Duration::from_secs(10);
 /// How long it then takes to tell the peers, if it is abandoning other sends.
 const FAREWELL: Duration = Duration::from_millis(200);
 
+/// How long a process that exits with an open endpoint waits for injects beyond the copy limit.
+const AT_EXIT: Duration = Duration::from_secs(1);
+
 /// The `tracing` target of each rail's totals, which a close logs at the level `DEBUG`.
 const TOTALS: &str = "rerail::totals";
 
@@ -161,6 +164,13 @@ impl Port {
     /// Goes on delivering the sends that have been reported complete, for a moment.
     pub fn linger(&self) {
         self.shared.with(Endpoint::linger);
+        // That does not wait for injects beyond the copy limit, which are among the incomplete sends.
+        let has_sent_all = |endpoint: &mut Endpoint| (endpoint.usage().sends == 0).then_some(());
+        if self.with(|_, state| state.sender.has_loose_injects())
+            && self.shared.wait_for(Some(AT_EXIT), has_sent_all).is_none()
+        {
+            tracing::warn!("some sends that were complete may be lost: the process exits first");
+        }
     }
 
     /// Drops the operations that are not complete. Afterwards nothing uses the program's buffers.

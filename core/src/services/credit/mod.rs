@@ -12,6 +12,7 @@ use self::account::{Granting, Plea, Spending};
 use self::pool::Pool;
 use self::wish::Wish;
 use crate::action::Post;
+use crate::clock::Clock;
 use crate::delivery::{Control, Delivery, Entry, Header};
 use crate::report::{Credit, Detour, PeerReport};
 use crate::settings::Settings;
@@ -543,6 +544,14 @@ impl<S: Storage> Credits<S> {
         self.recall(delivery);
     }
 
+    /// Returns when a peer's wait is to be reported. Idle peers hand credit back within the idle
+    /// timeout, so only a longer one is exhaustion.
+    pub fn exhaustion_due(&self, session: SessionIndex, clock: &Clock) -> Option<Nanos> {
+        let account = &self.accounts[session];
+        let since = account.exhausted_since.filter(|_| !account.exhaustion_reported)?;
+        Some(since + 2 * clock.idle)
+    }
+
     /// Does what is due for a peer's credit. `sending` says that an envelope waits to leave for it.
     /// Says whether credit needs the peer's links.
     pub fn on_timer(
@@ -551,14 +560,14 @@ impl<S: Storage> Credits<S> {
         session: SessionIndex,
         sending: bool,
     ) -> bool {
-        let (now, idle_timeout) = (delivery.now(), delivery.clock().idle);
+        let now = delivery.now();
         if self.accounts[session].starved && self.grant(delivery, session) {
             self.recall(delivery);
         }
+        let overdue = self.exhaustion_due(session, delivery.clock()).is_some_and(|due| now >= due);
         let account = &mut self.accounts[session];
-        // Idle peers hand credit back within the idle timeout, so only a longer wait is exhaustion.
-        let overdue = account.exhausted_since.is_some_and(|since| now - since >= 2 * idle_timeout);
-        if overdue && !core::mem::replace(&mut account.exhaustion_reported, true) {
+        if overdue {
+            account.exhaustion_reported = true;
             delivery.took(Detour::Exhausted);
             delivery.notify_exhausted(session);
         }

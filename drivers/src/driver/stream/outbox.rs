@@ -140,7 +140,9 @@ impl Outbox {
         }
         let (start, header) = (self.log.filled(), frame.header_len());
         let tail = self.log.tail();
-        tail.reserve(payload.len() + MOST_INLINE_OVERHEAD);
+        if tail.capacity() == 0 {
+            tail.reserve(payload.len() + MOST_INLINE_OVERHEAD);
+        }
         self.framing.begin(tail, header + payload.len());
         let header_end = tail.len() + header;
         tail.extend_from_slice(&frame.padded_header());

@@ -11,6 +11,9 @@ const GATHERING: Duration = Duration::from_millis(100);
 /// A failure of a path that has not come back is news again after this long.
 const REMINDER: Duration = Duration::from_secs(60);
 
+/// One that struck a single peer may have been that peer's own, and so hides others only this long.
+const LONE_REMINDER: Duration = Duration::from_secs(5);
+
 /// A rail of ours, and a rail of a far host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Path {
@@ -23,7 +26,7 @@ pub struct Path {
 #[derive(Debug)]
 enum Outage<Line> {
     Gathering { line: Line, peers: u32 },
-    Told { at: Duration },
+    Told { until: Duration },
 }
 
 /// Decides which failures and returns of links are worth a line of the log.
@@ -46,7 +49,7 @@ impl<Line> PathLog<Line> {
     pub fn on_down(&mut self, path: Path, now: Duration, line: impl FnOnce() -> Line) {
         match self.outages.get_mut(&path) {
             Some(Outage::Gathering { peers, .. }) => *peers += 1,
-            Some(Outage::Told { at }) if now < *at + REMINDER => {}
+            Some(Outage::Told { until }) if now < *until => {}
             _ => {
                 self.outages.insert(path, Outage::Gathering { line: line(), peers: 1 });
                 self.due.push_back((now + GATHERING, path));
@@ -76,10 +79,10 @@ impl<Line> PathLog<Line> {
     pub fn poll(&mut self, now: Duration) -> Option<(Line, u32)> {
         let (at, path) = self.due.front().copied().filter(|due| due.0 <= now)?;
         self.due.pop_front();
-        match self.outages.insert(path, Outage::Told { at })? {
-            Outage::Gathering { line, peers } => Some((line, peers)),
-            Outage::Told { .. } => None,
-        }
+        let Outage::Gathering { line, peers } = self.outages.remove(&path)? else { return None };
+        let until = at + if peers == 1 { LONE_REMINDER } else { REMINDER };
+        self.outages.insert(path, Outage::Told { until });
+        Some((line, peers))
     }
 }
 
@@ -101,7 +104,7 @@ mod tests {
             [log.poll(at(99)), log.poll(at(100)), log.poll(at(100))],
             [None, Some((0, 64)), None]
         );
-        log.on_down(PATH, at(5000), || 64);
+        log.on_down(PATH, at(59_000), || 64);
         assert_eq!(
             (log.deadline(), log.on_back(PATH), log.on_back(PATH)),
             (None, Some(None), None)
@@ -109,11 +112,11 @@ mod tests {
     }
 
     #[test]
-    fn a_brief_failure_is_told_before_its_end_and_a_lasting_one_again_after_a_minute() {
+    fn a_brief_failure_is_told_before_its_end_and_one_peers_does_not_hide_the_next() {
         let mut log = PathLog::default();
         log.on_down(PATH, at(0), || "brief");
         assert_eq!((log.on_back(PATH), log.deadline()), (Some(Some(("brief", 1))), None));
-        for (millis, line) in [(1000, "first"), (61_100, "again")] {
+        for (millis, line) in [(1000, "first"), (6100, "again")] {
             log.on_down(PATH, at(millis), || line);
             assert_eq!(log.poll(at(millis + 100)), Some((line, 1)));
         }
