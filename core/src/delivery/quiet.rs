@@ -14,19 +14,25 @@ use crate::time::Nanos;
 const STALLS_TO_LAST_CHECK: u64 = 10;
 
 impl<S: Storage> Delivery<S> {
-    /// Asks for prompt acknowledgements from every peer, for one keepalive interval or more, and
-    /// sends those that we hold back.
-    pub fn hurry(&mut self) {
+    /// Asks for prompt acknowledgements from every peer, for one keepalive interval or more. Says
+    /// whether they had not just been asked.
+    pub fn hurry(&mut self) -> bool {
         let until = self.clock.now + 2 * self.clock.keepalive;
-        if self.hurry_until + self.clock.keepalive <= until {
+        let is_new = self.hurry_until + self.clock.keepalive <= until;
+        if is_new {
             self.hurry_until = until;
             self.for_each_session(|delivery, session| {
-                delivery.flush_acks(session);
                 if delivery.any_link(session, |link| link.is_lazy() && link.is_waiting()) {
                     delivery.fire_timer_now(session);
                 }
             });
         }
+        is_new
+    }
+
+    /// Sends the acknowledgements that we hold back for any peer.
+    pub fn flush_all_acks(&mut self) {
+        self.for_each_session(Self::flush_acks);
     }
 
     /// Whether a session has nothing under way that calls for prompt acknowledgements.

@@ -112,7 +112,9 @@ impl<S: Storage> Engine<S> {
     /// for copied messages to be delivered. Only peers with a [host](Self::set_host) hold any back.
     /// It also sends those that this end holds.
     pub fn hurry(&mut self) {
-        self.delivery.hurry();
+        if self.delivery.hurry() {
+            self.delivery.flush_all_acks();
+        }
     }
 
     /// Says that connections are short, as when few descriptors are left. For 60 times the

@@ -70,7 +70,7 @@ impl<S: Storage> Services<S> {
     ) -> Result<SendId, CallError> {
         self.contexts.check(message.context)?;
         let send = Outbound::new(delivery.use_peer(message.peer, self)?, message, buffer, len);
-        self.sender.admit(delivery, &send).inspect_err(|_| delivery.hurry())?;
+        self.sender.admit(delivery, &send).inspect_err(|_| _ = delivery.hurry())?;
         if delivery.is_loopback(send.session) {
             return self
                 .send_loopback(delivery, send)
