@@ -76,7 +76,9 @@ impl Endpoint {
         let failures = self.host.attempts.failures(failed.link);
         let is_overdue = !failed.has_been_up
             && failures.is_some_and(|it| it.count > 0 && self.host.now >= it.since + SPARE_AFTER);
-        if links.len() >= LINKS_WITH_SPARES || !(all_fail || is_overdue) {
+        // A link is never removed, so one dial that a busy host has let run out is no reason for another.
+        let fails_again = all_fail && failures.is_some_and(|it| it.count > 1);
+        if links.len() >= LINKS_WITH_SPARES || !(fails_again || is_overdue) {
             return;
         }
         let mut spares = self.pairs(failed.peer, <dyn Driver>::spare_pairs);
