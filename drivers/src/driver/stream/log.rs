@@ -97,6 +97,12 @@ impl Log {
         !(self.open.runs.is_empty() && self.kept.is_empty())
     }
 
+    /// Whether [`Self::acknowledge`] has not been given this number yet.
+    #[inline]
+    pub fn is_news(&self, acked: u64) -> bool {
+        acked != self.acked
+    }
+
     /// Notes that the peer has the frames before the one numbered `acked`, and [trims](Self::trim).
     #[inline]
     pub fn acknowledge(&mut self, acked: u64) {

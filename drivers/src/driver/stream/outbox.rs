@@ -134,7 +134,9 @@ impl Outbox {
 
     #[inline]
     pub fn push_inline(&mut self, frame: &InlineFrame, payload: &[u8]) -> bool {
-        self.log.acknowledge(frame.acked);
+        if self.log.is_news(frame.acked) {
+            self.log.acknowledge(frame.acked);
+        }
         if !self.has_room() {
             return false;
         }
