@@ -7,6 +7,7 @@
 # A BUG is the name of a patch in this folder. With none, all are planted. Every patch must apply,
 # named or not. It fails if one does not, if the copy fails without a bug, or if a bug does not
 # compile or survives. Each patch names the space of the model checker that it is tried in.
+# One that random runs seldom show also names a scenario, in which a rule of the simulator must break.
 set -euo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
 root=$here/../..
@@ -53,13 +54,14 @@ verdict() {
     local log=$logs/$1 status=0
     timeout "$limit" "$rerail" "${@:2}" >"$log" 2>&1 || status=$?
     if ((status != 0)); then
-        ((status == 1)) && grep -Em1 '^(violation|seed [0-9]+): ' "$log" && return
+        ((status == 1)) && grep -Em1 '^(violation|seed [0-9]+): |\(the rule: ' "$log" && return
         fail "rerail ${*:2} ended with status $status and no violation; see $log"
     fi
 }
 
 check() { verdict "$1.check" check --trace "$logs/$1.trace" "${@:2}"; }
 simulate() { verdict "$1.sim" sim --random --no-shrink --seeds "$seeds"; }
+scenario_of() { sed -n 's/^Scenario: //p' "$patches/$1.patch"; }
 space_of() { sed -n 's/^Space: //p' "$patches/$1.patch"; }
 
 all=()
@@ -97,6 +99,10 @@ for bug in "${bugs[@]}"; do
     space=$(space_of "$bug")
     checked=$(check "$bug" --space "$space")
     simulated=$(simulate "$bug")
+    scenario=$(scenario_of "$bug") staged=
+    if [[ -n $scenario ]]; then
+        staged=$(verdict "$bug.scenario" sim "$tree/harness/scenarios/$scenario.toml")
+    fi
     if [[ -n $checked ]]; then
         "$rerail" replay "$logs/$bug.trace" >"$logs/$bug.replay" 2>&1 ||
             fail "the counterexample of $bug does not replay; see $logs/$bug.replay"
@@ -104,7 +110,8 @@ for bug in "${bugs[@]}"; do
     checked=${checked#violation: }
     echo "  model checker, in $space: ${checked:-nothing}"
     echo "  simulator, seeds $seeds: ${simulated:-nothing}"
-    [[ -n $checked$simulated ]] || survivors+=("$bug")
+    [[ -z $scenario ]] || echo "  simulator, $scenario: ${staged:-nothing}"
+    [[ -n $checked$simulated$staged ]] || survivors+=("$bug")
     uproot "$bug"
 done
 
