@@ -53,6 +53,8 @@ impl Space {
         space("send-both", STREAMS, BOTH, 3),
         space("put-both", PUTS, BOTH, 1),
         space("get-both", GETS, BOTH, 1),
+        // B's message can acknowledge A's envelope, so that only B's reads keep A's send waiting.
+        space("get-acked", GETS, [&[2], &[1]], 1).late_calls(),
         space("get-or-send", &[Stream, Get], [&[], &[3]], 2),
         space("dead-rail", STREAMS, [&[2], &[1]], 3).dead_rail(),
         space("tight", STREAMS, [&[1, 1], &[]], 2).tight(),
