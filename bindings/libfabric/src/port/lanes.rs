@@ -14,8 +14,8 @@ const MOST_READS_UNPOLLED: u8 = 32;
 #[derive(Default)]
 pub struct Lanes {
     lanes: [VecDeque<Entry>; 2],
-    /// The last call polled, and had something to report.
-    just_polled: bool,
+    /// The last call had something to report.
+    was_fruitful: bool,
     /// The reads since the last that polled.
     reads_unpolled: u8,
 }
@@ -26,16 +26,16 @@ impl Lanes {
         self.lanes[lane].push_back(entry);
     }
 
-    /// Notes a call that starts an operation, after which the next read polls.
+    /// Notes a call that starts an operation, after which a read that finds nothing polls.
     #[inline]
     pub(super) fn on_start(&mut self) {
-        self.just_polled = false;
+        self.was_fruitful = false;
     }
 
     /// Polls on behalf of the next read.
     pub(super) fn poll(&mut self, endpoint: &mut Endpoint) {
         endpoint.poll();
-        self.just_polled = true;
+        (self.was_fruitful, self.reads_unpolled) = (true, 0);
     }
 
     /// Makes progress, and gives `take` up to `wanted` successes, as far as the next failure.
@@ -52,14 +52,14 @@ impl Lanes {
         wanted: usize,
         mut take: impl FnMut(&Entry),
     ) {
+        // A receive that has found its message completes here.
+        endpoint.flush();
         let waiting = self.lanes[lane].len() + endpoint.completions().len();
-        let is_served = wanted > 0 && waiting > 0 && self.reads_unpolled < MOST_READS_UNPOLLED;
-        let polls = !self.just_polled && !is_served;
-        self.reads_unpolled = if polls { 0 } else { self.reads_unpolled.saturating_add(1) };
+        let is_served = self.was_fruitful || (wanted > 0 && waiting > 0);
+        let polls = !is_served || self.reads_unpolled >= MOST_READS_UNPOLLED;
+        self.reads_unpolled = if polls { 0 } else { self.reads_unpolled + 1 };
         if polls {
-            endpoint.poll()
-        } else {
-            endpoint.flush()
+            endpoint.poll();
         }
         let mut left = wanted;
         while left > 0 && self.is_failure_next(lane) == Some(false) {
@@ -78,7 +78,7 @@ impl Lanes {
                 None => {}
             }
         }
-        self.just_polled = polls && (left < wanted || !self.lanes[lane].is_empty());
+        self.was_fruitful = left < wanted || (polls && !self.lanes[lane].is_empty());
     }
 
     /// Moves the endpoint's completions into the lanes.
