@@ -133,14 +133,22 @@ impl Log {
         }
     }
 
-    /// Frees the room that holds nothing. Frames that are still kept get a block of their own: where
+    /// Frees the blocks that hold nothing. Frames that are still kept get a block of their own: where
     /// acknowledgements lag by a frame, the open one would never be free.
-    pub fn shrink(&mut self) {
+    pub fn free_blocks(&mut self) {
         if self.unsent().is_empty() && !self.open.runs.is_empty() {
             self.open.bytes.shrink_to(self.sent + LEAST_ROOM);
             self.kept.push_back(mem::take(&mut self.open));
             self.sent = 0;
+        } else if self.open.bytes.is_empty() && self.open.bytes.capacity() > LEAST_ROOM {
+            self.open.bytes = Vec::new();
         }
+        self.spare.clear();
+    }
+
+    /// Frees all the room that holds nothing.
+    pub fn shrink(&mut self) {
+        self.free_blocks();
         self.spare = Vec::new();
         self.kept.shrink_to(4 * self.kept.len());
         self.open.runs.shrink_to_fit();
@@ -187,7 +195,7 @@ mod tests {
 
         log.shrink();
         let lists = [log.spare.capacity(), log.kept.capacity(), log.open.runs.capacity()];
-        assert_eq!((lists, log.open.bytes.capacity()), ([0; 3], LEAST_ROOM));
+        assert_eq!((lists, log.open.bytes.capacity()), ([0; 3], 0));
     }
 
     #[test]

@@ -200,11 +200,12 @@ impl Stream {
         let was_used = self.outbox.take_used() | self.inbox.take_used();
         if !was_used {
             self.release(host);
+            self.outbox.shrink();
         }
         was_used || self.outbox.keeps_frames()
     }
 
-    /// Gives the room that holds nothing back to the allocator, which all streams share.
+    /// Gives the buffers that hold nothing back to the allocator, which all streams share.
     pub fn release(&mut self, host: &Host) {
         self.connection.inspect(|&connection| self.outbox.release(host.acked(connection)));
         self.inbox.shrink();

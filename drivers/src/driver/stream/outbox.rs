@@ -292,6 +292,11 @@ impl Outbox {
     /// Frees the room that holds nothing, now that the peer has `acked` frames.
     pub fn release(&mut self, acked: u64) {
         self.log.acknowledge(acked);
+        self.log.free_blocks();
+    }
+
+    /// Frees its lists too.
+    pub fn shrink(&mut self) {
         self.log.shrink();
         self.payloads.shrink_to_fit();
     }
