@@ -48,6 +48,9 @@ pub struct Config {
     pub tcp_address: Option<SocketAddr>,
     /// What peers call this process in their logs, such as `rank 3`. Default: its process number.
     pub label: Option<String>,
+    /// How many of the job's processes run on each host, as far as that is known. With more than
+    /// two, even the first peer on a host starts with one connection. Default 1.
+    pub processes_per_host: u32,
     /// Classes and weights. The last that fits a rail applies. Without one, shared memory has class
     /// 2, RDMA 1, TCP 0, and a caller's driver what it offers.
     pub tuning: Vec<RailTuning>,
@@ -136,6 +139,7 @@ impl Default for Config {
             tcp_ports: None,
             tcp_address: None,
             label: None,
+            processes_per_host: 1,
             tuning: Vec::new(),
             key: None,
             copy_limit: 64 << 20,

@@ -84,6 +84,19 @@ fn peers_with_other_devices_under_the_same_numbers_share_no_host() {
 }
 
 #[test]
+fn the_first_peer_on_a_host_shares_it_only_where_many_are_expected() {
+    let card = Endpoint::open(config(TWO_RAILS)).unwrap().card();
+    let is_shared = [1, 2, 3].map(|processes| {
+        let mut config = config(TWO_RAILS);
+        config.processes_per_host = processes;
+        let mut hub = Endpoint::open(config).unwrap();
+        let peer = hub.add_peer(&card).unwrap();
+        hub.peer(peer).unwrap().host.is_some()
+    });
+    assert_eq!(is_shared, [false, false, true]);
+}
+
+#[test]
 fn an_endpoint_that_is_dropped_delivers_the_sends_that_were_complete() {
     const MESSAGES: u64 = 2000;
     let [mut sender, mut receiver] = [(); 2].map(|()| Endpoint::open(config(TWO_RAILS)).unwrap());

@@ -14,14 +14,17 @@ use crate::card::{HostTag, Routes};
 struct Group {
     /// Its routes stand for the group's.
     latest: PeerId,
-    /// A peer that is alone needs no host, so the group gets a number only with its second.
+    /// A peer that is alone needs no host, so the group gets a number only with its second,
+    /// unless more are expected.
     id: Option<HostId>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) struct Hosts {
     groups: HashMap<HostTag, Box<[Group]>>,
     numbered: u16,
+    /// Many processes share each host. They all meet rank 0 first, and would each give it every link.
+    expects_company: bool,
 }
 
 /// Whether the rails that both list are on the same devices. A short card may leave some out.
@@ -34,6 +37,10 @@ fn agree(drivers: &Drivers, one: &Routes, other: &Routes) -> bool {
 }
 
 impl Hosts {
+    pub fn new(processes_per_host: u32) -> Self {
+        Self { groups: HashMap::new(), numbered: 0, expects_company: processes_per_host > 2 }
+    }
+
     /// Puts a peer in its group, unless it is in one.
     pub fn place(&mut self, host: &mut Host, drivers: &Drivers, peer: PeerId) {
         let Host { engine, directory, .. } = host;
@@ -47,13 +54,14 @@ impl Hosts {
         // A group whose last peer is forgotten takes any other.
         let place =
             groups.iter().position(fits).or(groups.iter().position(|it| routes_of(it).is_none()));
-        let Some(group) = place.map(|place| &mut groups[place]) else {
+        let place = place.unwrap_or_else(|| {
             *groups = groups.iter().copied().chain([Group { latest: peer, id: None }]).collect();
-            return;
-        };
+            groups.len() - 1
+        });
+        let group = &mut groups[place];
         let former = std::mem::replace(&mut group.latest, peer);
         let has_company = former != peer && engine.peer(former).is_some_and(|it| it.end.is_none());
-        if group.id.is_none() && has_company && self.numbered < u16::MAX {
+        if group.id.is_none() && (has_company || self.expects_company) && self.numbered < u16::MAX {
             group.id = Some(HostId(self.numbered));
             self.numbered += 1;
             group.id.map(|id| engine.set_host(former, id));

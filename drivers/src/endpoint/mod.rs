@@ -179,7 +179,7 @@ impl Endpoint {
             slowness_log: SlownessLog::default(),
             unreachable_log: Repeats::default(),
             slow_paths_log: Repeats::default(),
-            hosts: Hosts::default(),
+            hosts: Hosts::new(config.processes_per_host),
             scout: Scout::new(),
             unflushed: false,
             nested: Cell::new(false),

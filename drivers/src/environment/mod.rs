@@ -17,6 +17,9 @@ use crate::{Config, Error, JobKey, Methods, RdmaSettings, Settings, TraceConfig}
 /// passes on the number of its own daemon there.
 const RANKS: [&str; 4] = ["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"];
 
+/// Open MPI's and MPICH's launchers say in these how many ranks a host has.
+const LOCAL_SIZES: [&str; 2] = ["OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS"];
+
 impl Config {
     /// The defaults, changed by the environment. [`Config::default`] reads none of it.
     ///
@@ -33,6 +36,7 @@ impl Config {
     /// | `RERAIL_` and a field's name | each of the [`settings`](Self::settings) but `job` and `listens` | `RERAIL_STALL_TIMEOUT=20ms` |
     /// | `RERAIL_RDMA_` and a field's name | each of [`rdma`](Self::rdma) | `RERAIL_RDMA_METHODS=put,get` |
     ///
+    /// A launcher's own variables give [`processes_per_host`](Self::processes_per_host).
     /// An empty variable counts as not set. Any other `RERAIL_` variable is named in a warning.
     ///
     /// # Errors
@@ -76,6 +80,9 @@ fn apply(variables: &mut Variables, mut config: Config) -> Result<Config, Error>
     variables.read("RERAIL_COPY_LIMIT", &mut config.copy_limit, size)?;
     read_rails(variables, &mut config)?;
     read_label(variables, &mut config.label)?;
+    let local_size = |name| variables.get(name)?.to_str()?.parse().ok();
+    let launched = LOCAL_SIZES.into_iter().find_map(local_size);
+    config.processes_per_host = launched.unwrap_or(config.processes_per_host);
     read_trace(variables, &mut config.trace)?;
     read_rdma(variables, &mut config.rdma)?;
     read_settings(variables, &mut config.settings)?;

@@ -96,6 +96,13 @@ fn the_label_is_the_innermost_launchers_rank_unless_it_is_set() {
 }
 
 #[test]
+fn a_launcher_says_how_many_processes_share_a_host() {
+    let set = [("OMPI_COMM_WORLD_LOCAL_SIZE", "64"), ("MPI_LOCALNRANKS", "8")];
+    let found = [0, 1, 2].map(|first| config(&set[first..]).unwrap().processes_per_host);
+    assert_eq!(found, [64, 8, 1]);
+}
+
+#[test]
 fn a_flight_recorder_needs_a_folder() {
     let keep = ("RERAIL_TRACE_KEEP", "1k");
     assert!(config(&[keep]).unwrap_err().to_string().starts_with(keep.0));
