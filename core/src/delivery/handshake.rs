@@ -3,6 +3,7 @@
 use super::session::{Life, SessionEvents, SuspendState};
 use super::{Client, Delivery};
 use crate::action::Accepted;
+use crate::action::Cause;
 use crate::event::Fault;
 use crate::link::{Owed, Phase};
 use crate::names::{Connection, Identity, KNOCK, RailId};
@@ -188,6 +189,12 @@ impl<S: Storage> Delivery<S> {
             return false;
         }
         self.on_hello(session, &hello);
+        // A peer that has ended the session has fenced all its links, which is no failure of theirs.
+        if matches!(hello.verdict, Verdict::Closed | Verdict::Rejected) {
+            for other in self.links_of(session).into_iter().filter(|&other| other != link) {
+                self.restart(other, Cause::PeerEnded);
+            }
+        }
         let current = self.on_status(session, hello.status, client).is_ok()
             && self.link(link).epochs().phase() == Phase::Dialling
             && hello.epoch == connection.epoch;

@@ -58,7 +58,7 @@ impl<S: Storage> Delivery<S> {
         // After a Close or a Suspend, the far end is expected to hang up.
         let (session, state) = (member.session, &self.sessions[member.session]);
         let cause = match cause {
-            Cause::Fault if state.life.expects_hang_up() => Cause::PeerEnded,
+            Cause::Fault | Cause::PeerFenced if state.life.expects_hang_up() => Cause::PeerEnded,
             Cause::Fault | Cause::PeerFenced if state.suspension.is_peer_suspended() => {
                 Cause::Suspended
             }

@@ -82,3 +82,16 @@ fn e1_a_close_to_all_ends_the_receives_for_any_source() {
     scenario.call(ms(0), 0, 3, Request::Receive(Receive::default()));
     assert_eq!(count(&run(&scenario), "close_ended_wildcard"), 3);
 }
+
+#[test]
+fn e3_links_do_not_fail_when_a_dial_learns_of_the_close_before_they_do() {
+    let mut scenario = transfer(pair(&[GIGABYTE; 2], Methods::empty()), 1, 8);
+    scenario.call(ms(1), 0, 1, Request::Receive(Receive { from: Some(1), ..Receive::default() }));
+    scenario.call(ms(100), 1, 1, Request::Close(Some(0), ms(10)));
+    let down = fault(FaultKind::Down, Rails::One(1), ms(0), ms(120));
+    let stall = fault(FaultKind::Stall(Direction::Out), Rails::One(0), ms(99), ms(900));
+    scenario.faults.extend([down, Fault { peer: Some(1), ..stall }]);
+    let outcome = run(&scenario);
+    assert!(outcome.ended.contains(&(0, PeerEnd::Closed)));
+    assert_eq!(count(&outcome, "restart_on_peer_fence"), 0);
+}
