@@ -37,7 +37,7 @@ impl Arriving<'_> {
         urgent
             || window.is_half_unacked(1)
             || window.is_blocked()
-            || !session.activity.is_armed()
+            || !session.activity.stands_by()
             || session.order.early() > 0
     }
 

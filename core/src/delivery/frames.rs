@@ -311,7 +311,7 @@ impl<S: Storage> Delivery<S> {
     /// Decides when the peer hears of the frame that has just been counted.
     pub fn schedule_ack(&mut self, link: LinkIndex, ack_eliciting: bool, urgent: bool) {
         if ack_eliciting {
-            self.arm_timer(self.session_of(link));
+            self.arm_timer_unless_it_stands_by(self.session_of(link));
         }
         let window = self.link(link).window();
         if urgent || window.is_half_unacked(0) {

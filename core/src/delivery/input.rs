@@ -55,7 +55,9 @@ impl<S: Storage> Delivery<S> {
         let link = self.live(connection).or(self.dialling(connection))?;
         let was_connected = self.link(link).is_connected();
         let is_news = self.link_mut(link).on_checked(connection.epoch, transit);
-        if is_news && matches!(transit, Transit::Due | Transit::Stuck) {
+        // The timer of a lazy link has been set in case of doubt, and can now rest.
+        let settles = transit == Transit::Delivered && self.link(link).is_lazy();
+        if is_news && (settles || matches!(transit, Transit::Due | Transit::Stuck)) {
             self.fire_timer_now(self.session_of(link));
         }
         if !was_connected && self.link(link).is_connected() {

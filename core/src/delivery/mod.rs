@@ -22,13 +22,14 @@ mod schedule;
 
 mod notices;
 
+mod paths;
+
 mod preference;
 
 mod frames;
 mod open;
 
 mod eager;
-mod paths;
 
 mod recovery;
 
@@ -64,7 +65,7 @@ use self::session::{Role, Session};
 use crate::clock::Clock;
 use crate::journal::Journal;
 use crate::link::{Amount, Link};
-use crate::names::{Connection, Identity, LinkId, PeerId};
+use crate::names::{Connection, Identity, LinkId, PeerId, RailId};
 use crate::observe::Step;
 use crate::report::{Detour, Unhashed};
 use crate::request::PeerEnd;
@@ -323,6 +324,12 @@ impl<S: Storage> Delivery<S> {
     /// Whether a link may have a connection.
     fn is_usable(&self, link: LinkIndex) -> bool {
         self.is_mapped_in(link) && self.sessions[self.session_of(link)].suspension.allows_links()
+    }
+
+    /// Returns the link between a rail of ours and one of the peer's, in that order.
+    fn link_between(&self, session: SessionIndex, rails: (RailId, RailId)) -> Option<LinkIndex> {
+        let links = self.sessions[session].links.all();
+        links.iter().copied().find(|&link| self.link(link).rails() == rails)
     }
 
     fn sentry_of(&self, session: SessionIndex) -> Option<SessionIndex> {

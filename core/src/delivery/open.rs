@@ -91,16 +91,6 @@ impl<S: Storage> Delivery<S> {
         Ok(self.link_id(link))
     }
 
-    /// Returns the link between a rail of ours and one of the peer's, in that order.
-    pub(super) fn link_between(
-        &self,
-        session: SessionIndex,
-        rails: (RailId, RailId),
-    ) -> Option<LinkIndex> {
-        let links = self.sessions[session].links.all();
-        links.iter().copied().find(|&link| self.link(link).rails() == rails)
-    }
-
     /// Finds or adds the link between a rail of ours and one of the peer's.
     pub(super) fn open_link(
         &mut self,

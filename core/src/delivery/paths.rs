@@ -6,11 +6,9 @@
 
 use super::Delivery;
 use super::session::Life;
-use crate::limit::Limit;
 use crate::link::{Company, Link, Owed};
-use crate::names::{HostId, PeerId};
+use crate::names::HostId;
 use crate::report::Detour;
-use crate::request::CallError;
 use crate::storage::Storage;
 use crate::table::{LinkIndex, SessionIndex, hash};
 use crate::time::Nanos;
@@ -29,22 +27,6 @@ pub(super) enum Standing {
 
 /// Sentries.
 impl<S: Storage> Delivery<S> {
-    pub fn set_host(&mut self, peer: PeerId, host: HostId) -> Result<(), CallError> {
-        let known = *self.peers.find(peer).ok_or(CallError::UnknownPeer)?;
-        if known.host.is_some_and(|known| known != host) {
-            return Err(CallError::Busy);
-        }
-        if !self.hosts.reserve(host) {
-            return Err(CallError::Full(Limit::Peers));
-        }
-        self.peers.set_host(peer.0.index, host);
-        if let Some(session) = self.session_in_use(peer).filter(|_| known.host.is_none()) {
-            self.hosts.join(session, host);
-            self.fire_timer_now(session);
-        }
-        Ok(())
-    }
-
     /// Takes a session that has ended off its host.
     pub(super) fn leave_host(&mut self, session: SessionIndex) {
         if let Some(host) = self.hosts.leave(session) {

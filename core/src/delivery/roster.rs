@@ -2,7 +2,8 @@
 
 use super::session::Life;
 use super::{Client, Delivery};
-use crate::names::{Identity, PeerId};
+use crate::limit::Limit;
+use crate::names::{HostId, Identity, PeerId};
 use crate::request::{CallError, PeerEnd};
 use crate::storage::Storage;
 use crate::table::SessionIndex;
@@ -107,5 +108,21 @@ impl<S: Storage> Delivery<S> {
         }
         self.sessions.remove(session);
         true
+    }
+
+    pub fn set_host(&mut self, peer: PeerId, host: HostId) -> Result<(), CallError> {
+        let known = *self.peers.find(peer).ok_or(CallError::UnknownPeer)?;
+        if known.host.is_some_and(|known| known != host) {
+            return Err(CallError::Busy);
+        }
+        if !self.hosts.reserve(host) {
+            return Err(CallError::Full(Limit::Peers));
+        }
+        self.peers.set_host(peer.0.index, host);
+        if let Some(session) = self.session_in_use(peer).filter(|_| known.host.is_none()) {
+            self.hosts.join(session, host);
+            self.fire_timer_now(session);
+        }
+        Ok(())
     }
 }

@@ -89,6 +89,13 @@ impl<S: Storage> Delivery<S> {
         }
     }
 
+    #[inline]
+    pub(super) fn arm_timer_unless_it_stands_by(&mut self, session: SessionIndex) {
+        if !self.sessions[session].activity.stands_by() {
+            self.fire_timer_by(session, self.clock.now + self.clock.tick);
+        }
+    }
+
     pub(super) fn fire_timer_now(&mut self, session: SessionIndex) {
         self.fire_timer_by(session, self.clock.now);
     }
@@ -106,6 +113,16 @@ impl<S: Storage> Delivery<S> {
             self.arm_timer(session);
         } else if !self.is_loopback(session) {
             self.fire_timer_now(session);
+        }
+    }
+
+    /// Notes that a receive waits for a peer.
+    #[inline]
+    pub fn on_awaited(&mut self, session: SessionIndex) {
+        if self.sessions[session].links.has_carrier() {
+            self.arm_timer_unless_it_stands_by(session);
+        } else {
+            self.on_new_work(session);
         }
     }
 

@@ -31,6 +31,8 @@ pub(crate) struct Firing {
     elapsed: Nanos,
     /// When it must fire again.
     due: Option<Nanos>,
+    /// Until then, receives and arrivals need not arm it.
+    stands_by: bool,
 }
 
 impl Firing {
@@ -64,7 +66,7 @@ impl<S: Storage> Delivery<S> {
         let elapsed = if state.suspension.is_running() { elapsed } else { 0 };
         self.advance_life(session, elapsed, client);
         self.advance_suspension(session);
-        let mut firing = Firing { session, elapsed, due: None };
+        let mut firing = Firing { session, elapsed, due: None, stands_by: false };
         if self.end(session).is_none() && !self.needs_links(session) {
             let state = &mut self.sessions[session];
             state.silence.pause();
@@ -204,6 +206,10 @@ impl<S: Storage> Delivery<S> {
         // A dial that waits for a busy peer must end once the peer is not wanted any more.
         let is_dialling = self.any_link(session, |link| link.dialer().has_reached());
         firing.again_by(is_dialling.then_some(self.clock.now + self.clock.dial));
+        // More messages are likely to follow, and one firing can see to them all.
+        firing.stands_by = self.sessions[session].activity.had_traffic(&self.clock)
+            && !self.any_link(session, |link| link.is_up() && !link.window().is_peer_lazy());
+        firing.again_by(firing.stands_by.then_some(self.clock.now + 2 * self.clock.keepalive));
     }
 
     /// Keeps the links of a peer that is wanted up and tested, with regular keepalives if it `probes`.
@@ -248,11 +254,15 @@ impl<S: Storage> Delivery<S> {
 
     /// Takes the last step: it sets the timer again. `released` says that the session is
     /// [removed](Self::is_removed), and that the services hold nothing of it.
-    pub fn end_timer(&mut self, Firing { session, due, .. }: Firing, released: bool) {
+    pub fn end_timer(&mut self, Firing { session, due, stands_by, .. }: Firing, released: bool) {
         let now = self.clock.now;
         let mut due = due.map_or(u64::MAX, |due| due.max(now + 1));
         self.observe_links(session);
-        self.sessions[session].activity.set_armed(due <= now + self.clock.tick);
+        let activity = &mut self.sessions[session].activity;
+        activity.set_armed(due <= now + self.clock.tick);
+        if stands_by {
+            activity.stand_by();
+        }
         // What holds a removed session back is polled in this turn, unless it is a claim.
         if self.is_removed(session) && !(released && self.free_session(session)) {
             due = now + self.clock.keepalive;

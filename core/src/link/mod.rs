@@ -488,7 +488,7 @@ impl Link {
     /// Notes that its session's timer has fired, `elapsed` after it last did.
     pub fn on_timer(&mut self, elapsed: Nanos, clock: &Clock) -> DelayedAck {
         self.inquiry.on_timer(elapsed, clock);
-        self.window.on_timer(clock)
+        self.window.on_timer(elapsed, clock)
     }
 
     /// Returns how a lazy link stands, if it has work outstanding (rule N3).

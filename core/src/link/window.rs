@@ -55,9 +55,13 @@ impl Window {
         (self.size, self.ack_sent, self.peer_is_lazy) = (size, self.received, false);
     }
 
-    /// Notes whether the peer can wait for acknowledgements, and says whether one is now due sooner.
+    pub fn is_peer_lazy(&self) -> bool {
+        self.peer_is_lazy
+    }
+
+    /// Notes whether the peer can wait for acknowledgements, and says whether they are now due sooner.
     pub fn set_peer_lazy(&mut self, lazy: bool) -> bool {
-        core::mem::replace(&mut self.peer_is_lazy, lazy) && !lazy && self.ack_due
+        core::mem::replace(&mut self.peer_is_lazy, lazy) && !lazy
     }
 
     /// Stops acknowledging, as the connection is being restarted.
@@ -212,14 +216,15 @@ impl Window {
         self.landing.take()
     }
 
-    pub fn on_timer(&mut self, clock: &Clock) -> DelayedAck {
+    /// A frame may have come at any time in the `elapsed` since the timer last fired.
+    pub fn on_timer(&mut self, elapsed: Nanos, clock: &Clock) -> DelayedAck {
         let frames_left =
             core::mem::replace(&mut self.ack_sent_before, self.ack_sent) != self.ack_sent;
         self.held_since.take_if(|_| frames_left || !self.ack_due);
         match (self.ack_due, frames_left) {
             (false, _) => DelayedAck::None,
             _ if self.peer_is_lazy => {
-                let due = *self.held_since.get_or_insert(clock.now) + clock.idle / 2;
+                let due = *self.held_since.get_or_insert(clock.now - elapsed) + clock.idle / 2;
                 if clock.now < due { DelayedAck::Until(due) } else { DelayedAck::Overdue }
             }
             (true, true) => DelayedAck::Held,
@@ -287,10 +292,10 @@ mod tests {
         assert_eq!(prompt, [false, false, false, true]);
         window.on_frame_sent(false);
         window.on_frame_received(true);
-        let found = [1, 2].map(|millis| window.on_timer(&Clock::at(millis)));
+        let found = [1, 2].map(|millis| window.on_timer(0, &Clock::at(millis)));
         assert_eq!(found, [DelayedAck::Held, DelayedAck::Overdue]);
         window.on_frame_sent(false);
-        assert_eq!(window.on_timer(&Clock::at(3)), DelayedAck::None);
+        assert_eq!(window.on_timer(0, &Clock::at(3)), DelayedAck::None);
     }
 
     #[test]
@@ -299,11 +304,12 @@ mod tests {
         assert!(!window.set_peer_lazy(true));
         window.on_frame_received(true);
         let mut hurried = window;
-        let found = [1, 1000, 1001].map(|millis| window.on_timer(&Clock::at(millis)));
+        let elapsed = Clock::at(400).now;
+        let found = [401, 1000, 1001].map(|millis| window.on_timer(elapsed, &Clock::at(millis)));
         let held = DelayedAck::Until(Clock::at(1001).now);
         assert_eq!(found, [held, held, DelayedAck::Overdue]);
         assert!(hurried.set_peer_lazy(false));
-        assert_eq!(hurried.on_timer(&Clock::at(1)), DelayedAck::Overdue);
+        assert_eq!(hurried.on_timer(0, &Clock::at(1)), DelayedAck::Overdue);
     }
 
     #[test]

@@ -308,6 +308,7 @@ schema! {
 
     pub struct Activity {
         pub armed: bool,
+        pub stands_by: bool,
         pub traffic: bool,
         pub fired_at: u64,
         pub active_until: u64,

@@ -128,10 +128,12 @@ impl Endpoint {
                     None => host.engine.handle(Event::Failed(connection, Fault::Broken)),
                 }
             }
-            Action::Check(connection) => self
-                .drivers
-                .of_connection(&mut self.host, connection)
-                .check(&mut self.host, connection),
+            Action::Check(connection) => {
+                let host = &mut self.host;
+                self.drivers.of_connection(host, connection).check(host, connection);
+                // The answer may make a timer due, whose state is in the cache only now.
+                host.engine.tick();
+            }
             Action::Restart(connection, cause) => self.restart(connection, cause),
             Action::Restored(connection) => {
                 if let Some(link) = self.host.engine.link(connection.link)

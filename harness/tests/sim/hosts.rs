@@ -57,6 +57,29 @@ fn n3_a_cut_of_one_connection_is_found_with_no_help_from_the_sentry() {
 }
 
 #[test]
+fn l6_a_message_that_finds_the_timer_standing_by_is_acknowledged_before_its_sender_worries() {
+    let mut scenario = star(8, 1, 0);
+    for (number, peer) in scenario.peers.iter_mut().enumerate() {
+        peer.host = Some(number as u16 % 2);
+    }
+    let pairs = (0..PEERS).flat_map(|from| (0..PEERS).map(move |to| (from, to)));
+    for (from, to) in pairs.filter(|(from, to)| from != to) {
+        let never = Receive { from: Some(from), tag: 2, ..Receive::default() };
+        scenario.call(ms(0), to, 1, Request::Receive(never));
+        // A pair's last message is a reply, whose acknowledgement has nothing to ride on.
+        for at in [0, if from < to { 1100 } else { 1000 }].map(ms) {
+            let message = Send { to, len: 8, flags: SendFlags::COPIED, ..Send::default() };
+            let wanted = Receive { from: Some(from), capacity: 8, ..Receive::default() };
+            scenario.call(at, from, 1, Request::Send(message));
+            scenario.call(at, to, 1, Request::Receive(wanted));
+        }
+    }
+    // The run goes on until then.
+    scenario.call(ms(4000), 0, 1, send(1, 8));
+    assert_eq!(count(&run(&scenario), "peer_alerted"), 0);
+}
+
+#[test]
 fn n6_a_covered_peer_whose_death_goes_unheard_is_given_up() {
     for peer in 1..PEERS {
         let mut scenario = star(8, 1000, 1);

@@ -8,6 +8,9 @@ use crate::time::Nanos;
 pub(crate) struct Activity {
     /// The session's timer fires within a tick.
     armed: bool,
+    /// It fires within two keepalive intervals, and no receive or arrival needs it sooner (rule N3).
+    /// This also holds while it is armed.
+    stands_by: bool,
     /// An envelope or a chunk has moved since the timer last fired.
     traffic: bool,
     fired_at: Nanos,
@@ -26,7 +29,16 @@ impl Activity {
     }
 
     pub fn set_armed(&mut self, armed: bool) {
-        self.armed = armed;
+        (self.armed, self.stands_by) = (armed, armed);
+    }
+
+    #[inline]
+    pub fn stands_by(&self) -> bool {
+        self.stands_by
+    }
+
+    pub fn stand_by(&mut self) {
+        self.stands_by = true;
     }
 
     #[inline]
@@ -51,6 +63,11 @@ impl Activity {
     /// Whether messages have moved within the idle timeout.
     pub fn is_active(&self, clock: &Clock) -> bool {
         clock.now < self.active_until
+    }
+
+    /// Whether messages have moved within a keepalive interval.
+    pub fn had_traffic(&self, clock: &Clock) -> bool {
+        self.is_active(clock) && self.active_until + clock.keepalive > clock.now + clock.idle
     }
 
     /// Returns when the peer will stop being active, if it is.
@@ -89,7 +106,9 @@ impl Activity {
     }
 }
 
-stored!(struct Activity as Activity { armed, traffic, fired_at, active_until, prompted_until, keepalive_at, visit_at });
+stored!(struct Activity as Activity {
+    armed, stands_by, traffic, fired_at, active_until, prompted_until, keepalive_at, visit_at
+});
 
 #[cfg(test)]
 mod tests {

@@ -385,7 +385,7 @@ impl<S: Storage> Credits<S> {
             self.serve_awaited(delivery, source);
         }
         if let Some(session) = source {
-            delivery.on_new_work(session);
+            delivery.on_awaited(session);
         }
     }
 
@@ -471,11 +471,10 @@ impl<S: Storage> Credits<S> {
             (&mut *envelopes, &mut pools.envelopes, wanted.envelopes),
             (&mut *bytes, &mut pools.bytes, wanted.bytes),
         ] {
-            // A peer that soon uses its credit up would cost a Credit frame for every few
+            // A peer that uses its credit up would cost a Credit frame for every few
             // messages, so it gets more at a time (rule P3).
             let is_modest = 2 * granting.target() <= pool.fair_part(peers);
-            let is_hungry = granting.granted() > 0
-                && since_last < if is_modest { clock.idle } else { clock.tick };
+            let is_hungry = granting.granted() > 0 && (is_modest || since_last < clock.tick);
             granted |=
                 granting.refill(pool, peers, Plea { wanted, is_awaited: awaited, is_hungry });
         }

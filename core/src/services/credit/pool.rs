@@ -50,9 +50,9 @@ impl Pool {
         self.most
     }
 
-    /// Returns a quarter of an equal part for each of so many peers.
+    /// Returns half of an equal part for each of so many peers.
     pub fn fair_part(&self, peers: u32) -> u64 {
-        self.total / 4 / u64::from(peers.max(1))
+        self.total / 2 / u64::from(peers.max(1))
     }
 
     /// Returns what each of so many peers can hold, whatever the others do (rule P7).

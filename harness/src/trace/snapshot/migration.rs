@@ -128,6 +128,7 @@ fn session(old: &old::Session) -> new::Session {
         order: new::Order { next: old.next_sequence, expected: old.expected_sequence },
         activity: new::Activity {
             armed: old.hot,
+            stands_by: old.hot,
             traffic: old.traffic,
             fired_at: old.tended_at,
             active_until: old.active_until,
