@@ -148,7 +148,7 @@ impl<S: Storage> Delivery<S> {
         } else if !self.link(link).is_idle() {
             self.took(Detour::HelloBeforeFence);
         } else {
-            let up = self.is_usable(link) && self.come_up(link, hello);
+            let up = self.is_usable(link) && !self.is_kept_out(link) && self.come_up(link, hello);
             return if up { Ok(link) } else { Err(Verdict::Retry) };
         }
         let invited = self.invite(link, hello.epoch);

@@ -118,6 +118,8 @@ pub(crate) struct Delivery<S: Storage> {
     /// Until when no link is lazy (rule L6), and until when connections are short (rule N5).
     hurry_until: Nanos,
     frugal_until: Nanos,
+    /// Until when spare links are kept from returning (rule N5).
+    shedding_until: Nanos,
 
     /// The links that may have something to pull.
     ready: List<LinkIndex>,
@@ -147,6 +149,7 @@ impl<S: Storage> Delivery<S> {
         suspender: session::Suspender::RUNNING,
         hurry_until: 0,
         frugal_until: 0,
+        shedding_until: 0,
         ready: List::EMPTY,
         link_notices: List::EMPTY,
         peer_notices: List::EMPTY,

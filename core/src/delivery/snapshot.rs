@@ -24,7 +24,8 @@ impl<S: Storage> Delivery<S> {
         self.journal.save(out);
         self.rails.save(out);
         out(Item::Suspender(self.suspender.save()));
-        out(Item::Pressure { hurry_until: self.hurry_until, frugal_until: self.frugal_until });
+        let Self { hurry_until, frugal_until, shedding_until, .. } = *self;
+        out(Item::Pressure { hurry_until, frugal_until, shedding_until });
         self.peers.save(out);
         save_table(Table::Sessions, &self.sessions, out, |id, session| {
             Item::Session(id, session.save())
@@ -63,7 +64,8 @@ impl<S: Storage> Delivery<S> {
         restore_table(Table::Links, &mut self.links, item)?;
         match *item {
             Item::Suspender(ref suspender) => self.suspender = Stored::load(suspender),
-            Item::Pressure { hurry_until, frugal_until } => {
+            Item::Pressure { hurry_until, frugal_until, shedding_until } => {
+                self.shedding_until = shedding_until;
                 (self.hurry_until, self.frugal_until) = (hurry_until, frugal_until);
             }
             Item::Session(ref id, ref session) => {

@@ -21,6 +21,9 @@ const STALLS_IN_DOUBT: u64 = 10;
 /// Connections count as short for so many silence timeouts, which outlasts any round of dials.
 const SILENCES_FRUGAL: u64 = 60;
 
+/// Spare links stay out for so many, which outlasts the pause before a dial or a knock.
+const SILENCES_SHEDDING: u64 = 2;
+
 /// With so many of a host's peers in use, they most likely all turn to each other.
 const CROWD: usize = 8;
 
@@ -40,8 +43,19 @@ impl<S: Storage> Delivery<S> {
     pub fn economise(&mut self, shed: bool) {
         self.frugal_until = self.clock.now + SILENCES_FRUGAL * self.clock.silence;
         if shed {
+            self.keep_spare_links_out();
             self.for_each_session(Self::shed_spare_links);
         }
+    }
+
+    fn keep_spare_links_out(&mut self) {
+        self.shedding_until = self.clock.now + SILENCES_SHEDDING * self.clock.silence;
+    }
+
+    /// Whether a peer's dial would only take back a connection that was shed for another peer.
+    pub(super) fn is_kept_out(&self, link: LinkIndex) -> bool {
+        let links = self.sessions[self.session_of(link)].links.all();
+        self.clock.now < self.shedding_until && links.iter().any(|&it| self.is_relied_on(it))
     }
 
     fn shed_spare_links(&mut self, session: SessionIndex) {
@@ -137,6 +151,13 @@ impl<S: Storage> Delivery<S> {
         if need == Need::Contact && self.holds_knock_back(session) {
             self.sessions[session].silence.pause();
             return Some(self.clock.now + self.clock.tick);
+        }
+        // The connections that were shed are left for such a peer, for as long as it has no link.
+        if need == Need::Contact
+            && self.clock.now < self.shedding_until
+            && !self.any_link(session, Link::is_up)
+        {
+            self.keep_spare_links_out();
         }
         let choice = self.choose_links(session);
         let is_prompted = self.sessions[session].activity.is_prompted(&self.clock);

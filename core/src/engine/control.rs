@@ -119,7 +119,8 @@ impl<S: Storage> Engine<S> {
 
     /// Says that connections are short, as when few descriptors are left. For 60 times the
     /// [`silence_timeout`](crate::Settings::silence_timeout), a peer is dialled only while no link to it works.
-    /// With `shed`, each peer's spare links are restarted too (rule N5).
+    /// With `shed`, each peer's spare links are restarted too, and kept out while some peer has
+    /// none (rule N5).
     pub fn economise(&mut self, shed: bool) {
         self.delivery.economise(shed);
     }

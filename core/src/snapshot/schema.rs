@@ -50,7 +50,7 @@ schema! {
         /// This end has closed, and takes no new peers.
         Closed,
         Suspender(Suspender),
-        Pressure { hurry_until: u64, frugal_until: u64 },
+        Pressure { hurry_until: u64, frugal_until: u64, shedding_until: u64 },
         Peer { id: Id, peer: Peer, latest: bool },
         Session(Id, Session),
         Host { id: HostId, sentry: Option<u32>, settles_at: u64 },

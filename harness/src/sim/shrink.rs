@@ -111,8 +111,10 @@ impl<F: FnMut() -> bool> Shrinker<F> {
                 if stays || self.attempt(|entries| drop(entries[entry].items.remove(item))) {
                     continue;
                 }
+                // With too few descriptors any run is stuck.
                 while let Value::Number(unit, value) = self.draft.0[entry].items[item].value
                     && !names
+                    && key != "descriptors"
                     && lower(unit, value).any(|value| {
                         self.attempt(|entries| {
                             entries[entry].items[item].value = Value::Number(unit, value)
