@@ -66,6 +66,9 @@ fn n2_one_peer_has_all_links_up_and_the_others_a_second_only_for_large_messages(
     let _waiting: Vec<_> = star.leaves.iter().map(wait_for).collect();
     star.until(|star| star.carriers().contains(&2) && !star.carriers().contains(&0));
     (0..PEERS).for_each(|leaf| star.pass(leaf, 100));
+    // A leaf that made the hub its sentry would bring all its links up within this time.
+    let passed = Instant::now();
+    star.until(|_| passed.elapsed() > Duration::from_millis(600));
     assert_eq!(star.carriers().iter().sum::<usize>(), PEERS + 1, "{}", star.hub.dump());
 
     let covered = star.carriers().iter().position(|&links| links == 1).unwrap();

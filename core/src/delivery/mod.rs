@@ -96,6 +96,16 @@ pub(crate) struct Pending {
     pub posted: u32,
 }
 
+/// What the services want of a peer, whether or not a request waits for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Want {
+    Nothing,
+    /// A frame of theirs has yet to reach the peer.
+    Arrival,
+    /// They wait for the peer to act.
+    Answer,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Delivery<S: Storage> {
     identity: Identity,

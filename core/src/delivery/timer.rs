@@ -4,7 +4,7 @@
 use super::dial::Need;
 use super::log::Control;
 use super::session::Life;
-use super::{Client, Delivery};
+use super::{Client, Delivery, Want};
 use crate::link::{DelayedAck, Link, Owed};
 use crate::storage::Storage;
 use crate::table::SessionIndex;
@@ -96,10 +96,9 @@ impl<S: Storage> Delivery<S> {
             && (self.sessions[session].links.has_carrier() || self.peer_listens(session))
     }
 
-    /// Takes the second step: it acknowledges, dials and watches the links. `needed` says that the
-    /// services need the peer, even if no request waits for it.
-    pub fn service_links(&mut self, firing: &mut Firing, needed: bool, client: &impl Client) {
-        let (session, clock) = (firing.session, self.clock);
+    /// Takes the second step: it acknowledges, dials and watches the links.
+    pub fn service_links(&mut self, firing: &mut Firing, want: Want, client: &impl Client) {
+        let (session, clock, needed) = (firing.session, self.clock, want != Want::Nothing);
         let (state, pending) = (&self.sessions[session], client.pending(session));
         let awaited = pending.sends > 0
             || pending.transfers > 0
@@ -112,7 +111,7 @@ impl<S: Storage> Delivery<S> {
             awaited || needed || closing || self.is_active(session) || !self.settings.listens;
         let wanted =
             engaged || state.greeting.is_announcing() || state.activity.is_prompted(&clock);
-        let watch = self.choose_watch(firing, (awaited, needed), pending.transfers > 0);
+        let watch = self.choose_watch(firing, (awaited, want), pending.transfers > 0);
 
         let mut busy = closing;
         for link in self.links_of(session) {
@@ -135,11 +134,11 @@ impl<S: Storage> Delivery<S> {
     }
 
     /// Settles who is the sentry, and how closely a session is watched. `awaited` says that requests
-    /// wait for the peer, and `needed` that the services do.
+    /// wait for the peer.
     fn choose_watch(
         &mut self,
         firing: &mut Firing,
-        (awaited, needed): (bool, bool),
+        (awaited, want): (bool, Want),
         has_transfers: bool,
     ) -> Watch {
         let session = firing.session;
@@ -152,7 +151,7 @@ impl<S: Storage> Delivery<S> {
         if is_full {
             vigil.on_bulk();
         }
-        vigil.on_timer(awaited || needed, &self.clock);
+        vigil.on_timer(awaited || want == Want::Answer, &self.clock);
         if is_troubled || has_transfers {
             vigil.alert(&self.clock);
         }

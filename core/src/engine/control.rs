@@ -212,9 +212,9 @@ impl<S: Storage> Engine<S> {
         let mut firing = self.control(|delivery, services| delivery.begin_timer(session, services));
         let Self { delivery, services } = self;
         if delivery.needs_links(session) {
-            let needed = services.on_timer(delivery, session);
+            let want = services.on_timer(delivery, session);
             firing.again_by(services.exhaustion_due(delivery, session));
-            delivery.service_links(&mut firing, needed, services);
+            delivery.service_links(&mut firing, want, services);
         }
         let released = delivery.is_removed(session) && services.on_removed(delivery, session);
         delivery.end_timer(firing, released);

@@ -3,7 +3,7 @@
 use super::Services;
 use super::matching::{Inbound, Origin};
 use crate::action::Action;
-use crate::delivery::{Control, Delivery, Entry, SessionEvents};
+use crate::delivery::{Control, Delivery, Entry, SessionEvents, Want};
 use crate::names::{ReceiveId, SendId, Span, Stash};
 use crate::report::Detour;
 use crate::request::{Completion, Envelope};
@@ -111,8 +111,8 @@ impl<S: Storage> Services<S> {
         receiver.end_all(&mut lower);
     }
 
-    /// Does what is due for a peer, and says whether that needs its links.
-    pub fn on_timer(&mut self, delivery: &mut Delivery<S>, session: SessionIndex) -> bool {
+    /// Does what is due for a peer, and says what is still wanted of it.
+    pub fn on_timer(&mut self, delivery: &mut Delivery<S>, session: SessionIndex) -> Want {
         self.credits.on_timer(delivery, session, self.sender.has_queued(session))
     }
 

@@ -13,7 +13,7 @@ use self::pool::Pool;
 use self::wish::Wish;
 use crate::action::Post;
 use crate::clock::Clock;
-use crate::delivery::{Control, Delivery, Entry, Header};
+use crate::delivery::{Control, Delivery, Entry, Header, Want};
 use crate::report::{Credit, Detour, PeerReport};
 use crate::settings::Settings;
 use crate::storage::Storage;
@@ -552,13 +552,13 @@ impl<S: Storage> Credits<S> {
     }
 
     /// Does what is due for a peer's credit. `sending` says that an envelope waits to leave for it.
-    /// Says whether credit needs the peer's links.
+    /// Says what credit still wants of the peer.
     pub fn on_timer(
         &mut self,
         delivery: &mut Delivery<S>,
         session: SessionIndex,
         sending: bool,
-    ) -> bool {
+    ) -> Want {
         let now = delivery.now();
         if self.accounts[session].starved && self.grant(delivery, session) {
             self.recall(delivery);
@@ -576,10 +576,14 @@ impl<S: Storage> Credits<S> {
             self.queue_frame(delivery, session);
         }
         let account = &self.accounts[session];
-        account.exhausted_since.is_some()
-            || account.demand.waits(now)
-            || delivery.is_credit_outstanding(session, account.changed)
-            || self.is_recalled(session, now)
+        let is_waiting = account.exhausted_since.is_some() || account.demand.waits(now);
+        if is_waiting || self.is_recalled(session, now) {
+            Want::Answer
+        } else if delivery.is_credit_outstanding(session, account.changed) {
+            Want::Arrival
+        } else {
+            Want::Nothing
+        }
     }
 }
 
