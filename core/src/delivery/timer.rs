@@ -147,11 +147,13 @@ impl<S: Storage> Delivery<S> {
         }
         let is_troubled = self.any_link(session, |link| link.health().is_stalled());
         let is_full = self.any_link(session, |link| link.pacer().is_full());
+        // A frame on its way is not worth a sentry's links, so with no sentry it is watched alone.
+        let goes_alone = want == Want::Arrival && self.sentry_of(session).is_none();
         let vigil = &mut self.sessions[session].vigil;
         if is_full {
             vigil.on_bulk();
         }
-        vigil.on_timer(awaited || want == Want::Answer, &self.clock);
+        vigil.on_timer(awaited || (want != Want::Nothing && !goes_alone), &self.clock);
         if is_troubled || has_transfers {
             vigil.alert(&self.clock);
         }
@@ -165,7 +167,8 @@ impl<S: Storage> Delivery<S> {
         // Only an answer of its own shows that a peer has not been silent for too long (rule E4).
         // And a host whose peers are all suspended or refuse has no sentry to rely on.
         let is_unguarded = self.clock.peer.is_some() || self.sentry_of(session).is_none();
-        let has_own_tests = self.awaits_recovery(session) || (awaited && is_unguarded);
+        let has_own_tests =
+            goes_alone || self.awaits_recovery(session) || (awaited && is_unguarded);
         let is_lazy = self.is_at_ease(session) && !has_own_tests;
         self.set_lazy(session, is_lazy);
         let state = &self.sessions[session];
