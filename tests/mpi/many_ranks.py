@@ -102,6 +102,9 @@ def survives_cuts(setup: Setup, ranks: int) -> None:
         program.finish(job)
         down = lines(job, "link down")
         require(set(down.values()) == {len(WAYS)}, f"lines for {len(WAYS)} cuts: {down}")
+        require("seems to have died" not in job.read("log"), "a cut was taken for a death")
+        still_down = lines(job, "link stays down")
+        require(max(still_down.values(), default=0) <= len(WAYS), f"stays down: {still_down}")
         counts = map(int, re.findall(r"link down.* peers=(\d+)", job.read("log")))
         require(max(counts, default=0) > 1, "no line counts several peers")
 

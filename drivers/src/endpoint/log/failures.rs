@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use rerail_core::{Cause, LinkReport, PeerId};
+use rerail_core::{Cause, LinkReport, LinkState, PeerId};
 
 use super::names::{Names, line};
 use super::{Path, PathLog, path_of, works};
@@ -32,6 +32,16 @@ struct Line {
 
 fn write_for_path((Line { names, text }, peers): (Line, u32)) {
     line!(warn, Names { peers: Some(peers), ..names }, "{text}");
+}
+
+/// Whether a peer's host refuses dials on every link that may lead there. A firewall can refuse on one.
+fn refuses_everywhere(host: &Host, peer: PeerId) -> bool {
+    let refuses = |link: LinkReport| match host.attempts.failures(link.link) {
+        _ if link.state == LinkState::MappedOut => None,
+        Some(failures) if !failures.refused && !link.has_been_up => None,
+        failures => Some(failures.is_some_and(|it| it.refused)),
+    };
+    host.engine.links(peer).filter_map(refuses).reduce(|a, b| a && b).unwrap_or(false)
 }
 
 #[derive(Debug, Default)]
@@ -65,14 +75,14 @@ impl FailureLog {
                 let (due, line) = (host.now() + WAIT, Line { names, text });
                 self.held.push(Held { due, peer: link.peer, how, path, line })
             }
-            None => self.tell(host, path, Line { names, text }),
+            None => self.tell(host, link.peer, path, Line { names, text }),
         }
         !asked_for
     }
 
-    fn tell(&mut self, host: &Host, path: Option<Path>, line: Line) {
+    fn tell(&mut self, host: &Host, peer: PeerId, path: Option<Path>, line: Line) {
         match path {
-            Some(path) => self.paths.on_down(path, host.now(), || line),
+            Some(path) => self.paths.on_down(path, peer.index(), host.now(), || line),
             None => line!(warn, line.names, "{}", line.text),
         }
     }
@@ -80,7 +90,8 @@ impl FailureLog {
     /// Logs that a link is back in use, unless another has shown that of its path.
     pub fn on_restored(&mut self, host: &Host, drivers: &Drivers, link: &LinkReport) {
         self.settle(host, drivers, link.peer);
-        let news = path_of(host, link).map_or(Some(None), |path| self.paths.on_back(path));
+        let news = path_of(host, link)
+            .map_or(Some(None), |path| self.paths.on_back(path, link.peer.index(), host.now()));
         if let Some(failure) = news {
             failure.into_iter().for_each(write_for_path);
             line!(info, Names::of_link(host, drivers, link), "link back in use");
@@ -110,12 +121,11 @@ impl FailureLog {
         if held.is_empty() {
             return;
         }
-        let links = || host.engine.links(peer);
-        let refused =
-            links().any(|it| host.attempts.failures(it.link).is_some_and(|it| it.refused));
         let evidence = match held.iter().all(|held| held.how == HangUp::Closed) {
-            _ if links().any(|link| works(&link)) => None,
-            _ if refused => Some("its host has ended its connections, and refuses new ones"),
+            _ if host.engine.links(peer).any(|link| works(&link)) => None,
+            _ if refuses_everywhere(host, peer) => {
+                Some("its host has ended its connections, and refuses new ones")
+            }
             all_closed => all_closed.then_some("its host has closed its connections"),
         };
         match evidence {
@@ -123,7 +133,7 @@ impl FailureLog {
                 let names = Names::of_peer(host, drivers, peer);
                 line!(warn, names, "the peer's process seems to have died: {evidence}")
             }
-            None => held.into_iter().for_each(|held| self.tell(host, held.path, held.line)),
+            None => held.into_iter().for_each(|held| self.tell(host, peer, held.path, held.line)),
         }
     }
 

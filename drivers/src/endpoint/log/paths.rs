@@ -1,6 +1,6 @@
 //! One line for a path, however many peers a fault of it strikes. It does no I/O.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::time::Duration;
 
 use rerail_core::{HostId, RailId};
@@ -13,6 +13,9 @@ const REMINDER: Duration = Duration::from_secs(60);
 
 /// One that struck a single peer may have been that peer's own, and so hides others only this long.
 const LONE_REMINDER: Duration = Duration::from_secs(5);
+
+/// For this long after a path is back, its old connections and dials may still be found to have failed.
+pub(super) const AFTERMATH: Duration = Duration::from_secs(5);
 
 /// A rail of ours, and a rail of a far host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -27,6 +30,8 @@ pub struct Path {
 enum Outage<Line> {
     Gathering { line: Line, peers: u32 },
     Told { until: Duration },
+    // In the aftermath, a failure is news only if it strikes a peer whose link has come back.
+    Over { until: Duration, back: HashSet<usize> },
 }
 
 /// Decides which failures and returns of links are worth a line of the log.
@@ -45,11 +50,13 @@ impl<Line> Default for PathLog<Line> {
 }
 
 impl<Line> PathLog<Line> {
-    /// Notes that a link has failed. If it is the path's first, its line will be the path's.
-    pub fn on_down(&mut self, path: Path, now: Duration, line: impl FnOnce() -> Line) {
+    /// Notes that a link to the peer with this index has failed.
+    /// If it is the path's first, its line will be the path's.
+    pub fn on_down(&mut self, path: Path, peer: usize, now: Duration, line: impl FnOnce() -> Line) {
         match self.outages.get_mut(&path) {
             Some(Outage::Gathering { peers, .. }) => *peers += 1,
             Some(Outage::Told { until }) if now < *until => {}
+            Some(Outage::Over { until, back }) if now < *until && !back.contains(&peer) => {}
             _ => {
                 self.outages.insert(path, Outage::Gathering { line: line(), peers: 1 });
                 self.due.push_back((now + GATHERING, path));
@@ -59,14 +66,23 @@ impl<Line> PathLog<Line> {
 
     /// Notes that a link is back in use. If that is news, it returns the line for the failure too,
     /// unless that has been written.
-    pub fn on_back(&mut self, path: Path) -> Option<Option<(Line, u32)>> {
-        Some(match self.outages.remove(&path)? {
-            Outage::Told { .. } => None,
-            Outage::Gathering { line, peers } => {
-                self.due.retain(|due| due.1 != path);
-                Some((line, peers))
-            }
-        })
+    pub fn on_back(
+        &mut self,
+        path: Path,
+        peer: usize,
+        now: Duration,
+    ) -> Option<Option<(Line, u32)>> {
+        let outage = self.outages.get_mut(&path)?;
+        if let Outage::Over { until, back } = outage {
+            back.extend((now < *until).then_some(peer));
+            return None;
+        }
+        let over = Outage::Over { until: now + AFTERMATH, back: HashSet::from([peer]) };
+        let Outage::Gathering { line, peers } = std::mem::replace(outage, over) else {
+            return Some(None);
+        };
+        self.due.retain(|due| due.1 != path);
+        Some(Some((line, peers)))
     }
 
     /// When [`Self::poll`] next has a line.
@@ -99,25 +115,39 @@ mod tests {
     #[test]
     fn a_cut_under_many_peers_is_one_line_and_its_end_another() {
         let mut log = PathLog::default();
-        (0..64).for_each(|peer| log.on_down(PATH, at(peer), || peer));
+        (0..64).for_each(|peer| log.on_down(PATH, peer, at(peer as u64), || peer));
         assert_eq!(
             [log.poll(at(99)), log.poll(at(100)), log.poll(at(100))],
             [None, Some((0, 64)), None]
         );
-        log.on_down(PATH, at(59_000), || 64);
-        assert_eq!(
-            (log.deadline(), log.on_back(PATH), log.on_back(PATH)),
-            (None, Some(None), None)
-        );
+        log.on_down(PATH, 0, at(59_000), || 64);
+        assert_eq!(log.deadline(), None);
+        let returns = [0, 1].map(|peer| log.on_back(PATH, peer, at(59_500)));
+        assert_eq!(returns, [Some(None), None]);
+    }
+
+    #[test]
+    fn a_failure_that_is_found_after_the_mend_is_no_new_cut() {
+        let mut log = PathLog::default();
+        log.on_down(PATH, 0, at(0), || "cut");
+        assert_eq!(log.on_back(PATH, 0, at(50)), Some(Some(("cut", 1))));
+        log.on_down(PATH, 1, at(60), || "found late");
+        assert_eq!((log.deadline(), log.on_back(PATH, 1, at(70))), (None, None));
+
+        log.on_down(PATH, 1, at(80), || "cut again");
+        assert_eq!(log.on_back(PATH, 1, at(90)), Some(Some(("cut again", 1))));
+        log.on_down(PATH, 2, at(5090), || "much later");
+        assert_eq!(log.poll(at(5190)), Some(("much later", 1)));
     }
 
     #[test]
     fn a_brief_failure_is_told_before_its_end_and_one_peers_does_not_hide_the_next() {
         let mut log = PathLog::default();
-        log.on_down(PATH, at(0), || "brief");
-        assert_eq!((log.on_back(PATH), log.deadline()), (Some(Some(("brief", 1))), None));
+        log.on_down(PATH, 0, at(0), || "brief");
+        assert_eq!(log.on_back(PATH, 0, at(50)), Some(Some(("brief", 1))));
+        assert_eq!(log.deadline(), None);
         for (millis, line) in [(1000, "first"), (6100, "again")] {
-            log.on_down(PATH, at(millis), || line);
+            log.on_down(PATH, 0, at(millis), || line);
             assert_eq!(log.poll(at(millis + 100)), Some((line, 1)));
         }
     }

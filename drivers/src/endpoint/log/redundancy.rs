@@ -1,11 +1,12 @@
 //! The lines for a peer that is reached, but by fewer ways than its rails promise.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use rerail_core::{LinkReport, PeerId, RailId};
 
 use super::names::{Names, line};
+use super::paths::AFTERMATH;
 use super::unreachable::answers;
 use super::works;
 use crate::card::HostTag;
@@ -25,6 +26,8 @@ enum Shortfall {
 #[derive(Debug, Default)]
 pub(in crate::endpoint) struct RedundancyLog {
     told: HashSet<(HostTag, Shortfall)>,
+    /// When each was last said to be over. Dials that began before that go on failing for a while.
+    ended: HashMap<(HostTag, Shortfall), Duration>,
 }
 
 fn leaves_the_host(host: &Host, link: &LinkReport) -> bool {
@@ -35,7 +38,8 @@ impl RedundancyLog {
     /// Says whether a shortfall is news.
     fn tell(&mut self, host: &Host, peer: PeerId, shortfall: Shortfall) -> bool {
         let tag = host.directory.of(peer).map(|routes| routes.origin().tag);
-        tag.is_some_and(|tag| self.told.insert((tag, shortfall)))
+        let Some(key) = tag.map(|tag| (tag, shortfall)) else { return false };
+        self.ended.get(&key).is_none_or(|at| host.now() >= *at + AFTERMATH) && self.told.insert(key)
     }
 
     /// Logs a link that does not come up while others do, if one of its rails is left with none.
@@ -57,7 +61,9 @@ impl RedundancyLog {
     pub fn on_hello(&mut self, host: &Host, drivers: &Drivers, peer: PeerId) {
         let Some(tag) = host.directory.of(peer).map(|routes| routes.origin().tag) else { return };
         for link in host.engine.links(peer).filter(works) {
-            if self.told.remove(&(tag, Shortfall::NoLink(link.local, link.remote))) {
+            let key = (tag, Shortfall::NoLink(link.local, link.remote));
+            if self.told.remove(&key) {
+                self.ended.insert(key, host.now());
                 line!(info, Names::of_link(host, drivers, &link), "link up");
             }
         }

@@ -241,7 +241,7 @@ impl Rank {
         match self.engine.peer(link.peer).and_then(|peer| peer.host) {
             Some(host) => {
                 let path = Path { host, rails: (link.local, link.remote) };
-                self.log.on_down(path, Duration::from_nanos(now), || ());
+                self.log.on_down(path, link.peer.index(), Duration::from_nanos(now), || ());
             }
             None => self.log_lines += 1,
         }
