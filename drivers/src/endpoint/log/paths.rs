@@ -27,11 +27,18 @@ pub struct Path {
 }
 
 #[derive(Debug)]
-enum Outage<Line> {
+enum Stage<Line> {
     Gathering { line: Line, peers: u32 },
     Told { until: Duration },
-    // In the aftermath, a failure is news only if it strikes a peer whose link has come back.
-    Over { until: Duration, back: HashSet<usize> },
+    Over { until: Duration },
+}
+
+#[derive(Debug)]
+struct Outage<Line> {
+    stage: Stage<Line>,
+    /// The peers whose link it has struck, by index: only the return of one of them ends it.
+    /// Once it is over, the peers whose link is back: only a failure of one of them is a new cut.
+    witnesses: HashSet<usize>,
 }
 
 /// Decides which failures and returns of links are worth a line of the log.
@@ -53,15 +60,23 @@ impl<Line> PathLog<Line> {
     /// Notes that a link to the peer with this index has failed.
     /// If it is the path's first, its line will be the path's.
     pub fn on_down(&mut self, path: Path, peer: usize, now: Duration, line: impl FnOnce() -> Line) {
-        match self.outages.get_mut(&path) {
-            Some(Outage::Gathering { peers, .. }) => *peers += 1,
-            Some(Outage::Told { until }) if now < *until => {}
-            Some(Outage::Over { until, back }) if now < *until && !back.contains(&peer) => {}
-            _ => {
-                self.outages.insert(path, Outage::Gathering { line: line(), peers: 1 });
+        let outage = self.outages.entry(path).or_insert_with(|| Outage {
+            stage: Stage::Over { until: now },
+            witnesses: HashSet::new(),
+        });
+        match &mut outage.stage {
+            Stage::Gathering { peers, .. } => *peers += 1,
+            Stage::Told { until } if now < *until => {}
+            Stage::Over { until } if now < *until && !outage.witnesses.contains(&peer) => return,
+            stage => {
+                if let Stage::Over { .. } = stage {
+                    outage.witnesses.clear();
+                }
+                *stage = Stage::Gathering { line: line(), peers: 1 };
                 self.due.push_back((now + GATHERING, path));
             }
         }
+        outage.witnesses.insert(peer);
     }
 
     /// Notes that a link is back in use. If that is news, it returns the line for the failure too,
@@ -73,12 +88,16 @@ impl<Line> PathLog<Line> {
         now: Duration,
     ) -> Option<Option<(Line, u32)>> {
         let outage = self.outages.get_mut(&path)?;
-        if let Outage::Over { until, back } = outage {
-            back.extend((now < *until).then_some(peer));
+        if let Stage::Over { .. } = outage.stage {
+            outage.witnesses.insert(peer);
             return None;
         }
-        let over = Outage::Over { until: now + AFTERMATH, back: HashSet::from([peer]) };
-        let Outage::Gathering { line, peers } = std::mem::replace(outage, over) else {
+        if !outage.witnesses.contains(&peer) {
+            return None;
+        }
+        outage.witnesses = HashSet::from([peer]);
+        let over = Stage::Over { until: now + AFTERMATH };
+        let Stage::Gathering { line, peers } = std::mem::replace(&mut outage.stage, over) else {
             return Some(None);
         };
         self.due.retain(|due| due.1 != path);
@@ -95,9 +114,10 @@ impl<Line> PathLog<Line> {
     pub fn poll(&mut self, now: Duration) -> Option<(Line, u32)> {
         let (at, path) = self.due.front().copied().filter(|due| due.0 <= now)?;
         self.due.pop_front();
-        let Outage::Gathering { line, peers } = self.outages.remove(&path)? else { return None };
-        let until = at + if peers == 1 { LONE_REMINDER } else { REMINDER };
-        self.outages.insert(path, Outage::Told { until });
+        let stage = &mut self.outages.get_mut(&path)?.stage;
+        let is_lone = matches!(stage, Stage::Gathering { peers: 1, .. });
+        let told = Stage::Told { until: at + if is_lone { LONE_REMINDER } else { REMINDER } };
+        let Stage::Gathering { line, peers } = std::mem::replace(stage, told) else { return None };
         Some((line, peers))
     }
 }
@@ -135,6 +155,7 @@ mod tests {
         assert_eq!((log.deadline(), log.on_back(PATH, 1, at(70))), (None, None));
 
         log.on_down(PATH, 1, at(80), || "cut again");
+        assert_eq!(log.on_back(PATH, 2, at(85)), None, "it came back from the first cut");
         assert_eq!(log.on_back(PATH, 1, at(90)), Some(Some(("cut again", 1))));
         log.on_down(PATH, 2, at(5090), || "much later");
         assert_eq!(log.poll(at(5190)), Some(("much later", 1)));
