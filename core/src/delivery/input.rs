@@ -76,7 +76,10 @@ impl<S: Storage> Delivery<S> {
                 self.took(Detour::DialFailed);
                 // Only an answer of the far host's is a refusal. These two are the path's doing (rule W4).
                 let refused = !matches!(fault, Fault::Broken | Fault::Damaged);
-                self.end_dial(link, refused.then_some(fault));
+                // A dial for which there was no connection has not left, so it changes nothing.
+                let earlier =
+                    self.link(link).dialer().refusal().filter(|_| self.has_just_run_out());
+                self.end_dial(link, refused.then_some(fault).or(earlier));
             }
         }
         Some(())

@@ -3,6 +3,7 @@
 
 use super::log::Control;
 use super::member::LinkNotices;
+use super::session::Role;
 use super::session::SessionEvents;
 use super::{Client, Delivery};
 use crate::action::Cause;
@@ -36,7 +37,12 @@ impl<S: Storage> Delivery<S> {
             let link = self.link_mut(index);
             link.on_status(entry);
             if link.epochs().is_abandoned() {
+                let was_dialling = link.epochs().phase() == Phase::Dialling;
                 self.restart(index, Cause::PeerFenced);
+                // This Status may have overtaken the answer that invites us to dial again (rule R10).
+                if was_dialling && self.sessions[session].role != Role::Dialler {
+                    self.links[index].link.dialer_mut().on_invited(&self.clock);
+                }
             } else if link.is_idle() {
                 if self.raise_floor(index) {
                     self.took(Detour::FloorAdopted);

@@ -24,6 +24,9 @@ const SILENCES_FRUGAL: u64 = 60;
 /// Spare links stay out for so many, which outlasts the pause before a dial or a knock.
 const SILENCES_SHEDDING: u64 = 2;
 
+/// While connections are short, a link whose path is down waits until the others have failed so often.
+const TURNS_BEHIND: u8 = 3;
+
 /// With so many of a host's peers in use, they most likely all turn to each other.
 const CROWD: usize = 8;
 
@@ -46,6 +49,13 @@ impl<S: Storage> Delivery<S> {
             self.keep_spare_links_out();
             self.for_each_session(Self::shed_spare_links);
         }
+    }
+
+    /// Whether the embedder has said at this very instant that it has no connection left.
+    pub(super) fn has_just_run_out(&self) -> bool {
+        let since = |silences| self.clock.now + silences * self.clock.silence;
+        (self.frugal_until, self.shedding_until)
+            == (since(SILENCES_FRUGAL), since(SILENCES_SHEDDING))
     }
 
     fn keep_spare_links_out(&mut self) {
@@ -98,10 +108,16 @@ impl<S: Storage> Delivery<S> {
         let links = self.sessions[session].links.all().iter().copied();
         let merit = |&link: &LinkIndex| {
             let (standing, dialer) = (self.standing(link), self.link(link).dialer());
-            // While connections are short, links that fail take turns.
-            let turn = Reverse(if self.is_frugal() { dialer.attempts() } else { 0 });
+            // While connections are short, links that fail take turns, and none is left out.
+            let handicap = if standing == Standing::Down { TURNS_BEHIND } else { 0 };
+            let turn = self.is_frugal().then(|| Reverse(dialer.place_in_line(handicap)));
             let promise = (standing > Standing::Slow, self.local_class(link), standing);
-            (standing != Standing::Down, dialer.epoch().is_some(), turn, promise)
+            (
+                standing != Standing::Down || self.is_frugal(),
+                dialer.epoch().is_some(),
+                turn,
+                promise,
+            )
         };
         // Of equals the last is taken, so this favours the first link.
         links

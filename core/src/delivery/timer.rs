@@ -29,6 +29,8 @@ pub(crate) struct Firing {
     pub session: SessionIndex,
     /// The time since it last fired, as far as that counts against the peer.
     elapsed: Nanos,
+    /// The rest of that time, in which this end may not have been running (rule H7).
+    pub away: Nanos,
     /// When it must fire again.
     due: Option<Nanos>,
     /// Until then, receives and arrivals need not arm it.
@@ -58,7 +60,9 @@ impl<S: Storage> Delivery<S> {
     pub fn begin_timer(&mut self, session: SessionIndex, client: &impl Client) -> Firing {
         let state = &mut self.sessions[session];
         state.activity.set_armed(true);
+        let gap = self.clock.now - state.activity.fired_at();
         let elapsed = state.activity.on_timer(&self.clock);
+        let away = gap - elapsed;
         if elapsed >= self.clock.tick {
             state.greeting.on_turn();
         }
@@ -66,7 +70,7 @@ impl<S: Storage> Delivery<S> {
         let elapsed = if state.suspension.is_running() { elapsed } else { 0 };
         self.advance_life(session, elapsed, client);
         self.advance_suspension(session);
-        let mut firing = Firing { session, elapsed, due: None, stands_by: false };
+        let mut firing = Firing { session, elapsed, away, due: None, stands_by: false };
         if self.end(session).is_none() && !self.needs_links(session) {
             let state = &mut self.sessions[session];
             state.silence.pause();

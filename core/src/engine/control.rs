@@ -212,7 +212,7 @@ impl<S: Storage> Engine<S> {
         let mut firing = self.control(|delivery, services| delivery.begin_timer(session, services));
         let Self { delivery, services } = self;
         if delivery.needs_links(session) {
-            let want = services.on_timer(delivery, session);
+            let want = services.on_timer(delivery, session, firing.away);
             firing.again_by(services.exhaustion_due(delivery, session));
             delivery.service_links(&mut firing, want, services);
         }

@@ -92,8 +92,14 @@ impl Dialer {
         self.dial.filter(|dial| !dial.reached).map(|dial| dial.began)
     }
 
-    pub fn attempts(&self) -> u8 {
-        self.attempts
+    /// Returns the link's place among those that take turns to dial, the least first. That is by
+    /// its attempts plus `handicap`, and after many of them by the time of its last.
+    pub fn place_in_line(&self, handicap: u8) -> (u8, Nanos) {
+        const MANY: u8 = 8;
+        match self.attempts.saturating_add(handicap) {
+            attempts @ ..MANY => (attempts, 0),
+            _ => (MANY, self.paused_at),
+        }
     }
 
     pub fn has_failed(&self) -> bool {
@@ -201,6 +207,9 @@ impl Dialer {
 
     /// Takes an invitation. The first after a knock is followed at once.
     pub fn on_invited(&mut self, clock: &Clock) {
+        if self.invited_at.is_some() {
+            return;
+        }
         let earlier = self.invitations.checked_sub(1);
         let pause = earlier.map_or(0, |earlier| backoff(clock.tick, earlier, clock.dial));
         self.invited_at = Some(clock.now + pause);

@@ -111,14 +111,23 @@ impl<S: Storage> Services<S> {
         receiver.end_all(&mut lower);
     }
 
-    /// Does what is due for a peer, and says what is still wanted of it.
-    pub fn on_timer(&mut self, delivery: &mut Delivery<S>, session: SessionIndex) -> Want {
+    /// Does what is due for a peer, and says what is still wanted of it. `away` is the time since
+    /// the last call in which this end may not have been running.
+    pub fn on_timer(
+        &mut self,
+        delivery: &mut Delivery<S>,
+        session: SessionIndex,
+        away: Nanos,
+    ) -> Want {
+        self.credits.excuse_absence(session, away, delivery.now());
         self.credits.on_timer(delivery, session, self.sender.has_queued(session))
     }
 
-    /// Returns when a peer that no credit is left for must be reported (rule P5).
+    /// Returns when to look again at a peer that no credit is left for (rule P5).
     pub fn exhaustion_due(&self, delivery: &Delivery<S>, session: SessionIndex) -> Option<Nanos> {
-        self.credits.exhaustion_due(session, delivery.clock())
+        let clock = delivery.clock();
+        // A longer pause would be taken for our own absence.
+        self.credits.exhaustion_due(session, clock).map(|due| due.min(clock.now + clock.keepalive))
     }
 
     /// Drops what is left of a removed peer, and says whether that is all gone.

@@ -551,6 +551,13 @@ impl<S: Storage> Credits<S> {
         Some(since + 2 * clock.idle)
     }
 
+    /// Takes a time in which this end was away out of a peer's wait, as no credit could come back in it.
+    pub fn excuse_absence(&mut self, session: SessionIndex, away: Nanos, now: Nanos) {
+        if let Some(since) = &mut self.accounts[session].exhausted_since {
+            *since = since.saturating_add(away).min(now);
+        }
+    }
+
     /// Does what is due for a peer's credit. `sending` says that an envelope waits to leave for it.
     /// Says what credit still wants of the peer.
     pub fn on_timer(
