@@ -40,8 +40,9 @@ impl<S: Storage> Delivery<S> {
                 let was_dialling = link.epochs().phase() == Phase::Dialling;
                 self.restart(index, Cause::PeerFenced);
                 // This Status may have overtaken the answer that invites us to dial again (rule R10).
-                if was_dialling && self.sessions[session].role != Role::Dialler {
-                    self.links[index].link.dialer_mut().on_invited(&self.clock);
+                let state = &self.sessions[session];
+                if was_dialling && state.role != Role::Dialler && state.links.has_carrier() {
+                    self.links[index].link.dialer_mut().on_overtaken(&self.clock);
                 }
             } else if link.is_idle() {
                 if self.raise_floor(index) {

@@ -216,6 +216,14 @@ impl Dialer {
         self.invitations = self.invitations.saturating_add(1);
     }
 
+    /// Takes an invitation that may have been lost. It does so once after a knock, or else the two
+    /// ends could cross their dials for ever.
+    pub fn on_overtaken(&mut self, clock: &Clock) {
+        if self.invitations == 1 {
+            self.on_invited(clock);
+        }
+    }
+
     /// Returns when the dial is overdue. A busy peer's host takes a dial long before the peer
     /// answers it, so a dial that has got that far has a deadline only once the peer has had its
     /// turns, or if nothing `waits` for it.

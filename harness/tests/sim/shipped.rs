@@ -73,7 +73,7 @@ fn each_is_short_and_opens_with_its_failure() {
 #[test]
 fn rare_runs_keep_the_promise() {
     let all = files_in("tests/sim/rare");
-    assert_eq!(all.len(), 21);
+    assert_eq!(all.len(), 23);
     for (name, _, scenario) in all {
         assert_eq!(scenario.run().err().map(|violation| violation.to_string()), None, "{name}");
     }
