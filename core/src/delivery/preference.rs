@@ -28,6 +28,14 @@ impl<S: Storage> Delivery<S> {
         self.chooses(session) && self.sessions[session].links.carriers().nth(1).is_some()
     }
 
+    /// Whether a link that is ahead of this one is stalled. A busy peer is enough for that, and if
+    /// the peer followed, it would stay on the worse link after the stall.
+    fn stands_in(&self, link: LinkIndex) -> bool {
+        let order = self.sessions[self.session_of(link)].links.by_preference();
+        let mut ahead = order.iter().take_while(|&&other| other != link);
+        ahead.any(|&other| self.link(other).health().is_stalled())
+    }
+
     /// Notes that a frame with a Status leaves on a link, and returns what it tells the peer of that link.
     pub(super) fn advise(&mut self, link: LinkIndex, kind: Kind) -> Advice {
         let (session, backlog) = (self.session_of(link), self.link(link).backlog());
@@ -39,7 +47,7 @@ impl<S: Storage> Delivery<S> {
         let mut advice = Advice::empty();
         if self.chooses(session) {
             // Until the order has changed, the peer knows it.
-            advice.set(Advice::PREFERRED, is_first && is_reordered);
+            advice.set(Advice::PREFERRED, is_first && is_reordered && !self.stands_in(link));
         } else {
             let company = self.company(link);
             let is_lossy = self.link_mut(link).health_mut().take_lossy(company);

@@ -143,3 +143,22 @@ fn s5_both_ends_keep_to_the_link_that_took_over() {
         assert_eq!(carried, [0, 200, 0], "{kind:?} at peer {peer}");
     }
 }
+
+#[test]
+fn s5_a_stall_that_ends_by_itself_leaves_both_ends_on_the_link_that_took_over() {
+    for (sleeper, at) in [0, 1].into_iter().flat_map(|peer| [(peer, 1400), (peer, 1500)]) {
+        let mut scenario = transfer(pair(&[GIGABYTE; 3], Methods::empty()), 1, 0);
+        scenario.faults.push(fault(FaultKind::Reset, Rails::One(0), ms(5), ms(50)));
+        let nap = fault(FaultKind::Sleep, Rails::All, ms(at), ms(20));
+        scenario.faults.push(Fault { peer: Some(sleeper), ..nap });
+        let send = |to, len| Request::Send(Send { to, tag: 1, len, ..Send::default() });
+        scenario.call(ms(at + 1), 1 - sleeper, 1, send(sleeper, 0));
+        for from in [0, 1] {
+            scenario.call(ms(at + 25), from, 1, send(1 - from, 100));
+        }
+        let outcome = run(&scenario);
+        assert!(count(&outcome, "stall_ended") > 0, "peer {sleeper} at {at} ms");
+        let carried = [0, 1, 2].map(|rail| total(&outcome, &[rail], |link| link.bytes_received));
+        assert_eq!(carried, [0, 200, 0], "peer {sleeper} at {at} ms");
+    }
+}
