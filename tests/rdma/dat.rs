@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use crate::guest::{self, Kind, kernel_objects};
 use crate::hooks;
-use crate::job::Job;
+use crate::job::{Job, pattern};
 use crate::process::{Process, rerail, wait_until};
 
 /// The ports of 127.0.0.1 on which anything listens.
@@ -184,8 +184,7 @@ fn an_adapter_that_vanishes_is_opened_again() {
     job.deliver(11);
     // This fails while the old device is open.
     job.rail("plug b0");
-    let before = job.bytes("a0");
-    job.until("it carries again", |job| job.bytes("a0") > before + 300_000);
+    job.deliver_over("a0");
     job.settle();
 }
 
@@ -239,7 +238,15 @@ fn a_child_disturbs_no_link_and_is_told_why_it_gets_none() {
         |_| unsafe { libc::waitpid(child, &mut status, libc::WNOHANG) } == child,
     );
     assert_eq!(status, 0);
-    let before = [job.bytes("a0"), job.bytes("a1")];
-    job.until("both rails carry", |job| job.bytes("a0") > before[0] && job.bytes("a1") > before[1]);
     job.settle();
+    // The job's own messages can each fit in one chunk, and then the second rail may get none.
+    let long = pattern(0, 8 << 20);
+    let ((to_peer, to_hub), before) = (job.names(), [job.bytes("a0"), job.bytes("a1")]);
+    job.until("both rails carry", |job| {
+        let receive = job.ends[0].receive(Selector::new(to_peer, 0), vec![0; long.len()]).unwrap();
+        let send = job.ends[1].send(Message::new(to_hub, 0), long.to_vec()).unwrap();
+        assert!(job.finish(0, receive).bytes() == long);
+        assert_eq!(job.finish(1, send).result, Ok(()));
+        job.bytes("a0") > before[0] && job.bytes("a1") > before[1]
+    });
 }
