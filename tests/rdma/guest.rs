@@ -45,7 +45,7 @@ pub fn with_tcp(mut config: Config) -> Config {
 }
 
 pub fn is_full() -> bool {
-    std::env::var_os("RERAIL_FULL").is_some_and(|full| full == "1")
+    std::env::var_os("SOFTROCE_FULL").is_some_and(|full| full == "1")
 }
 
 /// The use of the guest's rails, which a test that fails leaves mended.

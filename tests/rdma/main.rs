@@ -1,5 +1,5 @@
 //! The verbs and uDAPL drivers on the kernel's Soft-RoCE. Every test needs the guest of `tests/softroce`,
-//! so all are ignored by default. With `RERAIL_FULL=1` they try every setting, and take longer.
+//! so all are ignored by default. With `SOFTROCE_FULL=1` they try every setting, and take longer.
 //! `tests/softroce/suite.sh` gives each a process of its own, which those that unplug a device need.
 
 mod adapters;

@@ -22,6 +22,6 @@ if [[ ${1-} != --full ]]; then
     suite linux-image-amd64 2400 --skip full_
     exit
 fi
-export RERAIL_FULL=1
+export SOFTROCE_FULL=1
 suite linux-image-amd64 7200
 suite linux-image-6.12-amd64 7200 --skip full_
