@@ -1,5 +1,7 @@
 //! Cases for the fence: nothing touches a buffer after its request has ended, and nothing is left behind.
 
+use std::fs;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use super::guarded::{RawTransfer, check_reclaimed};
@@ -90,15 +92,25 @@ pub(super) fn abandoned_receive(rig: &mut Rig) -> Verdict {
     abandon(rig, 1)
 }
 
-fn open_descriptors() -> Verdict<usize> {
-    Ok(std::fs::read_dir("/proc/self/fd").map_err(cannot("count descriptors"))?.count())
+/// Returns what each open descriptor of the process refers to.
+fn open_descriptors() -> Verdict<Vec<PathBuf>> {
+    let entries = fs::read_dir("/proc/self/fd").map_err(cannot("list descriptors"))?;
+    Ok(entries.flatten().filter_map(|entry| fs::read_link(entry.path()).ok()).collect())
 }
 
-/// Polls until no more than `most` descriptors are open.
-fn at_most(rig: &mut Rig, most: usize, when: &str) -> Verdict {
-    let settled = rig.until("descriptors", |_| open_descriptors().is_ok_and(|open| open <= most));
-    ensure!(settled.is_ok(), "{} descriptors are open {when}, not {most}", open_descriptors()?);
-    Ok(())
+/// Polls until at most `more` descriptors are open beyond the number of the `earlier` ones.
+fn at_most(rig: &mut Rig, more: usize, earlier: &[PathBuf], when: &str) -> Verdict {
+    let most = earlier.len() + more;
+    let has_settled = |_: &mut Rig| open_descriptors().is_ok_and(|open| open.len() <= most);
+    if rig.until("descriptors", has_settled).is_ok() {
+        return Ok(());
+    }
+    let mut new = open_descriptors()?;
+    let open = new.len();
+    for old in earlier {
+        new.iter().position(|it| it == old).map(|place| new.remove(place));
+    }
+    Err(format!("{open} descriptors are open {when}, not {most}; the new ones are {new:?}"))
 }
 
 pub(super) fn descriptors(rig: &mut Rig) -> Verdict {
@@ -108,7 +120,7 @@ pub(super) fn descriptors(rig: &mut Rig) -> Verdict {
     rig.ends = Default::default();
     let before = open_descriptors()?;
     rig.connect()?;
-    let mut connected = 0;
+    let mut connected = Vec::new();
     for round in 0..=RESTARTS {
         rig.map_out(round % 2, ALL_RAILS)?;
         rig.map_out(round % 2, 0)?;
@@ -119,7 +131,7 @@ pub(super) fn descriptors(rig: &mut Rig) -> Verdict {
         }
     }
     // A slow link may not have been up at the first count, but a leak grows with each restart.
-    at_most(rig, connected + RESTARTS - 1, "after some restarts")?;
+    at_most(rig, RESTARTS - 1, &connected, "after some restarts")?;
     rig.ends = Default::default();
-    at_most(rig, before, "after the endpoints are dropped")
+    at_most(rig, 0, &before, "after the endpoints are dropped")
 }
