@@ -138,6 +138,48 @@ fn dials_to_a_peer_that_computes_do_not_pile_up() {
     }
 }
 
+/// Opens two endpoints on cma. The first has dialled the second, which has not polled.
+fn with_a_waiting_dial() -> (Endpoint, Endpoint) {
+    let [mut caller, called] = [("a0", 1), ("b0", 2)].map(|(end, id)| {
+        let mut config = Kind::UdaplCma.on(end);
+        config.id = Some(id);
+        Endpoint::open(config).unwrap()
+    });
+    let peer = caller.add_peer(&called.card()).unwrap();
+    let send = caller.send(Message::new(peer, 0), vec![7; 100_000]).unwrap();
+    caller.wait_timeout(send, Duration::from_millis(300)).unwrap_err();
+    (caller, called)
+}
+
+/// The cma provider would lose a queue pair, and with it a completion queue.
+#[test]
+#[ignore = "needs the Soft-RoCE guest"]
+fn an_endpoint_that_is_dropped_accepts_no_withdrawn_dial() {
+    let _guest = guest::enter();
+    let unused = kernel_objects(["qp", "cq"]);
+    let (caller, called) = with_a_waiting_dial();
+    drop(caller);
+    // The withdrawal takes a moment to cross the rail.
+    thread::sleep(Duration::from_millis(100));
+    drop(called);
+    assert_eq!(kernel_objects(["qp", "cq"]), unused);
+}
+
+#[test]
+#[ignore = "needs the Soft-RoCE guest"]
+fn an_endpoint_that_is_dropped_delivers_to_a_caller_that_has_waited() {
+    let _guest = guest::enter();
+    let (mut caller, mut called) = with_a_waiting_dial();
+    let peer = called.add_peer(&caller.card()).unwrap();
+    called.send_copy(Message::new(peer, 1), b"last").unwrap();
+    let receive = caller.receive(Selector::any_source(1), vec![0; 4]).unwrap();
+    thread::scope(|scope| {
+        scope.spawn(|| drop(called));
+        let received = caller.wait_timeout(receive, Duration::from_secs(10));
+        assert_eq!(received.ok().unwrap().bytes(), b"last");
+    });
+}
+
 /// libdapl would write to freed memory. In another job, a caller hangs up as early as it can.
 #[test]
 #[ignore = "needs the Soft-RoCE guest"]

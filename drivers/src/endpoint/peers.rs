@@ -106,7 +106,9 @@ impl Endpoint {
             // Peers that linger too wait for the acknowledgements that this end holds back.
             self.host.engine.hurry();
             self.flush();
+            self.host.is_lingering = true;
             self.drain(Some(LINGER));
+            self.host.is_lingering = false;
         }
         let sends = self.host.memory.copies.sends() + self.usage().inline_frames as usize;
         if sends > 0 {

@@ -56,6 +56,8 @@ pub struct Host {
     pub(super) now: Duration,
     /// Something has completed since the last poll.
     pub(super) completed: bool,
+    /// The endpoint is about to end, and polls without a pause until its last sends are delivered.
+    pub(crate) is_lingering: bool,
     /// The place of the driver that is running.
     pub(super) running: u8,
     /// By place: the name and the number of each driver.
@@ -86,6 +88,7 @@ impl Host {
             secret,
             now,
             completed: false,
+            is_lingering: false,
             running: 0,
             drivers,
             key,

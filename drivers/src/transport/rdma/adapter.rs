@@ -291,6 +291,11 @@ pub(crate) trait Adapter: Sized + Send + 'static {
         true
     }
 
+    /// Returns whether a caller may have hung up unnoticed, and accepting it would then leak.
+    fn may_have_left(&self, _caller: &Self::Caller) -> bool {
+        false
+    }
+
     /// After an error the caller has been rejected.
     fn accept(
         &mut self,

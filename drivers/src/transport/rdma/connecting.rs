@@ -108,7 +108,9 @@ impl<A: Adapter> Port<A> {
             Ok(proved) => proved,
             Err(rejection) => return self.turn_away(host, caller, rejection),
         };
-        if !self.adapter.can_answer(&caller) {
+        // A caller that is still there dials again, and an endpoint that lingers sees that at once.
+        let is_doubtful = host.is_lingering && self.adapter.may_have_left(&caller);
+        if is_doubtful || !self.adapter.can_answer(&caller) {
             return;
         }
         let key = match self.create_for_caller(host) {

@@ -31,7 +31,7 @@ use std::convert::Infallible;
 use std::io;
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ipnet::Ipv4Net;
 use rerail_core::Access;
@@ -44,6 +44,7 @@ use self::private_data::PrivateData;
 use self::queue::Queue;
 use self::rail::Rail;
 use self::registry::Entry;
+use self::teardown::DISCONNECT_TIMEOUT;
 use crate::driver::{Host, Interest};
 use crate::transport::rdma::adapter::{
     Adapter, Completion, Distance, Found, Introduction, Key, Limits, Order, PORT_DOWN, Piece,
@@ -72,6 +73,7 @@ pub(crate) struct Udapl {
 pub(crate) struct Caller {
     request: ConnectionRequest,
     max_reads: u8,
+    arrived_at: Instant,
     /// This field comes last, so that the request is rejected before its service point is freed.
     _rail: Arc<Rail>,
 }
@@ -87,9 +89,13 @@ impl Udapl {
     fn on_notice(&mut self, notice: Notice) -> Option<PortEvent<Caller>> {
         let mut tracker = self.rail.tracker();
         Some(match notice {
-            Notice::Request(request, data, _) => {
-                let caller =
-                    Caller { request, max_reads: data.max_reads, _rail: self.rail.clone() };
+            Notice::Request(request, data, arrived_at) => {
+                let caller = Caller {
+                    request,
+                    max_reads: data.max_reads,
+                    arrived_at,
+                    _rail: self.rail.clone(),
+                };
                 PortEvent::Caller(caller, introduction(data))
             }
             Notice::Established(index, data) => {
@@ -250,6 +256,12 @@ impl Adapter for Udapl {
             _ => "the path",
         };
         format!("no answer to the connection request; {network} is cut, or the peer is busy")
+    }
+
+    /// A dialler that closes keeps its dial standing for twice this long.
+    fn may_have_left(&self, caller: &Caller) -> bool {
+        self.address.provider == Provider::Cma
+            && caller.arrived_at.elapsed() >= DISCONNECT_TIMEOUT / 2
     }
 
     fn accept(&mut self, queue: &Queue, caller: Caller, private: &[u8]) -> io::Result<()> {

@@ -16,7 +16,7 @@ use super::library::poll_until;
 use super::rail::Rail;
 
 /// The provider's thread gets this long to finish a disconnection that it has begun.
-const DISCONNECT_TIMEOUT: Duration = Duration::from_millis(200);
+pub(super) const DISCONNECT_TIMEOUT: Duration = Duration::from_millis(200);
 
 /// Once the connection is made, the remote end's `dat_cr_accept` gets this long to return.
 const ACCEPT_TIMEOUT: Duration = Duration::from_secs(1);
