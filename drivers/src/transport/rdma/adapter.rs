@@ -287,13 +287,8 @@ pub(crate) trait Adapter: Sized + Send + 'static {
     }
 
     /// Returns whether a caller can be answered yet. If not, it is dropped, and calls again by itself.
-    fn can_answer(&mut self, _caller: &Self::Caller) -> bool {
+    fn can_answer(&mut self, _host: &Host, _caller: &Self::Caller) -> bool {
         true
-    }
-
-    /// Returns whether a caller may have hung up unnoticed, and accepting it would then leak.
-    fn may_have_left(&self, _caller: &Self::Caller) -> bool {
-        false
     }
 
     /// After an error the caller has been rejected.

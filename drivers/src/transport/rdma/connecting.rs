@@ -108,9 +108,7 @@ impl<A: Adapter> Port<A> {
             Ok(proved) => proved,
             Err(rejection) => return self.turn_away(host, caller, rejection),
         };
-        // A caller that is still there dials again, and an endpoint that lingers sees that at once.
-        let is_doubtful = host.is_lingering && self.adapter.may_have_left(&caller);
-        if is_doubtful || !self.adapter.can_answer(&caller) {
+        if !self.adapter.can_answer(host, &caller) {
             return;
         }
         let key = match self.create_for_caller(host) {

@@ -258,10 +258,12 @@ impl Adapter for Udapl {
         format!("no answer to the connection request; {network} is cut, or the peer is busy")
     }
 
-    /// A dialler that closes keeps its dial standing for twice this long.
-    fn may_have_left(&self, caller: &Caller) -> bool {
-        self.address.provider == Provider::Cma
-            && caller.arrived_at.elapsed() >= DISCONNECT_TIMEOUT / 2
+    /// The cma provider leaks when it accepts a withdrawn dial, and a dialler that closes withdraws
+    /// after [`DISCONNECT_TIMEOUT`]. An endpoint that lingers can afford to turn an old dial away,
+    /// as it sees the next one at once.
+    fn can_answer(&mut self, host: &Host, caller: &Caller) -> bool {
+        let may_be_withdrawn = caller.arrived_at.elapsed() >= DISCONNECT_TIMEOUT / 2;
+        !(host.is_lingering && self.address.provider == Provider::Cma && may_be_withdrawn)
     }
 
     fn accept(&mut self, queue: &Queue, caller: Caller, private: &[u8]) -> io::Result<()> {

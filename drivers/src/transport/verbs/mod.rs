@@ -268,7 +268,7 @@ impl Adapter for Verbs {
         self.manager.establish(queue.connection.get().ok_or(io::ErrorKind::NotConnected)?)
     }
 
-    fn can_answer(&mut self, request: &ConnectionRequest) -> bool {
+    fn can_answer(&mut self, _: &Host, request: &ConnectionRequest) -> bool {
         self.manager.path_to(self.now, request).is_some()
     }
 
