@@ -101,7 +101,6 @@ impl Goodput {
             |rival: &&Rival| rival.outpaces(sample, least) || rival.waits_for(sample, clock);
         let Some(latest) = rivals.iter().filter(is_better).map(|rival| rival.sample.ended_at).max()
         else {
-            self.strikes = 0;
             return Finding::Sound;
         };
         // An older sample may date from before the peer became busy, so it is no evidence.
@@ -113,6 +112,10 @@ impl Goodput {
             let pause = sample.took.saturating_mul(PAUSE_FACTOR);
             Finding::SetAside(backoff(pause, repeats, clock.longest_probation()))
         })
+    }
+
+    pub fn clear_strikes(&mut self) {
+        self.strikes = 0;
     }
 
     pub fn on_stalled(&mut self) {
@@ -162,6 +165,7 @@ mod tests {
         let aside = [1500, 3000, 6000, 8000].map(|millis| SetAside(millis * MS));
         assert_eq!((&findings[..2], &findings[2..]), (&[Slow; 2][..], &aside[..]));
         assert_eq!(judge(&mut goodput, 1, 200, 200), Sound);
+        goodput.clear_strikes();
         assert_eq!(judge(&mut goodput, 15, 220, 220), Slow);
     }
 

@@ -454,6 +454,8 @@ impl Link {
         let finding = self.goodput.judge(&sample, rivals, clock);
         if finding != Finding::Sound {
             self.pacer.cut(sample, self.pace_target(clock));
+        } else if !self.pacer.is_suspect() {
+            self.goodput.clear_strikes();
         }
         let Finding::SetAside(pause) = finding else { return false };
         self.health.set_aside(pause, clock);

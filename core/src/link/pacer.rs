@@ -14,6 +14,8 @@ const LEAST_BUDGET: u64 = 16 << 10;
 const BLIND_BUDGET: u64 = 2 << 20;
 
 /// A link that has been found slow can be left with this, which is just enough for a sample.
+/// Such a *trial* can show that it is still slow, but not that it is sound: a traffic shaper lets
+/// so little pass at once.
 const LEAST_TRIAL: u64 = 4 << 10;
 
 /// The kinds of post that carry payload.
@@ -157,6 +159,11 @@ impl Pacer {
         self.in_flight < self.budget / 2
     }
 
+    /// Whether the link has been found slow, and has yet to deliver a whole burst in good time.
+    pub fn is_suspect(&self) -> bool {
+        self.suspect
+    }
+
     /// Whether more is in flight than even the slowest link is given.
     pub fn has_backlog(&self) -> bool {
         self.in_flight > 2 * LEAST_BUDGET
@@ -185,16 +192,18 @@ impl Pacer {
     /// A budget also grows while it is not used up. Chunks are shared out by budget, so
     /// one that grew only when full would stay small beside a large one for good.
     pub fn adjust(&mut self, measured: Measured, blamed: Nanos, target: Nanos) {
+        let was_trial = self.budget < LEAST_BUDGET.min(self.limit);
         (self.sample, self.suspect) = (None, false);
         let at_best = Self::drains(Measured { took: blamed, ..measured }, target);
         let drains = Self::drains(measured, target).max(at_best.min(BLIND_BUDGET));
-        match blamed / target {
-            0 | 1 => self.set_budget(drains.clamp(self.budget, self.budget * 2)),
+        self.set_budget(match blamed / target {
+            0 | 1 => drains.clamp(self.budget, self.budget * 2),
             // With so little in flight, the link's rate cannot have caused the delay.
-            _ if measured.bytes < self.budget / 2 => {}
-            2 | 3 => self.set_budget(self.budget / 4 * 3),
-            _ => self.set_budget(self.budget / 2),
-        }
+            _ if measured.bytes < self.budget / 2 => self.budget,
+            2 | 3 => self.budget / 4 * 3,
+            _ => self.budget / 2,
+        });
+        self.suspect = was_trial;
     }
 }
 
@@ -228,6 +237,22 @@ mod tests {
             }
             assert!((2..4).contains(&(pacer.budget / bytes_per_ms)), "{bytes_per_ms}: {pacer:?}");
         }
+    }
+
+    #[test]
+    fn h10_a_quick_trial_leaves_a_link_suspect_until_it_has_delivered_a_whole_burst() {
+        let mut pacer = Pacer::new(64 << 20);
+        pacer.cut(Measured { bytes: 16 << 10, took: 130_000_000, ended_at: 0 }, 2_000_000);
+        let bursts = [(); 2].map(|()| {
+            while !pacer.is_full() {
+                pacer.post(Load::Chunk, pacer.chunk_size(), Timed::Frame(0), 0);
+            }
+            let timed = pacer.measure(0).unwrap().bytes;
+            pacer.in_flight = 0;
+            finish(&mut pacer, 100_000, 2_000_000);
+            (timed, pacer.is_suspect())
+        });
+        assert_eq!(bursts, [(4 << 10, true), (16 << 10, false)]);
     }
 
     #[test]
