@@ -2,7 +2,7 @@
 
 use std::io::{Read, Write};
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rerail_drivers::LinkState;
 
@@ -11,6 +11,9 @@ use crate::hooks;
 use crate::job::Job;
 
 const OBJECTS: [&str; 4] = ["qp", "mr", "srq", "pd"];
+
+/// A stream frees its buffers at the second sweep after its last use, and sweeps are a second apart.
+const UNTIL_SWEPT: Duration = Duration::from_secs(3);
 
 /// The kernel's objects, descriptors, and [`memory`].
 type Held = ([u64; 4], usize, (usize, usize));
@@ -64,7 +67,12 @@ fn cut_and_mend(job: &mut Job, cycle: u32) {
 fn at_rest(job: &mut Job) -> Held {
     // A new connection keeps the staging buffer that it has outgrown until its next completion. A leak would be in every sample.
     let samples = [(); 3].map(|()| sample(job));
-    samples.into_iter().min_by_key(|held| held.0).unwrap()
+    let (objects, open, (_, pinned)) = samples.into_iter().min_by_key(|held| held.0).unwrap();
+    job.settle();
+    let settled = Instant::now();
+    job.until("the streams are swept", |_| settled.elapsed() >= UNTIL_SWEPT);
+    job.flowing = true;
+    (objects, open, (memory().0, pinned))
 }
 
 fn sample(job: &mut Job) -> Held {
