@@ -94,13 +94,23 @@ impl Goodput {
     }
 
     /// Compares what the link must answer for of its last sample with the last of each of the other carriers.
-    pub fn judge(&mut self, sample: &Measured, rivals: &[Rival], clock: &Clock) -> Finding {
+    /// A trial is too small to clear the strikes.
+    pub fn judge(
+        &mut self,
+        sample: &Measured,
+        is_trial: bool,
+        rivals: &[Rival],
+        clock: &Clock,
+    ) -> Finding {
         // A strike cuts the budget, which makes the samples after it short.
         let least = if self.strikes == 0 { 2 * clock.tick } else { clock.tick / 2 };
         let is_better =
             |rival: &&Rival| rival.outpaces(sample, least) || rival.waits_for(sample, clock);
         let Some(latest) = rivals.iter().filter(is_better).map(|rival| rival.sample.ended_at).max()
         else {
+            if !is_trial {
+                self.strikes = 0;
+            }
             return Finding::Sound;
         };
         // An older sample may date from before the peer became busy, so it is no evidence.
@@ -112,10 +122,6 @@ impl Goodput {
             let pause = sample.took.saturating_mul(PAUSE_FACTOR);
             Finding::SetAside(backoff(pause, repeats, clock.longest_probation()))
         })
-    }
-
-    pub fn clear_strikes(&mut self) {
-        self.strikes = 0;
     }
 
     pub fn on_stalled(&mut self) {
@@ -155,7 +161,12 @@ mod tests {
     /// Judges a sample that ends at `now`, beside one of 1 MiB a millisecond that ended at `rival_at`.
     fn judge(goodput: &mut Goodput, took: Nanos, now: Nanos, rival_at: Nanos) -> Finding {
         goodput.on_sample(sample(16, took, now));
-        goodput.judge(&sample(16, took, now), &[rival(sample(1024, 1, rival_at))], &Clock::at(now))
+        goodput.judge(
+            &sample(16, took, now),
+            false,
+            &[rival(sample(1024, 1, rival_at))],
+            &Clock::at(now),
+        )
     }
 
     #[test]
@@ -165,8 +176,15 @@ mod tests {
         let aside = [1500, 3000, 6000, 8000].map(|millis| SetAside(millis * MS));
         assert_eq!((&findings[..2], &findings[2..]), (&[Slow; 2][..], &aside[..]));
         assert_eq!(judge(&mut goodput, 1, 200, 200), Sound);
-        goodput.clear_strikes();
         assert_eq!(judge(&mut goodput, 15, 220, 220), Slow);
+    }
+
+    #[test]
+    fn h10_a_quick_trial_clears_no_strike() {
+        let mut goodput = Goodput { strikes: STRIKES - 1, ..Goodput::default() };
+        let rivals = [rival(sample(1024, 1, 10))];
+        assert_eq!(goodput.judge(&sample(4, 1, 10), true, &rivals, &Clock::at(10)), Sound);
+        assert_eq!(judge(&mut goodput, 15, 30, 30), SetAside(1500 * MS));
     }
 
     #[test]

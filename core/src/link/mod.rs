@@ -451,11 +451,9 @@ impl Link {
         let Some(sample) = self.goodput.last().map(|it| self.inquiry.blame(it, clock)) else {
             return false;
         };
-        let finding = self.goodput.judge(&sample, rivals, clock);
+        let finding = self.goodput.judge(&sample, self.pacer.is_suspect(), rivals, clock);
         if finding != Finding::Sound {
             self.pacer.cut(sample, self.pace_target(clock));
-        } else if !self.pacer.is_suspect() {
-            self.goodput.clear_strikes();
         }
         let Finding::SetAside(pause) = finding else { return false };
         self.health.set_aside(pause, clock);
