@@ -54,7 +54,7 @@ impl<S: Storage> Hosts<S> {
     }
 
     pub fn sentry(&self, host: HostId) -> Option<SessionIndex> {
-        self.hosts[host].sentry
+        self.hosts.get(host)?.sentry
     }
 
     pub fn settles_at(&self, host: HostId) -> Nanos {

@@ -5,7 +5,7 @@ use core::time::Duration;
 use super::session::Life;
 use super::{Client, Delivery};
 use crate::link::Link;
-use crate::names::{LinkId, PeerId};
+use crate::names::{HostId, LinkId, PeerId};
 use crate::observe::Waiting;
 use crate::report::{Credit, LinkReport, LinkState, PeerReport};
 use crate::storage::Storage;
@@ -34,6 +34,10 @@ impl<S: Storage> Delivery<S> {
             stored: Credit::default(),
             reserved: Credit::default(),
         })
+    }
+
+    pub fn sentry_report(&self, host: HostId) -> Option<PeerId> {
+        self.hosts.sentry(host).map(|session| self.peer_id(session))
     }
 
     pub fn link_report(&self, index: LinkIndex) -> LinkReport {

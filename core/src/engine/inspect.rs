@@ -3,7 +3,7 @@
 use core::fmt;
 
 use super::Engine;
-use crate::names::{Identity, LinkId, PeerId, ReceiveId, SendId};
+use crate::names::{HostId, Identity, LinkId, PeerId, ReceiveId, SendId};
 use crate::observe::{Observation, Waiting};
 use crate::report::{LinkReport, LinkState, PeerReport, Suspension, Usage};
 use crate::settings::Settings;
@@ -63,6 +63,12 @@ impl<S: Storage> Engine<S> {
         let session = self.delivery.peers().find(peer).and_then(|peer| peer.session);
         let links = session.map(|session| self.delivery.links_of(session)).unwrap_or_default();
         links.into_iter().map(|link| self.delivery.link_report(link))
+    }
+
+    /// The peer whose links test the paths to a [host](Self::set_host) for all its peers (rule N1).
+    /// There is none while no peer there is needed.
+    pub fn sentry(&self, host: HostId) -> Option<PeerId> {
+        self.delivery.sentry_report(host)
     }
 
     /// The state of a link.

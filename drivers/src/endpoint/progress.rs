@@ -124,7 +124,7 @@ impl Endpoint {
         let operations = &mut self.host.memory.operations;
         self.handles.drain_abandoned(|buffer| operations.set_listener(buffer, Listener::Nobody));
         self.flush();
-        if self.failure_log.deadline().is_some() {
+        if self.failure_log.is_active(self.host.now) {
             self.failure_log.poll(&self.host, &self.drivers, self.host.now);
         }
         self.maintain_trace();

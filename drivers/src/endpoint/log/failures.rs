@@ -8,6 +8,7 @@ use std::time::Duration;
 use rerail_core::{Cause, LinkReport, LinkState, PeerId};
 
 use super::names::{Names, line};
+use super::paths::Traffic;
 use super::{Path, PathLog, path_of, works};
 use crate::endpoint::host::{Attempt, HangUp};
 use crate::endpoint::{Drivers, Host};
@@ -42,6 +43,17 @@ fn refuses_everywhere(host: &Host, peer: PeerId) -> bool {
         failures => Some(failures.is_some_and(|it| it.refused)),
     };
     host.engine.links(peer).filter_map(refuses).reduce(|a, b| a && b).unwrap_or(false)
+}
+
+/// Returns the link on which a path's sentry tests it, if that is in use.
+fn sentry_link(host: &Host, path: Path) -> Option<LinkReport> {
+    let mut links = host.engine.links(host.engine.sentry(path.host)?);
+    let link = links.find(|link| (link.local, link.remote) == path.rails)?;
+    matches!(link.state, LinkState::Carrying | LinkState::Standby).then_some(link)
+}
+
+fn write_return(host: &Host, drivers: &Drivers, link: &LinkReport) {
+    line!(info, Names::of_link(host, drivers, link), "link back in use");
 }
 
 #[derive(Debug, Default)]
@@ -94,7 +106,7 @@ impl FailureLog {
             .map_or(Some(None), |path| self.paths.on_back(path, link.peer.index(), host.now()));
         if let Some(failure) = news {
             failure.into_iter().for_each(write_for_path);
-            line!(info, Names::of_link(host, drivers, link), "link back in use");
+            write_return(host, drivers, link);
         }
     }
 
@@ -102,6 +114,12 @@ impl FailureLog {
     #[inline]
     pub fn deadline(&self) -> Option<Duration> {
         self.held.first().map(|held| held.due).into_iter().chain(self.paths.deadline()).min()
+    }
+
+    /// Whether [`Self::poll`] may have anything to do.
+    #[inline]
+    pub fn is_active(&self, now: Duration) -> bool {
+        self.deadline().is_some() || self.paths.needs_review(now)
     }
 
     /// Writes the lines that are due by `now`.
@@ -113,6 +131,13 @@ impl FailureLog {
             self.settle(host, drivers, peer);
         }
         std::iter::from_fn(|| self.paths.poll(now)).for_each(write_for_path);
+        if self.paths.needs_review(host.now()) {
+            let traffic = |path| sentry_link(host, path).as_ref().map(Traffic::of);
+            let back = self.paths.review(host.now(), traffic);
+            for link in back.into_iter().filter_map(|path| sentry_link(host, path)) {
+                write_return(host, drivers, &link);
+            }
+        }
     }
 
     /// Writes what is held back for a peer.
