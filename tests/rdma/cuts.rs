@@ -274,3 +274,11 @@ fn only_so_many_peers_get_a_ring_and_small_frames_share_packets() {
     let (packets, posts) = (job.counter("packets") - before[0], job.counter("posts") - before[1]);
     assert!(packets < 400 && posts < packets, "{packets} packets in {posts} posts");
 }
+
+/// The adapter says that the read has succeeded. The job checks every byte that it receives.
+pub fn a_read_that_broke_off_is_repeated(kind: Kind) {
+    hooks::READS_TO_BREAK.store(3, Relaxed);
+    let mut job = Job::start(kind.config("a"), &[kind.config("b")]);
+    job.until("three reads have broken off", |_| hooks::READS_TO_BREAK.load(Relaxed) == 0);
+    job.settle();
+}

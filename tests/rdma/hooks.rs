@@ -37,6 +37,10 @@ pub static WITHOUT_DATAGRAMS: Mutex<Vec<End>> = Mutex::new(Vec::new());
 /// If not 0, this replaces the first byte of each datagram, which is also made 1 KiB long.
 pub static DATAGRAM_VERSION: AtomicU8 = AtomicU8::new(0);
 
+/// So many more long reads succeed with only their first bytes, and then stop their queue pair, as
+/// Soft-RoCE's rarely do. It must be set before the queue pairs are made.
+pub static READS_TO_BREAK: AtomicU32 = AtomicU32::new(0);
+
 /// Adapters refuse to register memory with relaxed ordering, as mana once did.
 pub static REFUSES_RELAXED_ORDERING: AtomicBool = AtomicBool::new(false);
 
@@ -72,6 +76,7 @@ pub fn reset() {
     IGNORES_ACCESS_FLAGS.store(false, Relaxed);
     WITHOUT_DATAGRAMS.lock().unwrap().clear();
     DATAGRAM_VERSION.store(0, Relaxed);
+    READS_TO_BREAK.store(0, Relaxed);
     REFUSES_RELAXED_ORDERING.store(false, Relaxed);
     *REGIONS.lock().unwrap() = Vec::new();
     LACKS_WRITE_PROTECTION.store(false, Relaxed);
@@ -169,6 +174,36 @@ unsafe extern "C" fn post_another_version(
     }
 }
 
+/// Cuts the first long read of a chain short, and puts one behind it that the far end refuses.
+unsafe extern "C" fn post_broken_read(
+    pair: *mut sys::ibv_qp,
+    work: *mut sys::ibv_send_wr,
+    failed: *mut *mut sys::ibv_send_wr,
+) -> c_int {
+    const KEPT: u32 = 1024;
+    // SAFETY: these are the caller's arguments, so the chain is valid and a read has one piece.
+    // The adapter copies the chain before it returns, and the read's link is then put back.
+    unsafe {
+        let (post, mut next) = (POST_SEND.get().unwrap(), work);
+        while let Some(read) = next.as_mut() {
+            next = read.next;
+            if read.opcode == sys::ibv_wr_opcode::IBV_WR_RDMA_READ
+                && (*read.sg_list).length > KEPT
+                && READS_TO_BREAK.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok()
+            {
+                (*read.sg_list).length = KEPT;
+                let mut refused = ptr::read(read);
+                refused.wr.rdma.rkey = 0;
+                read.next = &raw mut refused;
+                let result = post(pair, work, failed);
+                read.next = next;
+                return result;
+            }
+        }
+        post(pair, work, failed)
+    }
+}
+
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_create_qp(
     domain: *mut sys::ibv_pd,
@@ -180,9 +215,14 @@ unsafe extern "C" fn ibv_create_qp(
     if kind == sys::ibv_qp_type::IBV_QPT_UD && WITHOUT_DATAGRAMS.lock().unwrap().contains(&end) {
         return fail(libc::EOPNOTSUPP, ptr::null_mut());
     }
-    if DATAGRAM_VERSION.load(Relaxed) != 0 {
+    let stand_in: Option<PostSend> = match DATAGRAM_VERSION.load(Relaxed) {
+        0 if READS_TO_BREAK.load(Relaxed) == 0 => None,
+        0 => Some(post_broken_read),
+        _ => Some(post_another_version),
+    };
+    if let Some(post) = stand_in {
         // SAFETY: the context is open, and no other thread posts on it.
-        let own = unsafe { (*context).ops.post_send.replace(post_another_version) };
+        let own = unsafe { (*context).ops.post_send.replace(post) };
         POST_SEND.get_or_init(|| own.unwrap());
     }
     let pair = real!(c"ibv_create_qp"(domain: *mut sys::ibv_pd, wanted: *mut sys::ibv_qp_init_attr) -> *mut sys::ibv_qp);

@@ -50,6 +50,7 @@ on_each_driver! {
     three_peers_leave_a_dead_port = crate::cuts::three_peers_leave_a_dead_port,
     a_busy_peer_keeps_its_links = crate::cuts::a_busy_peer_keeps_its_links,
     cuts_leak_nothing = crate::leaks::cuts_leak_nothing,
+    a_read_that_broke_off_is_repeated = crate::cuts::a_read_that_broke_off_is_repeated,
     a_lost_packet_restarts_no_link = crate::causes::a_lost_packet_restarts_no_link,
     the_log_gives_the_cause = crate::causes::the_log_gives_the_cause,
     a_port_that_is_down_at_the_start = crate::late::a_port_that_is_down_at_the_start_is_used_later,

@@ -121,10 +121,10 @@ impl<A: Adapter> Outbox<A> {
     #[inline]
     fn start_reads(&mut self) {
         while self.reading.len() < self.most_reads
-            && self.packets.queue.room() >= 2
+            && self.packets.queue.room() >= 3
             && let Some((read, piece, from)) = self.reads.pop_front()
         {
-            self.packets.queue.push(Operation::Read { from }, piece, Then::Read(read), true);
+            self.packets.queue.push_read(from, piece, read);
             self.reading.push_back(piece.len);
         }
     }

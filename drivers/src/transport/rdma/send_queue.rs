@@ -48,11 +48,24 @@ impl SendQueue {
     #[inline]
     pub fn push(&mut self, operation: Operation, piece: Piece, then: Then, signal: bool) -> bool {
         let signalled = signal || self.unsignalled + 1 >= self.depth / 4;
+        self.append(operation, piece, then, signalled);
+        signalled
+    }
+
+    /// Adds a read, and an empty write whose completion stands for both. Soft-RoCE can report a
+    /// read that broke off as a success, but it then stops the queue pair, so later work fails.
+    #[inline]
+    pub fn push_read(&mut self, from: Target, piece: Piece, read: ReadId) {
+        self.append(Operation::Read { from }, piece, Then::Read(read), false);
+        self.post_keepalive();
+    }
+
+    #[inline]
+    fn append(&mut self, operation: Operation, piece: Piece, then: Then, signalled: bool) {
         self.unsignalled = if signalled { 0 } else { self.unsignalled + 1 };
         self.chain.push(Work { id: self.next_id, operation, piece, signalled });
         self.pending.push_back(then);
         self.next_id += 1;
-        signalled
     }
 
     /// Makes sure that we hear when all work is complete.
